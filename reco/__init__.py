@@ -1,0 +1,43 @@
+"""Exact "people who joined this also joined" lists from membership data of any size."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from reco.errors import InputError, RecoError, RunError
+from reco.version import VERSION
+
+if TYPE_CHECKING:
+    from reco.api import generate, open, publish, pull, recommend, run, similar, split, suggest
+    from reco.results.result import Result
+    from reco.serving.live import LiveGraph
+
+__version__ = VERSION
+__all__ = [
+    "InputError",
+    "LiveGraph",
+    "RecoError",
+    "Result",
+    "RunError",
+    "generate",
+    "open",
+    "publish",
+    "pull",
+    "recommend",
+    "run",
+    "similar",
+    "split",
+    "suggest",
+]
+
+_CLASS_MODULES = {"Result": "reco.results.result", "LiveGraph": "reco.serving.live"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that `reco --help` does not wait for NumPy and Arrow.
+    if name not in __all__:
+        raise AttributeError(f"module 'reco' has no attribute {name!r}")
+    return getattr(import_module(_CLASS_MODULES.get(name, "reco.api")), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

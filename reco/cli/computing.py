@@ -1,0 +1,5 @@
+"""Commands that compute results or make data."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""Commands that look at a result."""
+
+import click
+
+COMMANDS: list[click.Command] = []

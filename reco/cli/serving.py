@@ -1,0 +1,5 @@
+"""Commands that talk to Redis."""
+
+import click
+
+COMMANDS: list[click.Command] = []

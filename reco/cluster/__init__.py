@@ -1,0 +1,1 @@
+"""The cluster adapter: the only code that knows Dask."""

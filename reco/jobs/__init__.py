@@ -1,0 +1,1 @@
+"""Jobs: plan ranges, run one task per range, commit."""

@@ -1,0 +1,1 @@
+"""Functions from arrays to arrays. They know nothing of files or Dask."""

@@ -1,0 +1,129 @@
+"""Declare an option once, for the Python call, the flag and the job file alike.
+
+A group of options is a frozen dataclass that derives from `Options` and whose fields come from
+`option`. The field's annotation says how a value is checked.
+"""
+
+import dataclasses
+import difflib
+import math
+import numbers
+import os
+import types
+import typing
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from reco.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Declaration:
+    """What an option accepts, beyond its type."""
+
+    help: str
+    metavar: str | None = None
+    minimum: float | None = None
+    maximum: float | None = None
+    parse: Callable[[Any], Any] | None = None
+    """Replaces the check by type. Raises ValueError, and accepts its own results."""
+
+
+def option(
+    default: Any,
+    help: str,
+    *,
+    metavar: str | None = None,
+    minimum: float | None = None,
+    maximum: float | None = None,
+    parse: Callable[[Any], Any] | None = None,
+) -> Any:
+    declaration = Declaration(help, metavar, minimum, maximum, parse)
+    return dataclasses.field(default=default, metadata={"option": declaration})
+
+
+REQUIRED: Any = dataclasses.MISSING
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checks and normalises every field, then the rules between fields."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if value is None and field.default is None:
+                continue
+            try:
+                object.__setattr__(self, field.name, _checked(field, value))
+            except ValueError as error:
+                raise InputError(f"{flag(field.name)}: {error}") from None
+        self.check()
+
+    def check(self) -> None:
+        """Refuse combinations of values that make no sense."""
+
+
+Group = TypeVar("Group", bound=Options)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def value_type(field: dataclasses.Field[Any]) -> Any:
+    """The field's annotation without its `| None`."""
+    if typing.get_origin(field.type) in (types.UnionType, typing.Union):
+        return typing.get_args(field.type)[0]
+    return field.type
+
+
+def names(*groups: type[Options]) -> list[str]:
+    return [field.name for group in groups for field in dataclasses.fields(group)]
+
+
+def refuse_unknown(given: Iterable[str], known: Iterable[str], what: str = "option") -> None:
+    known = sorted(known)
+    for name in given:
+        if name not in known:
+            close = difflib.get_close_matches(name, known, n=1)
+            hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(known)}."
+            raise InputError(f"Unknown {what} {name!r}. {hint}")
+
+
+def pick(group: type[Group], values: Mapping[str, Any]) -> Group:
+    """Build one group from those of the values that belong to it."""
+    for field in dataclasses.fields(group):
+        if field.default is REQUIRED and values.get(field.name) is None:
+            raise InputError(f"{flag(field.name)} is required.")
+    return group(**{name: values[name] for name in names(group) if name in values})
+
+
+def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
+    declaration: Declaration = field.metadata["option"]
+    if declaration.parse:
+        return declaration.parse(value)
+    value = _as_type(value_type(field), value)
+    if declaration.minimum is not None and value < declaration.minimum:
+        raise ValueError(f"{value} is too small; the least is {declaration.minimum:,}.")
+    if declaration.maximum is not None and value > declaration.maximum:
+        raise ValueError(f"{value} is too large; the most is {declaration.maximum:,}.")
+    return value
+
+
+def _as_type(kind: Any, value: Any) -> Any:
+    if typing.get_origin(kind) is Literal:
+        if value in typing.get_args(kind):
+            return value
+        raise ValueError(f"{value!r} is not one of {', '.join(typing.get_args(kind))}.")
+    if isinstance(value, bool):
+        if kind is bool:
+            return value
+    elif kind is int and isinstance(value, numbers.Integral):
+        return int(value)
+    elif kind is float and isinstance(value, numbers.Real) and math.isfinite(value):
+        return float(value)
+    elif kind is str and isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    expected = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+    raise ValueError(f"expected {expected[kind]}, got {value!r}.")

@@ -1,0 +1,31 @@
+"""Options that change how a job runs and never its rows. They are not fingerprinted."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from reco.options import Options, option
+from reco.units import parse_bytes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution(Options):
+    workers: int | None = option(
+        None, "Worker processes of a local Dask cluster. [default: one per core]", minimum=1
+    )
+    memory: int | None = option(
+        None,
+        "Budget for the whole local run, such as 8GB. [default: most of what is available]",
+        metavar="SIZE",
+        parse=parse_bytes,
+    )
+    cluster: Any = option(
+        None,
+        "Scheduler address or cluster file to run on.",
+        metavar="ADDRESS|FILE",
+        parse=lambda value: value,
+    )
+    scratch: str | None = option(
+        None, "Folder for intermediate files. [default: inside OUT]", metavar="DIR"
+    )
+    overwrite: bool = option(False, "Replace a different result in OUT.")
+    dry_run: bool = option(False, "Read the input and print what the job would take.")

@@ -1,0 +1,1 @@
+"""Files, ids and the result folder, on a local disk or an object store."""

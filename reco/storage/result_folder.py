@@ -1,0 +1,65 @@
+"""Reading a finished result folder."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reco.errors import InputError
+from reco.storage import files, ids
+from reco.storage.manifest import LISTS, MANIFEST, WORK, Manifest, Part, load_manifest
+
+_REMEDY = "Run the job again to rebuild it."
+
+
+@dataclass(frozen=True)
+class ResultFolder:
+    uri: str
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, uri: str) -> "ResultFolder":
+        """Check the manifest and the parts' sizes. A part's checksum is checked as it is read."""
+        shown = files.shown(uri)
+        if not files.exists(files.join(uri, MANIFEST)):
+            if files.exists(files.join(uri, WORK)):
+                raise InputError(f"{shown} is unfinished. Run the same command again to finish it.")
+            raise InputError(f"{shown} is not a result folder: it has no {MANIFEST}.")
+        manifest = load_manifest(files.join(uri, MANIFEST))
+        found = {files.name_of(f.uri): f.size for f in files.list_files(files.join(uri, LISTS))}
+        for part in manifest.parts:
+            size = found.pop(part.name, None)
+            if size != part.size:
+                fault = "is missing" if size is None else f"has {size:,} bytes, not {part.size:,}"
+                raise InputError(f"{shown} is damaged: {part.name} {fault}. {_REMEDY}")
+        if strays := [name for name in found if name.endswith(".parquet")]:
+            raise InputError(f"{shown} is damaged: {strays[0]} is not one of its parts. Move it.")
+        return cls(uri, manifest)
+
+    @property
+    def id_type(self) -> Any:
+        return ids.type_named(self.manifest.id_type)
+
+    def part_uri(self, part: Part) -> str:
+        return files.join(self.uri, LISTS, part.name)
+
+    def read_part(self, part: Part, columns: Sequence[str] | None = None) -> Any:
+        content = files.read(self.part_uri(part))
+        if files.checksum([content]) != part.crc32:
+            shown = files.shown(self.uri)
+            raise InputError(f"{shown} is damaged: {part.name} fails its checksum. {_REMEDY}")
+        return pq.ParquetFile(pa.BufferReader(content)).read(columns)
+
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
+        """Each part in id order. No list is split between two."""
+        return (self.read_part(part, columns) for part in self.manifest.parts)
+
+    def part_holding(self, key: Any) -> Part | None:
+        """The part whose id range covers a key from `ids.parse_key`."""
+        id_type = self.id_type
+        for part in self.manifest.parts:
+            if part.rows and key <= ids.parse_key(part.last_id, id_type):
+                return part if key >= ids.parse_key(part.first_id, id_type) else None
+        return None

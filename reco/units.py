@@ -1,0 +1,25 @@
+"""Sizes in bytes, as people write them."""
+
+import re
+from typing import Any
+
+_PREFIXES = "kmgt"
+
+
+def parse_bytes(value: Any) -> int:
+    """`8GB` is 8 × 1000³ bytes and `8GiB` is 8 × 1024³. A bare number counts bytes."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
+    if not found:
+        raise ValueError(f"{value!r} is not a size; write it like 8GB or 512MiB.")
+    number, prefix, binary = found.groups()
+    power = _PREFIXES.index(prefix) + 1 if prefix else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)
+
+
+def format_bytes(size: float) -> str:
+    """Rounded up, so that a size given as the least that would do really does."""
+    if size >= 1e9:
+        return f"{-(-size // 1e8) / 10:g}GB"
+    if size >= 1e6:
+        return f"{-(-size // 1e6):g}MB"
+    return f"{size:.0f} bytes"
