@@ -1,0 +1,1 @@
+"""The Python calls. Each turns keywords into settings and hands them to the layer below."""
