@@ -1,1 +1,3 @@
 """The Python calls. Each turns keywords into settings and hands them to the layer below."""
+
+from reco.api.inspecting import open as open
