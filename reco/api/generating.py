@@ -1,0 +1,16 @@
+"""The call that makes test data."""
+
+import os
+from typing import Any
+
+from reco.api.signature import takes
+from reco.options import pick
+from reco.settings.generating import Generate
+from reco.storage import files
+from reco.synthetic.folder import write_workload
+
+
+@takes(Generate)
+def generate(out: str | os.PathLike[str], **options: Any) -> None:
+    """Write synthetic memberships, shaped like the Causes data set, to a folder of Parquet."""
+    write_workload(files.absolute(out), pick(Generate, options))
