@@ -55,7 +55,7 @@ class Workload:
             seed=seed,
             users=users,
             parts=math.ceil(sizes.sum() / PART_ROWS),
-            # Fitted to give work of just over 18 times the rows from scale 0.001 up. With fewer
+            # Fitted to give work of just over 18 times the rows at scales 0.001 to 1. With fewer
             # causes a busy user runs out of them sooner, which a wider spread makes up for.
             sigma=1.305 - 0.05 * math.log10(scale),
             cause_ids=1 + random.permutation(causes * 3 // 2)[:causes],
@@ -80,7 +80,7 @@ class Workload:
 
     def _share_of_sizes(self, number: int) -> Integers:
         """Each cause's rows in one part. Over all parts they add up to its size exactly."""
-        dealt = self.sizes * number + np.arange(len(self.sizes))
+        dealt: Integers = self.sizes * number + np.arange(len(self.sizes))
         return (dealt + self.sizes) // self.parts - dealt // self.parts
 
     def _by_topic(self, counts: Integers, random: np.random.Generator) -> Integers:
@@ -115,7 +115,7 @@ def _cause_sizes(causes: int, rows: int, largest: int) -> Integers:
 def _membership_counts(weights: NDArray[np.float64], rows: int) -> Integers:
     """One row for each user, and the rest of `rows` in proportion to the users' weights."""
     running = np.cumsum(weights)
-    ends = np.rint(running * ((rows - len(weights)) / running[-1])).astype(np.int64)
+    ends: Integers = np.rint(running * ((rows - len(weights)) / running[-1])).astype(np.int64)
     return 1 + np.diff(ends, prepend=0)
 
 
