@@ -1,0 +1,169 @@
+"""The columns that a command wants, and where they stand in a file."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from reco.errors import InputError
+from reco.settings.reading import MembershipFormat
+
+_MOST_NAMES_SHOWN = 30
+
+
+@dataclass(frozen=True)
+class Column:
+    role: str
+    """The name it has in the batches."""
+    kind: Literal["id", "weight", "time", "text", "vector"]
+    chosen: str | None
+    """What the user gave: a name, or digits for a position from 1."""
+    default_name: str | None
+    """Looked for when nothing is chosen."""
+    default_position: int | None
+    """From 1. Used when nothing is chosen and there is no header, or no `default_name`."""
+    flag: str
+    """Named in messages."""
+    time_format: str | None = None
+    likely_names: str | None = None
+    """For side files, which have no flags: a pattern of names that win over the position."""
+
+    @property
+    def chosen_position(self) -> int | None:
+        return int(self.chosen) if self.chosen and re.fullmatch("[0-9]{1,9}", self.chosen) else None
+
+    @property
+    def name(self) -> str | None:
+        """The name to look for, unless the column goes by position."""
+        return None if self.chosen_position is not None else self.chosen or self.default_name
+
+    def is_likely(self, name: str) -> bool:
+        return bool(self.likely_names and re.fullmatch(self.likely_names, name.strip()))
+
+
+@dataclass(frozen=True)
+class Found:
+    """A wanted column in one file."""
+
+    column: Column
+    name: str
+    position: int | None
+    """From 0, or None where the value is that of a `key=value` folder."""
+    folder_value: str | None = None
+
+
+def membership_columns(settings: MembershipFormat) -> list[Column]:
+    return [
+        Column("user", "id", settings.user_column, "user_id", 1, "--user-column"),
+        Column("item", "id", settings.item_column, "cause_id", 2, "--item-column"),
+    ]
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
+def listed(names: Sequence[str]) -> str:
+    more = ", ..." if len(names) > _MOST_NAMES_SHOWN else ""
+    return ", ".join(repr(name[:60]) for name in names[:_MOST_NAMES_SHOWN]) + more
+
+
+def locate_by_header(
+    columns: Sequence[Column], header: Sequence[str], folder_keys: dict[str, str], where: str
+) -> tuple[Found, ...]:
+    """Find each column among a file's own names, then among those of its folders."""
+    own = set(map(folded, header))
+    names = [*header, *(key for key in folder_keys if folded(key) not in own)]
+    positions = {column: _named_position(column, names, where) for column in columns}
+    for column in columns:
+        if positions[column] is None and not column.chosen and not column.default_name:
+            first = (column.default_position or 1) - 1
+            in_turn = [*range(first, len(names)), *range(min(first, len(names)))]
+            positions[column] = next((at for at in in_turn if at not in positions.values()), None)
+
+    found = []
+    for column, at in positions.items():
+        if at is None:
+            raise _absent([each for each in columns if positions[each] is None], names, where)
+        name = names[at].strip() or column.default_name or column.role
+        in_file = at < len(header)
+        found.append(
+            Found(column, name, at)
+            if in_file
+            else Found(column, name, None, folder_keys[names[at]])
+        )
+    return _distinct(found, where)
+
+
+def _named_position(column: Column, names: Sequence[str], where: str) -> int | None:
+    if column.chosen_position is not None and 1 <= column.chosen_position <= len(names):
+        return column.chosen_position - 1
+    wanted = column.chosen or column.default_name
+    if wanted is None:
+        return next((at for at, name in enumerate(names) if column.is_likely(name)), None)
+    matches = [at for at, name in enumerate(names) if name == wanted] or [
+        at for at, name in enumerate(names) if folded(name) == folded(wanted)
+    ]
+    if len(matches) > 1:
+        raise InputError(
+            f"{where} has {len(matches)} columns named {wanted!r}. "
+            f"Give {column.flag} a position: {' or '.join(str(at + 1) for at in matches)}."
+        )
+    return matches[0] if matches else None
+
+
+def _absent(columns: Sequence[Column], names: Sequence[str], where: str) -> InputError:
+    wanted = " or ".join(
+        str(each.chosen_position)
+        if each.chosen_position is not None
+        else repr(each.name or each.role)
+        for each in columns
+    )
+    flags = " and ".join(dict.fromkeys(each.flag for each in columns))
+    remedy = (
+        f"Choose with {flags}, by name or by position from 1."
+        if any(each.chosen or each.default_name for each in columns)
+        else f"{flags} needs more."
+    )
+    return InputError(f"{where} has no column {wanted}. Its columns are {listed(names)}. {remedy}")
+
+
+def locate_by_position(
+    columns: Sequence[Column], width: int, folder_keys: dict[str, str], where: str
+) -> tuple[Found, ...]:
+    """Find each column in a file of `width` columns that has no header."""
+    keys = {folded(key): key for key in folder_keys}
+    keyed = {each: keys[folded(each.name)] for each in columns if folded(each.name or "") in keys}
+    found = []
+    for column in columns:
+        if column in keyed:
+            found.append(Found(column, keyed[column], None, folder_keys[keyed[column]]))
+            continue
+        position = column.chosen_position
+        if column.chosen is None and (usual := column.default_position):
+            position = usual - sum((each.default_position or usual) < usual for each in keyed)
+        if position is None:
+            raise InputError(
+                f"{where} has no header, so no column {column.name!r}. "
+                f"Give {column.flag} a position from 1."
+            )
+        if not 1 <= position <= width:
+            raise InputError(
+                f"{where} has {width} column{'s' * (width != 1)}, and {column.flag} needs column "
+                f"{position} (counted from 1). If the fields were not told apart, give --separator."
+            )
+        found.append(Found(column, column.default_name or column.role, position - 1))
+    return _distinct(found, where)
+
+
+def _distinct(found: Sequence[Found], where: str) -> tuple[Found, ...]:
+    taken: dict[int | str, Found] = {}
+    for each in found:
+        if each.column.kind == "id":
+            other = taken.setdefault(each.name if each.position is None else each.position, each)
+            if other is not each:
+                raise InputError(
+                    f"{other.column.flag} and {each.column.flag} both mean the same column of "
+                    f"{where}. Give each its own."
+                )
+    return tuple(found)

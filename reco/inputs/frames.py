@@ -1,0 +1,101 @@
+"""Arrow tables and pandas or Polars frames, already in memory."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from reco.errors import InputError
+from reco.inputs.batches import Batch, make_batch
+from reco.inputs.columns import Column, Found, locate_by_header
+
+WHERE = "The table"
+
+
+@dataclass(frozen=True)
+class FrameSpan:
+    """Rows of a table whose columns are named by role."""
+
+    parses_text: ClassVar[bool] = False
+
+    table: Any
+    found: tuple[Found, ...]
+
+    @property
+    def rows(self) -> int:
+        return int(self.table.num_rows)
+
+    def cut(self, piece_rows: int) -> list["FrameSpan"]:
+        starts = range(0, self.rows, piece_rows)
+        return [FrameSpan(self.table.slice(start, piece_rows), self.found) for start in starts]
+
+    def read(self, batch_rows: int) -> Iterator[Batch]:
+        for raw in self.table.to_batches(batch_rows):
+            arrays = dict(zip(raw.schema.names, raw.columns, strict=True))
+            yield make_batch(arrays, raw.num_rows, self.found, WHERE, from_text=False)
+
+
+def is_frame(source: Any) -> bool:
+    return hasattr(source, "__arrow_c_stream__") or _library(source) == "pandas"
+
+
+def _library(source: Any) -> str:
+    modules = (each.__module__.partition(".")[0] for each in type(source).__mro__)
+    return next((name for name in modules if name in ("pandas", "polars")), "")
+
+
+def whole_frame(frame: Any, columns: Sequence[Column]) -> FrameSpan:
+    """Only the wanted columns are converted: the others may hold what Arrow cannot."""
+    if _library(frame) and not hasattr(frame, "columns"):
+        frame = frame.to_frame()
+    if _library(frame) == "pandas":
+        levels = [name for name in frame.index.names if name and name not in frame.columns]
+        header = [*frame.columns, *levels]
+    else:
+        frame = frame if _library(frame) else pa.table(frame)
+        header = frame.columns if _library(frame) else frame.column_names
+    found = locate_by_header(columns, [str(name) for name in header], {}, WHERE)
+    table = pa.table({each.column.role: _column(frame, header, each) for each in found})
+    return FrameSpan(table, found)
+
+
+def _column(frame: Any, header: Sequence[Any], found: Found) -> Any:
+    at = found.position or 0
+    if _library(frame) == "polars":
+        return frame.to_series(at).to_arrow()
+    if _library(frame) != "pandas":
+        return frame.column(at)
+    is_level = at >= len(frame.columns)
+    series = frame.index.get_level_values(header[at]) if is_level else frame.iloc[:, at]
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        if found.column.kind == "vector":
+            raise InputError(f"{WHERE}, column {found.name!r}: {error}") from None
+        # Numbers mixed with text, as `read_csv` and `read_excel` leave them, are text throughout.
+        texts = [_text(value) for value in series.astype(object)]
+        return pa.array(texts, pa.large_string(), mask=pa.array(series.isna()))
+
+
+def _text(value: Any) -> str:
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return str(int(value) if is_whole else value)
+
+
+class _Digest(io.RawIOBase):
+    def __init__(self) -> None:
+        self.hash = hashlib.sha256()
+
+    def write(self, data: Any) -> int:
+        self.hash.update(data)
+        return len(data)
+
+
+def content_hash(table: Any) -> str:
+    digest = _Digest()
+    with pa.ipc.new_stream(pa.PythonFile(digest, "w"), table.schema) as writer:
+        writer.write_table(table)
+    return digest.hash.hexdigest()

@@ -1,0 +1,111 @@
+"""From paths, folders and globs to the data files that they mean."""
+
+import fnmatch
+import glob
+import os
+import re
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+from reco.errors import InputError
+from reco.storage import files
+from reco.storage.files import Entry
+
+_BESIDE_DATA = (".crc", "_$folder$")
+_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+
+
+def list_data(sources: Sequence[str]) -> list[Entry]:
+    """The files of each absolute source in turn, each file once."""
+    entries: dict[str, Entry] = {}
+    for source in sources:
+        try:
+            found = _files_of(source)
+        except (OSError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            reason = str(error).replace(source, files.shown(source))
+            raise InputError(f"Cannot list {files.shown(source)}: {reason}") from None
+        entries.update((entry.uri, entry) for entry in found)
+    return list(entries.values())
+
+
+def _files_of(source: str) -> list[Entry]:
+    # A name such as "export [1].csv" is a file before it is a pattern.
+    if re.search(r"[*?[]", _path(source)) and not files.exists(source):
+        if found := _matching(source):
+            return found
+        raise InputError(f"No data file matches {files.shown(source)}.")
+    if found := _data_below(source, files.list_files(source)):
+        return found
+    if not files.exists(source):
+        raise InputError(f"There is no file or folder {files.shown(source)}.")
+    if files.is_local(source) and not os.path.isdir(source):
+        raise InputError(f"{source} is a pipe or a device. Save the data to a file first.")
+    raise InputError(f"The input is empty: {files.shown(source)} holds no data files.")
+
+
+def _path(uri: str) -> str:
+    return uri if files.is_local(uri) else uri.partition("?")[0]
+
+
+def _is_hidden(name: str) -> bool:
+    is_marked = name.startswith(".") or (name.startswith("_") and "=" not in name)
+    return is_marked or name.endswith(_BESIDE_DATA)
+
+
+def _data_below(root: str, entries: Sequence[Entry]) -> list[Entry]:
+    """Leave out what Spark, Hive and file managers put beside the data."""
+    data = []
+    for entry in entries:
+        names = _path(entry.uri)[len(_path(root)) :].split("/")
+        if table := next((_TABLE_LOGS[name] for name in names if name in _TABLE_LOGS), None):
+            raise InputError(
+                f"{files.shown(root)} holds a {table} table, whose files may include deleted rows. "
+                "Export it as plain Parquet, or name its files with a glob."
+            )
+        if not any(map(_is_hidden, names)):
+            data.append(entry)
+    return data
+
+
+def _matching(pattern: str) -> list[Entry]:
+    names = _path(pattern).split("/")
+    fixed = next(at for at, name in enumerate(names) if re.search(r"[*?[]", name))
+    root = "/".join(names[:fixed])
+    if files.is_local(pattern):
+        matches = sorted(glob.glob(pattern, recursive=True))
+        entries = [entry for match in matches for entry in files.list_files(match)]
+    else:
+        entries = files.list_files(root + pattern[len(_path(pattern)) :])
+    return [
+        entry
+        for entry in entries
+        if _matches(_path(entry.uri)[len(root) + 1 :].split("/"), names[fixed:])
+    ]
+
+
+def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Whether the patterns match this path or a folder above it. Hidden names must be spelled."""
+    if not patterns or not names:
+        return not any(map(_is_hidden, names)) and all(each == "**" for each in patterns)
+    if patterns[0] == "**":
+        deeper = not _is_hidden(names[0]) and _matches(names[1:], patterns)
+        return deeper or _matches(names, patterns[1:])
+    visible = not _is_hidden(names[0]) or _is_hidden(patterns[0])
+    return (
+        visible and fnmatch.fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
+    )
+
+
+def folder_keys(uri: str) -> dict[str, str]:
+    """The `key=value` folders above a file."""
+    pairs = (name.partition("=") for name in _path(uri).split("/")[:-1])
+    return {unquote(key): unquote(value) for key, mark, value in pairs if key and mark}
+
+
+def stamp(entry: Entry) -> str:
+    """Text that changes whenever the file's content may have."""
+    # `cp -p` and `rsync -t` restore the time of modification, but cannot set this one.
+    changed = os.stat(entry.uri).st_ctime_ns if files.is_local(entry.uri) else 0
+    return f"{files.shown(entry.uri)!a} {entry.size} {entry.modified_ns} {changed}\n"

@@ -1,0 +1,153 @@
+"""Times in the forms that people keep, as microseconds since 1970 UTC."""
+
+import re
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from reco.errors import InputError
+from reco.inputs.id_values import BadValue, trimmed
+from reco.inputs.values import first_refused
+from reco.storage import buffers, ids
+
+EPOCH_FORMAT = "%s"
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_UTC = pa.timestamp("us", "UTC")
+_MOST_SECONDS = 10**11  # The year 5138, or 1973 in milliseconds.
+_NUMBER = r"^-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
+_YEAR_FIRST = (
+    r"^(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
+    r"(?:[Tt ]+(?P<hour>\d\d?)(?::(?P<minute>\d\d)(?::(?P<second>\d\d)"
+    r"(?:[.,](?P<fraction>\d{1,6})\d*)?)?)?"
+    r" ?(?:[Zz]|UTC|GMT)?(?P<zone>[-+]\d\d(?::?\d\d)?)?)?$"
+)
+_MISSING = "a time is missing. Fill or remove that row."
+
+
+def parse_time(value: str | float | date, flag: str) -> int:
+    """One time given by the user, in any form that a time column may have."""
+    try:
+        return int(times(buffers.from_texts([str(value)]), None)[0].as_py())
+    except BadValue:
+        raise InputError(
+            f"{flag}: {value!r} is not a time. "
+            "Write it like 2024-01-31 or 2024-01-31T18:30:00+01:00, or as seconds since 1970."
+        ) from None
+
+
+def times(array: Any, time_format: str | None) -> Any:
+    """An int64 array. A time without a zone is in UTC."""
+    kind = array.type
+    if array.null_count:
+        raise BadValue(_MISSING)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        zone = getattr(kind, "tz", None)
+        return array.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
+    if not (ids.is_text(kind) or ids.is_numeric(kind) or pa.types.is_floating(kind)):
+        raise BadValue(f"it holds {kind}, but times are timestamps, dates, text or numbers.")
+    if time_format not in (None, EPOCH_FORMAT):
+        return _from_pattern(trimmed(array.cast(pa.string())), str(time_format))
+    if ids.is_text(kind):
+        return _from_text(trimmed(array.cast(pa.string())), time_format)
+    return _from_seconds(array.cast(pa.float64(), safe=False), time_format)
+
+
+def _from_seconds(array: Any, time_format: str | None) -> Any:
+    seconds = buffers.to_numpy(array)
+    valid = np.abs(seconds) < _MOST_SECONDS
+    if not valid.all():
+        value = seconds[valid.argmin()]
+        raise BadValue(
+            _MISSING
+            if np.isnan(value)
+            else f"{value:.0f} is past the limit of {_MOST_SECONDS:,} seconds since 1970. "
+            "Convert milliseconds to seconds, or describe the digits with --time-format."
+        )
+    if time_format is None and ((seconds >= 1900_01_01) & (seconds <= 2100_12_31)).all():
+        raise BadValue(
+            f"{seconds[0]:.0f} could be a date or seconds since 1970. "
+            f"Give --time-format %Y%m%d or --time-format {EPOCH_FORMAT}."
+        )
+    return buffers.from_numpy(np.rint(seconds * 1e6).astype(np.int64))
+
+
+def _from_text(texts: Any, time_format: str | None) -> Any:
+    import pyarrow.compute as pc
+
+    if re.match(_NUMBER, texts[0].as_py()):
+        try:
+            return _from_seconds(texts.cast(pa.float64()), time_format)
+        except pa.ArrowInvalid:
+            is_number = pc.match_substring_regex(texts, _NUMBER)
+    else:
+        for target in (pa.timestamp("us"), _UTC):
+            try:
+                texts[:1].cast(target)  # A cast that fails still visits every value.
+                return texts.cast(target).cast(pa.int64())
+            except pa.ArrowInvalid:
+                continue
+        is_number = pc.match_substring_regex(texts, _NUMBER)
+
+    numbers = buffers.to_numpy(is_number)
+    result = np.empty(len(texts), np.int64)
+    result[~numbers] = buffers.to_numpy(_from_year_first(texts.filter(pc.invert(is_number))))
+    if numbers.any():
+        seconds = texts.filter(is_number).cast(pa.float64())
+        result[numbers] = buffers.to_numpy(_from_seconds(seconds, time_format))
+    return buffers.from_numpy(result)
+
+
+def _from_year_first(texts: Any) -> Any:
+    """Respell each time as strict ISO 8601, and let Arrow check the calendar."""
+    import pyarrow.compute as pc
+
+    parts = pc.extract_regex(texts, _YEAR_FIRST)
+    if parts.null_count:
+        raise BadValue(_unreadable(texts.filter(parts.is_null())[0].as_py()))
+    spelled = [parts.field("year")]
+    for mark, name in zip("--T::", ("month", "day", "hour", "minute", "second"), strict=True):
+        spelled += [buffers.text_scalar(mark), pc.ascii_lpad(parts.field(name), 2, "0")]
+    spelled += [buffers.text_scalar("."), pc.ascii_rpad(parts.field("fraction"), 6, "0")]
+    spelled.append(pc.ascii_rpad(parts.field("zone"), 1, "Z"))
+    iso = pc.binary_join_element_wise(*spelled, buffers.text_scalar(""))
+    try:
+        return iso.cast(_UTC).cast(pa.int64())
+    except pa.ArrowInvalid:
+        value = texts[iso.to_pylist().index(first_refused(iso, _UTC))].as_py()
+        raise BadValue(_unreadable(value)) from None
+
+
+def _unreadable(value: str) -> str:
+    if value in ("", "\\N"):
+        return _MISSING
+    if found := re.match(r"\d\d?([-/.])\d\d?\1(\d{4}|\d\d)\b( \d\d?:\d\d(:\d\d)?)?", value):
+        rest = found[1] + ("%Y" if len(found[2]) == 4 else "%y")
+        rest += " %H:%M" * bool(found[3]) + ":%S" * bool(found[4])
+        return (
+            f"in {value[:60]!r}, either the day or the month may come first. Give "
+            f"--time-format '%d{found[1]}%m{rest}' or --time-format '%m{found[1]}%d{rest}'."
+        )
+    return (
+        f"{value[:60]!r} is not a time such as 2024-01-31T18:30:00. "
+        "Describe its form with --time-format, a strptime pattern."
+    )
+
+
+def _from_pattern(texts: Any, pattern: str) -> Any:
+    """By Python, once for each distinct value: Arrow's strptime takes 31 February for 3 March."""
+    encoded = texts.dictionary_encode()
+    distinct = [_by_pattern(text, pattern) for text in encoded.dictionary.to_pylist()]
+    return buffers.from_numpy(np.array(distinct, np.int64)).take(encoded.indices)
+
+
+def _by_pattern(text: str, pattern: str) -> int:
+    if text in ("", "\\N"):
+        raise BadValue(_MISSING)
+    try:
+        moment = datetime.strptime(text, pattern)
+    except (ValueError, re.error) as error:
+        raise BadValue(f"{text[:60]!r} does not fit --time-format {pattern!r}: {error}.") from None
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)

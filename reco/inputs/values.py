@@ -1,0 +1,96 @@
+"""Weight, text and vector columns, checked and brought to one type each."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from reco.inputs.id_values import BadValue, trimmed
+from reco.storage import buffers, ids
+
+# With three digits after it, a comma might as well group thousands.
+_DECIMAL_COMMA = r"^(?:(0),([0-9]+)|([0-9]+),([0-9]{1,2}|[0-9]{4,}))$"
+
+
+def first_refused(texts: Any, target: Any) -> Any:
+    """The first value of an array that cannot be cast to `target`."""
+    while len(texts) > 1:
+        half = len(texts) // 2
+        try:
+            texts[:half].cast(target)
+            texts = texts[half:]
+        except pa.ArrowInvalid:
+            texts = texts[:half]
+    return texts[0].as_py()
+
+
+def weights(array: Any) -> Any:
+    """Finite float64 values from 0 up."""
+    rule = "A weight is a finite number from 0 up; correct or remove that row."
+    kind = array.type
+    if array.null_count:
+        raise BadValue(f"a weight is missing. {rule}")
+    if ids.is_text(kind):
+        array = _numbers(trimmed(array.cast(pa.string())), rule)
+    elif not (ids.is_numeric(kind) or pa.types.is_floating(kind) or kind == pa.bool_()):
+        raise BadValue(f"it holds {kind}, but weights are numbers.")
+    array = array.cast(pa.float64(), safe=False)
+    values = buffers.to_numpy(array)
+    valid = (values >= 0) & (values < np.inf)
+    if not valid.all():
+        value = values[valid.argmin()]
+        raise BadValue(f"{value:g} is {'negative' if value < 0 else 'not finite'}. {rule}")
+    return array
+
+
+def _numbers(texts: Any, rule: str) -> Any:
+    import pyarrow.compute as pc
+
+    if (buffers.offsets_and_bytes(texts)[1] == ord(",")).any():
+        texts = pc.replace_substring_regex(texts, _DECIMAL_COMMA, r"\1\3.\2\4")
+    try:
+        return texts.cast(pa.float64())
+    except pa.ArrowInvalid:
+        value = first_refused(texts, pa.float64())
+    if value in ("", "\\N"):
+        raise BadValue(f"a weight is missing. {rule}")
+    if "," in value:
+        raise BadValue(f"{value[:60]!r} is unclear. Write 1234 or 1.234, with no digit grouping.")
+    raise BadValue(f"{value[:60]!r} is not a number. {rule}")
+
+
+def texts(array: Any) -> Any:
+    """Strings, empty where the value is missing."""
+    try:
+        array = array.cast(pa.string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise BadValue(f"it holds {array.type}, which cannot be read as text.") from None
+    if array.null_count:
+        import pyarrow.compute as pc
+
+        return pc.coalesce(array, buffers.text_scalar(""))
+    return array
+
+
+def vectors(array: Any) -> Any:
+    """Fixed-size lists of finite floats: float64 if stored so, otherwise float32."""
+    kind = array.type
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    if not (is_list or pa.types.is_fixed_size_list(kind)) or not (
+        pa.types.is_floating(kind.value_type) or pa.types.is_integer(kind.value_type)
+    ):
+        raise BadValue(f"it holds {kind}, but a vector is a list of floats.")
+    values = array.flatten()
+    if array.null_count or values.null_count:
+        raise BadValue("a vector, or a value in one, is missing. Fill or remove that row.")
+    lengths = np.diff(buffers.to_numpy(array.offsets)) if is_list else np.array([kind.list_size])
+    if lengths.min() != lengths.max() or lengths[0] == 0:
+        raise BadValue(
+            f"its vectors have from {lengths.min()} to {lengths.max()} values. "
+            "All need the same number, at least 1."
+        )
+    if values.type != pa.float64():
+        values = values.cast(pa.float32(), safe=False)
+    if not np.isfinite(buffers.to_numpy(values)).all():
+        raise BadValue("a vector holds a value that is not finite. Correct or remove that row.")
+    return pa.FixedSizeListArray.from_arrays(values, int(lengths[0]))

@@ -1,0 +1,73 @@
+"""Between Arrow and NumPy by way of their buffers.
+
+`pa.array`, `pa.scalar` and `Array.to_numpy` import pandas wherever it is installed, which costs
+every process a third of a second and 50 MB. These functions do not.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+
+def whole(array: Any) -> Any:
+    """A chunked array as one array."""
+    if not isinstance(array, pa.ChunkedArray):
+        return array
+    if array.num_chunks == 0:
+        return pa.nulls(0, array.type)
+    return array.chunk(0) if array.num_chunks == 1 else pa.concat_arrays(array.chunks)
+
+
+def to_numpy(array: Any) -> NDArray[Any]:
+    """A view of an array of numbers or flags. What stands in place of a null is undefined."""
+    array = whole(array)
+    if array.type == pa.bool_():
+        return to_numpy(array.cast(pa.uint8())).view(bool)
+    dtype = np.dtype(array.type.to_pandas_dtype())
+    data = array.buffers()[1] if len(array) else b""
+    return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize if data else 0)
+
+
+def from_numpy(values: NDArray[Any]) -> Any:
+    """A view of a one-dimensional array of numbers, or a copy of one of flags."""
+    data = np.packbits(values, bitorder="little") if values.dtype == bool else values
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(data))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def from_texts(texts: Sequence[str]) -> Any:
+    encoded = [text.encode() for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
+
+
+def text_scalar(text: str) -> Any:
+    return from_texts([text])[0]
+
+
+def offsets_and_bytes(array: Any) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+    """Views of a string or binary array: value i is `bytes[offsets[i]:offsets[i + 1]]`."""
+    if len(array) == 0:
+        return np.zeros(1, np.int32), np.zeros(0, np.uint8)
+    dtype = np.dtype(np.int64 if array.type in (pa.large_string(), pa.large_binary()) else np.int32)
+    _, offsets, data = array.buffers()
+    return (
+        np.frombuffer(offsets, dtype, len(array) + 1, array.offset * dtype.itemsize),
+        np.frombuffer(data or b"", np.uint8),
+    )
+
+
+def to_rows(array: Any) -> NDArray[np.uint8]:
+    """A view of an array of fixed width, as a matrix with one value's bytes in each row."""
+    width = array.type.byte_width
+    data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
+    return data[array.offset * width : (array.offset + len(array)) * width].reshape(-1, width)
+
+
+def from_rows(rows: NDArray[np.uint8], value_type: Any) -> Any:
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(rows).reshape(-1))]
+    return pa.Array.from_buffers(value_type, len(rows), buffers)
