@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-import psutil
-
 from reco.cluster.allowance import Allowance
+from reco.cluster.free_memory import free_memory
 from reco.errors import InputError
 from reco.units import format_bytes
 
@@ -32,11 +31,11 @@ class Budget:
 
 
 def divide(memory: int | None, workers: int | None, *, in_process: bool) -> Budget:
-    total = int(available_memory() * _SHARE_OF_AVAILABLE) if memory is None else memory
+    total = int(free_memory() * _SHARE_OF_AVAILABLE) if memory is None else memory
     fixed = DRIVER + CATALOGUE + (0 if in_process else SCHEDULER_AND_KEEPER)
     idle = 0 if in_process else WORKER
     fitting = (total - fixed) // (idle + LEAST_TASK_MEMORY)
-    count = workers or max(1, min(cores(), fitting))
+    count = workers or max(1, min(_cores(), fitting))
     if count > fitting:
         given = "The default budget of" if memory is None else "--memory"
         least = format_bytes(fixed + count * (idle + LEAST_TASK_MEMORY))
@@ -48,11 +47,7 @@ def divide(memory: int | None, workers: int | None, *, in_process: bool) -> Budg
     return Budget(total, count, (total - fixed) // count - idle)
 
 
-def available_memory() -> int:
-    return int(psutil.virtual_memory().available)
-
-
-def cores() -> int:
+def _cores() -> int:
     from dask.system import CPU_COUNT
 
     return CPU_COUNT

@@ -1,30 +1,41 @@
 """Choosing where a job's tasks run."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 from reco.cluster.budget import divide
 from reco.cluster.workers import Workers
+from reco.progress import say
 from reco.settings.execution import Execution
 
 __all__ = ["Workers", "connect"]
 
 
-@contextmanager
 def connect(
     execution: Execution, *, small: bool, shared: Sequence[str], readable: Sequence[str]
-) -> Iterator[Workers]:
+) -> AbstractContextManager[Workers]:
     """Start or reach the workers, and afterwards close whatever was started.
 
     A `small` job may run in this process. Every worker must be able to write in the `shared`
     folders and to see the `readable` files.
     """
+    cluster = execution.cluster
+    if cluster is None and execution.workers is None:
+        cluster = os.environ.get("DASK_SCHEDULER_ADDRESS") or None
+
+    # Each kind is imported only if it is used: a small job ends before `distributed` would load.
+    if cluster is not None:
+        from reco.cluster.remote import remote_cluster
+
+        if execution.memory is not None or execution.workers is not None:
+            say("--memory and --workers are for local runs. The cluster's own limits apply.")
+        return remote_cluster(cluster, shared, readable)
     if small and execution.workers is None:
         from reco.cluster.threads import Threads
 
-        yield Threads(divide(execution.memory, None, in_process=True))
-    else:
-        from reco.cluster.local import local_cluster
+        return nullcontext(Threads(divide(execution.memory, None, in_process=True)))
 
-        with local_cluster(divide(execution.memory, execution.workers, in_process=False)) as local:
-            yield local
+    from reco.cluster.local import local_cluster
+
+    return local_cluster(execution.memory, execution.workers)

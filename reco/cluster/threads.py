@@ -8,7 +8,7 @@ from typing import Any
 
 import dask.threaded
 
-from reco.cluster.allowance import granted
+from reco.cluster.attempt import attempt
 from reco.cluster.budget import Budget
 from reco.cluster.workers import R, T
 
@@ -34,8 +34,7 @@ class Threads:
                 position, task = waiting.popleft()
             except IndexError:
                 return
-            with granted(self._allowance):
-                finished.put((position, function(task)))
+            finished.put((position, attempt(function, task, self._allowance)))
 
         graph: dict[Any, Any] = {(stage, number): (run_next,) for number in range(len(tasks))}
         # Leaving the pools waits for running tasks, so none writes after a failure is reported.

@@ -10,10 +10,17 @@ import uuid
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+
+from reco.storage.uris import absolute as absolute
+from reco.storage.uris import is_local as is_local
+from reco.storage.uris import join as join
+from reco.storage.uris import name_of as name_of
+from reco.storage.uris import shown as shown
 
 _CHUNK_BYTES = 8 << 20
 
@@ -36,55 +43,16 @@ class Entry:
     modified_ns: int
 
 
-def is_local(uri: str) -> bool:
-    return "://" not in uri
+def _remote() -> Any:
+    # Imported on first use: a local run has no need of Arrow's filesystems.
+    from reco.storage import object_store
 
-
-def absolute(location: str | os.PathLike[str]) -> str:
-    """The form that every other function here takes, and that means the same on any worker."""
-    uri = os.fspath(location).removeprefix("file://")
-    return os.path.abspath(os.path.expanduser(uri)) if is_local(uri) else uri.rstrip("/")
-
-
-def join(folder: str, *names: str) -> str:
-    base, mark, query = (folder, "", "") if is_local(folder) else folder.partition("?")
-    return "/".join([base.rstrip("/"), *names]) + mark + query
-
-
-def name_of(uri: str) -> str:
-    return (uri if is_local(uri) else uri.partition("?")[0]).rpartition("/")[2]
-
-
-def shown(uri: str) -> str:
-    """The URI without credentials or query, fit for a message or a manifest."""
-    if is_local(uri):
-        return uri
-    scheme, _, rest = uri.partition("://")
-    return f"{scheme}://{rest.partition('?')[0].rpartition('@')[2]}"
-
-
-def _resolve(uri: str) -> tuple[Any, str]:
-    scheme, _, rest = uri.partition("://")
-    location, mark, query = rest.partition("?")
-    authority, _, path = location.partition("/")
-    filesystem, root = _filesystem(f"{scheme}://{authority}{mark}{query}")
-    return filesystem, f"{root}/{path}" if path else root
-
-
-@functools.cache
-def _filesystem(uri: str) -> tuple[Any, str]:
-    from pyarrow import fs
-
-    filesystem, root = fs.FileSystem.from_uri(uri)
-    return filesystem, root.rstrip("/")
+    return object_store
 
 
 def open_file(uri: str) -> Any:
     """A seekable pyarrow file."""
-    if is_local(uri):
-        return pa.OSFile(uri)
-    filesystem, path = _resolve(uri)
-    return filesystem.open_input_file(path)
+    return pa.OSFile(uri) if is_local(uri) else _remote().open_file(uri)
 
 
 def read(uri: str) -> Any:
@@ -98,10 +66,7 @@ def write(uri: str, chunks: Sequence[Any], *, durable: bool = False) -> Stored:
     if is_local(uri):
         _write_local(Path(uri), chunks, durable)
     else:
-        filesystem, path = _resolve(uri)
-        with filesystem.open_output_stream(path, compression=None) as stream:
-            for chunk in chunks:
-                stream.write(chunk)
+        _remote().write(uri, chunks)
     return Stored(uri, sum(memoryview(chunk).nbytes for chunk in chunks), checksum(chunks))
 
 
@@ -116,6 +81,9 @@ def _write_local(path: Path, chunks: Sequence[Any], durable: bool) -> None:
                 file.flush()
                 os.fsync(file.fileno())
         os.replace(temporary, path)
+    except OSError as error:
+        # A failed write names no file, and a failed open names the temporary one.
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -134,17 +102,12 @@ def is_intact(stored: Stored) -> bool:
 
 
 def exists(uri: str) -> bool:
-    if is_local(uri):
-        return os.path.exists(uri)
-    from pyarrow import fs
-
-    filesystem, path = _resolve(uri)
-    return bool(filesystem.get_file_info(path).type != fs.FileType.NotFound)
+    return os.path.exists(uri) if is_local(uri) else bool(_remote().exists(uri))
 
 
 def list_files(uri: str) -> list[Entry]:
     """Every file at or below `uri`, sorted. Nothing if it does not exist."""
-    entries = _list_local(uri) if is_local(uri) else _list_remote(uri)
+    entries = _list_local(uri) if is_local(uri) else starmap(Entry, _remote().list_files(uri))
     return sorted(entries, key=lambda entry: entry.uri)
 
 
@@ -160,36 +123,16 @@ def _list_local(uri: str) -> list[Entry]:
     return [Entry(path, (stat := os.stat(path)).st_size, stat.st_mtime_ns) for path in paths]
 
 
-def _list_remote(uri: str) -> list[Entry]:
-    from pyarrow import fs
-
-    filesystem, path = _resolve(uri)
-    itself = filesystem.get_file_info(path)
-    if itself.is_file:
-        return [Entry(uri, itself.size, itself.mtime_ns or 0)]
-    below = filesystem.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
-    return [
-        Entry(join(uri, info.path[len(path) + 1 :]), info.size, info.mtime_ns or 0)
-        for info in below
-        if info.is_file
-    ]
-
-
 def copy(source: str, target: str) -> None:
     """Copy a file within one object store, on the server's side."""
-    filesystem, path = _resolve(source)
-    filesystem.copy_file(path, _resolve(target)[1])
+    _remote().copy(source, target)
 
 
 def remove(uri: str) -> None:
-    """Remove a file or a whole folder, if it is there."""
-    if not exists(uri):
-        return
-    if is_local(uri):
-        shutil.rmtree(uri) if os.path.isdir(uri) else os.unlink(uri)
-        return
-    filesystem, path = _resolve(uri)
-    if filesystem.get_file_info(path).is_file:
-        filesystem.delete_file(path)
-    else:
-        filesystem.delete_dir(path)
+    """Remove a file, a link or a whole folder, if it is there."""
+    if not is_local(uri):
+        _remote().remove(uri)
+    elif os.path.isdir(uri) and not os.path.islink(uri):
+        shutil.rmtree(uri)
+    elif os.path.lexists(uri):
+        os.unlink(uri)

@@ -1,0 +1,156 @@
+"""The operations of `files` on a URI. Each is retried, and fails in words that hold no secret."""
+
+import ctypes
+import errno
+import functools
+import io
+import os
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import pyarrow as pa
+from pyarrow import fs
+
+from reco.errors import InputError, RunError
+from reco.storage.retries import is_passing, retried
+from reco.storage.uris import Uri, join, redacted, secrets_in, shown
+
+R = TypeVar("R")
+
+_DENIED = re.compile(
+    r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|ExpiredToken|HTTP status 40[13]"
+)
+
+
+@functools.cache
+def _filesystem(store: str) -> tuple[Any, str]:
+    filesystem, root = fs.FileSystem.from_uri(store)
+    return filesystem, root.rstrip("/")
+
+
+def _resolve(uri: str) -> tuple[Any, str]:
+    parts = Uri.parse(uri)
+    try:
+        filesystem, root = _filesystem(parts.store)
+    except pa.ArrowException as error:
+        raise InputError(f"Cannot open {shown(uri)}: {_words(error, uri)}") from None
+    return filesystem, f"{root}/{parts.path}" if parts.path else root
+
+
+def _words(error: Exception, uri: str) -> str:
+    return redacted(str(error), *secrets_in(uri))
+
+
+def _attempt(verb: str, uri: str, action: Callable[[Any, str], R]) -> R:
+    """Call `action(filesystem, path)`.
+
+    Only a missing file is an OSError, so that no reader takes a failed request for a damaged file.
+    """
+    try:
+        return retried(lambda: action(*_resolve(uri)))
+    except FileNotFoundError:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), shown(uri)) from None
+    except pa.ArrowInvalid as error:
+        raise InputError(f"Cannot {verb} {shown(uri)}: {_words(error, uri)}") from None
+    except OSError as error:
+        advice = ""
+        if isinstance(error, PermissionError) or _DENIED.search(str(error)):
+            advice = "access is denied. Check the credentials and what they allow. "
+        elif "NO_SUCH_BUCKET" in str(error):
+            advice = "the bucket does not exist. Create it first. "
+        elif is_passing(error):
+            advice = "the store keeps failing. Check its address, then run the command again. "
+        raise RunError(f"Cannot {verb} {shown(uri)}: {advice}({_words(error, uri)})") from None
+
+
+class _Reader(io.RawIOBase):
+    """A file whose every read is one retried request."""
+
+    def __init__(self, uri: str) -> None:
+        self._uri = uri
+        self._file = _attempt("read", uri, lambda store, path: store.open_input_file(path))
+        self._size: int = self._file.size()
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        return bytes(self.read_buffer(size))
+
+    def read_buffer(self, size: int = -1) -> Any:
+        """Arrow prefers this to `read`, and saves a copy."""
+
+        def request(store: Any, path: str) -> Any:
+            self._file.seek(start)
+            return self._file.read_buffer(None if size < 0 else size)
+
+        start = min(self._position, self._size)
+        content = _attempt("read", self._uri, request)
+        self._position += content.size
+        return content
+
+
+def open_file(uri: str) -> Any:
+    return pa.PythonFile(_Reader(uri), mode="r")
+
+
+def write(uri: str, chunks: Sequence[Any]) -> None:
+    def upload(store: Any, path: str) -> None:
+        stream = store.open_output_stream(path, compression=None)
+        try:
+            for chunk in chunks:
+                stream.write(chunk)
+            stream.close()
+        except BaseException:
+            # Closing the stream would publish what it holds so far, and so would collecting it.
+            # Arrow gives no way to abort one, so it is kept alive and unfinished for good.
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(stream))
+            raise
+
+    _attempt("write", uri, upload)
+
+
+def exists(uri: str) -> bool:
+    info = _attempt("read", uri, lambda store, path: store.get_file_info(path))
+    return bool(info.type != fs.FileType.NotFound)
+
+
+def list_files(uri: str) -> list[tuple[str, int, int]]:
+    """The URI, size and modification time of every file at or below `uri`."""
+
+    def listing(store: Any, path: str) -> list[tuple[str, int, int]]:
+        itself = store.get_file_info(path)
+        if itself.is_file:
+            return [(uri, itself.size, itself.mtime_ns or 0)]
+        below = store.get_file_info(fs.FileSelector(path, allow_not_found=True, recursive=True))
+        return [
+            (join(uri, info.path[len(path) + 1 :]), info.size, info.mtime_ns or 0)
+            for info in below
+            if info.is_file
+        ]
+
+    return _attempt("list", uri, listing)
+
+
+def copy(source: str, target: str) -> None:
+    _attempt("copy", source, lambda store, path: store.copy_file(path, _resolve(target)[1]))
+
+
+def remove(uri: str) -> None:
+    def delete(store: Any, path: str) -> None:
+        kind = store.get_file_info(path).type
+        if kind == fs.FileType.File:
+            store.delete_file(path)
+        elif kind == fs.FileType.Directory:
+            store.delete_dir(path)
+
+    _attempt("remove", uri, delete)
