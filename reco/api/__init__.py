@@ -2,3 +2,5 @@
 
 from reco.api.generating import generate as generate
 from reco.api.inspecting import open as open
+from reco.api.serving import publish as publish
+from reco.api.serving import pull as pull

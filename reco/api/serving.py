@@ -1,0 +1,35 @@
+"""Calls that talk to Redis."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from reco.api.signature import takes
+from reco.options import pick
+from reco.settings.serving import Publish, Pull
+
+if TYPE_CHECKING:
+    from reco.serving.publish import Published
+    from reco.serving.pull import Pulled
+
+
+@takes(Publish)
+def publish(out: str | os.PathLike[str], **options: Any) -> "Published":
+    """Write each list of the result in `out` to Redis, as the sorted set NAME:ID.
+
+    Lists that an earlier result had under this name, and this one lacks, are removed.
+    """
+    from reco.serving.publish import publish
+    from reco.storage import files
+    from reco.storage.result_folder import ResultFolder
+
+    settings = pick(Publish, options)
+    return publish(ResultFolder.open(files.absolute(out)), settings)
+
+
+@takes(Pull)
+def pull(out: str | os.PathLike[str], **options: Any) -> "Pulled":
+    """Read one set or sorted set per user from Redis into the Parquet file `out`."""
+    from reco.serving.pull import pull
+    from reco.storage import files
+
+    return pull(files.absolute(out), pick(Pull, options))

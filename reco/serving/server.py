@@ -1,0 +1,101 @@
+"""A Redis server, its scripts, and its failures in words that hold no password."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from typing import Any
+
+from reco.errors import InputError, RecoError, RunError
+from reco.serving.keys import LAYOUT_VERSION
+
+_CONNECT_SECONDS = 10
+_REPLY_SECONDS = 60
+_REFUSAL = "RECO "
+
+
+class Server:
+    """Connects on first use. `url` has passed `settings.serving.redis_url`."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            import redis
+        except ImportError:
+            raise InputError("This needs redis-py: pip install 'reco-dask[redis]'") from None
+        timeouts = {"socket_connect_timeout": _CONNECT_SECONDS, "socket_timeout": _REPLY_SECONDS}
+        try:
+            given = redis.connection.parse_url(url)  # type: ignore[no-untyped-call]
+            # A pool made this way never retries, which would add a link's weight twice.
+            pool = redis.ConnectionPool(
+                **{**timeouts, **given, "protocol": 2, "decode_responses": False}
+            )
+            pool.connection_class(**pool.connection_kwargs)
+        except (TypeError, ValueError):
+            # The parser's own words could quote part of a password.
+            raise InputError(
+                "--redis: redis-py does not accept the options after the URL's '?'."
+            ) from None
+        self.client: Any = redis.Redis.from_pool(pool)
+        self.address: str = given.get("path") or f"{given['host']}:{given.get('port', 6379)}"
+
+    def script(self, *names: str) -> Any:
+        """The files lua/NAME.lua as one script, which is called with `keys` and `args`."""
+        folder = files("reco.serving") / "lua"
+        sources = [(folder / f"{name}.lua").read_text("utf-8") for name in ("layout", *names)]
+        return self.client.register_script(f"local LAYOUT = {LAYOUT_VERSION}\n" + "".join(sources))
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        from redis import RedisError
+
+        try:
+            yield
+        except RedisError as error:
+            raise self._explained(error) from None
+
+    def _explained(self, error: Exception) -> RecoError:
+        from redis import exceptions
+
+        at, said = f"Redis at {self.address}", str(error)
+        if said.startswith(_REFUSAL):
+            # Some servers append the script's hash and line after the closing mark.
+            status, _, words = said.removeprefix(_REFUSAL).rpartition("\t")[0].partition(" ")
+            return (InputError if status == "input" else RunError)(f"{at}: {words}")
+        if isinstance(
+            error, exceptions.AuthenticationError | exceptions.AuthenticationWrongNumberOfArgsError
+        ):
+            return InputError(
+                f"{at} refused the login: the password is wrong, missing or not wanted. "
+                "Give it as redis://:PASSWORD@HOST:PORT, or redis://USER:PASSWORD@HOST:PORT."
+            )
+        if isinstance(error, exceptions.BusyLoadingError):
+            return RunError(f"{at} is still loading its data. Try again when it has finished.")
+        if isinstance(error, exceptions.ConnectionError | exceptions.TimeoutError):
+            return RunError(
+                f"Cannot reach {at}: {said.rstrip('.')}. Check the URL, and that the server is up."
+            )
+        # Redis 6 wraps an error raised inside a script, so these go by their words, not class.
+        if "maxmemory" in said:
+            return RunError(
+                f"{at} is out of memory: it has reached its maxmemory. Nothing is half-written. "
+                "Raise the limit or free some memory, and try again."
+            )
+        if "read only replica" in said:
+            return InputError(f"{at} is a read-only replica. Give the URL of its primary.")
+        if "same slot" in said:
+            return InputError(
+                f"{at} is part of a Redis Cluster, where all of a name's keys must share a slot. "
+                "Put the name in braces, like {similar}."
+            )
+        if isinstance(error, exceptions.AskError):
+            return InputError(
+                f"{at} is part of a Redis Cluster, and this name's slot is on "
+                f"{said.rpartition(' ')[2]}. Give that node's URL."
+            )
+        return RunError(f"{at} answered: {said}")
+
+
+@contextmanager
+def connected(url: str) -> Iterator[Server]:
+    server = Server(url)
+    with server.explaining(), server.client:
+        yield server

@@ -1,0 +1,104 @@
+"""Options for publishing to Redis, pulling from it, and the live graph."""
+
+import re
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlsplit
+
+from reco.options import REQUIRED, Options, option
+
+_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_MAX_TTL_DAYS = 36500
+_GLOB_TOKEN = re.compile(r"(?P<wild>[*?]|\[(?:\\.|[^\]\\])*\])|\\?(?P<literal>.)", re.DOTALL)
+
+
+def redis_url(value: Any) -> str:
+    """Refuse what redis-py would read as another server or database. Never quotes the URL."""
+    form = "Write it like redis://:PASSWORD@HOST:6379/0, with rediss:// for TLS, or unix:///PATH."
+    if not isinstance(value, str) or not value.startswith(("redis://", "rediss://", "unix://")):
+        raise ValueError(f"this is not a Redis URL. {form}")
+    try:
+        url = urlsplit(value)
+        if url.scheme == "unix":
+            clear = url.path and not url.hostname
+        else:
+            clear = url.hostname and url.port != 0 and re.fullmatch(r"/?(\d+/?)?", url.path)
+        if clear and "#" not in value and "@" not in url.query:
+            return value
+    except ValueError:
+        pass
+    raise ValueError(
+        f"the URL's host, port or database is unclear. {form} "
+        "In a password, write / as %2F, ? as %3F, # as %23, @ as %40 and [ as %5B."
+    )
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise ValueError(f"expected some text, got {value!r}.")
+    value.encode()
+    return value
+
+
+def _lifetime(value: Any) -> int:
+    text = f"{value.total_seconds():f}" if isinstance(value, timedelta) else str(value)
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw]?)", text.strip())
+    if not found:
+        raise ValueError(f"{value!r} is not a duration; write it like 3600, 90m, 36h or 7d.")
+    seconds = float(found[1]) * _UNIT_SECONDS[found[2]]
+    if not 1 <= seconds <= _MAX_TTL_DAYS * _UNIT_SECONDS["d"]:
+        raise ValueError(f"{value!r} is not between 1s and {_MAX_TTL_DAYS}d.")
+    return round(seconds)
+
+
+def literal_ends(pattern: str) -> tuple[str, str]:
+    """The text before and after a glob's wildcards. What they match is the user's id."""
+    tokens = [token["literal"] for token in _GLOB_TOKEN.finditer(pattern)]
+    wild = [position for position, literal in enumerate(tokens) if literal is None]
+    if not wild or len(wild) != wild[-1] - wild[0] + 1:
+        raise ValueError(
+            f"{pattern!r} must have wildcards in exactly one place, where the user's id is, "
+            "like 'likes:*' or 'user:*:likes'."
+        )
+    prefix, suffix = "".join(tokens[: wild[0]]), "".join(tokens[wild[-1] + 1 :])
+    if "[" in (token[0] for token in _GLOB_TOKEN.finditer(pattern)):
+        raise ValueError(f"{pattern!r} has a [ that is not closed. For a plain one, write \\[.")
+    return prefix, suffix
+
+
+def _pattern(value: Any) -> str:
+    literal_ends(_text(value))
+    return str(value)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnRedis(Options):
+    redis: str = option(
+        REQUIRED, "The server, such as redis://HOST:6379/0.", metavar="URL", parse=redis_url
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Named(OnRedis):
+    name: str = option(REQUIRED, "Each list's key is NAME:ID.", metavar="NAME", parse=_text)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Publish(Named):
+    ttl: int | None = option(
+        None,
+        "Let the lists expire after this long, such as 3600 or 36h. [default: never]",
+        metavar="DURATION",
+        parse=_lifetime,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pull(OnRedis):
+    match: str = option(
+        REQUIRED,
+        "The keys to read, with * where the user's id is, such as 'likes:*'.",
+        metavar="PATTERN",
+        parse=_pattern,
+    )
