@@ -61,7 +61,7 @@ def demo_data() -> tuple[Any, Any]:
         [_CHANCE_IN_CIRCLE, _CHANCE_IN_TOPIC],
         _CHANCE_ELSEWHERE,
     )
-    appeal = random.uniform(0.6, 1.2, len(names))
+    appeal = random.uniform(0.75, 1.2, len(names))
     user_index, cause_index = np.nonzero(random.random(chances.shape) < chances * appeal)
     return (
         pa.table({"user_id": user_index + 1, "cause_id": cause_index + 1}),
