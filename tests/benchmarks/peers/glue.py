@@ -1,0 +1,134 @@
+"""Parquet to sparse matrices and back, as fast as plain NumPy and Arrow allow, on every core.
+
+Each peer is run as `python -m tests.benchmarks.peers.with_NAME INPUT OUT MEASURE TOP`.
+"""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from scipy.sparse import csr_matrix
+
+CORES = len(os.sched_getaffinity(0))
+_LARGEST_TABLE_PER_ROW = 4
+
+
+class _WithoutPandas:
+    """pyarrow imports pandas wherever it is installed. No peer needs it, so none should pay."""
+
+    def find_spec(self, name, path, target=None):
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def run(nearest, dtype=np.float32, needs_by_cause=True):
+    """`nearest(by_cause, by_user, k)` gives the k largest of each row of their product, as CSR."""
+    sys.meta_path.insert(0, _WithoutPandas())
+    source, out, measure, top = sys.argv[1:]
+    cause_ids, by_cause, by_user = _matrices(Path(source), dtype, needs_by_cause)
+    if measure == "cosine":
+        # Scaled beforehand, which spares the peer a division for each pair.
+        sizes = np.diff(by_cause.indptr) if needs_by_cause else np.bincount(by_user.indices)
+        norms = (sizes**-0.5).astype(dtype)
+        by_user.data = norms[by_user.indices]
+        if needs_by_cause:
+            by_cause.data = np.repeat(norms, sizes)
+    # One more than asked for, as a cause is its own nearest neighbour.
+    lists = nearest(by_cause, by_user, int(top) + 1)
+    del by_cause, by_user
+    Path(out, "lists").mkdir(parents=True)
+    ends = np.linspace(0, len(cause_ids), 4 * CORES + 1).astype(int)
+    _each(lambda *rows: _write(lists, *rows, cause_ids, int(top), out), ends[:-1], ends[1:])
+
+
+def _each(function, *arguments):
+    with ThreadPoolExecutor(CORES) as threads:
+        return list(threads.map(function, *arguments))
+
+
+def _matrices(source, dtype, needs_by_cause):
+    paths = sorted(source.glob("*.parquet")) if source.is_dir() else [source]
+    groups = [(path, n) for path in paths for n in range(pq.read_metadata(path).num_row_groups)]
+    # Text is encoded a file at a time, since a longer run of rows has fewer ids to merge.
+    is_text = not pa.types.is_integer(pq.read_schema(paths[0]).field("user_id").type)
+    user_ids, users = _encode_text(paths) if is_text else _encode_integers(groups, "user_id")
+    cause_ids, causes = _encode_integers(groups, "cause_id")
+    shape = len(user_ids), len(cause_ids)
+    del user_ids
+    pa.default_memory_pool().release_unused()
+
+    sides = [(users, causes), (causes, users)][: 1 + needs_by_cause]
+    structures = _each(lambda side: _compress(*side), sides)
+    del users, causes, sides
+    ones = np.ones(len(structures[0][0]), dtype)
+    by_user = csr_matrix((ones, *structures[0]), shape)
+    by_cause = csr_matrix((ones, *structures[1]), shape[::-1]) if needs_by_cause else None
+    return cause_ids, by_cause, by_user
+
+
+def _encode_integers(groups, column):
+    """The distinct ids, and each row's position among them, by a lookup table where one fits."""
+
+    def read(group):
+        path, number = group
+        return pq.ParquetFile(path).read_row_group(number, [column], False)[0].to_numpy()
+
+    chunks = _each(read, groups)
+    largest = max(chunk.max() for chunk in chunks)
+    if largest > _LARGEST_TABLE_PER_ROW * sum(map(len, chunks)):
+        encoded = pa.array(np.concatenate(chunks)).dictionary_encode()
+        return encoded.dictionary.to_numpy(), encoded.indices.to_numpy()
+    present = np.zeros(largest + 1, bool)
+    _each(lambda chunk: present.put(chunk, True), chunks)
+    positions = np.cumsum(present, dtype=np.int32) - 1
+    return np.flatnonzero(present), np.concatenate(_each(positions.take, chunks))
+
+
+def _encode_text(paths):
+    def read(path):
+        column = pq.ParquetFile(path).read(["user_id"], False)[0]
+        return column.dictionary_encode().combine_chunks()
+
+    encoded = pa.chunked_array(_each(read, paths)).unify_dictionaries().combine_chunks()
+    return encoded.dictionary, encoded.indices.to_numpy()
+
+
+def _compress(rows, columns):
+    """CSR indices and pointers without repeats. One SIMD sort is faster than SciPy's `tocsr`."""
+    halves = np.empty((len(rows), 2), np.int32)
+    halves[:, 0], halves[:, 1] = columns, rows
+    keys = halves.view(np.int64).ravel()
+    keys.sort()
+    if len(repeats := np.flatnonzero(keys[1:] == keys[:-1])):
+        halves = np.delete(keys, repeats).view(np.int32).reshape(-1, 2)
+    # Every row has an entry, so a row starts wherever the row number changes.
+    starts = np.flatnonzero(halves[1:, 1] != halves[:-1, 1]) + 1
+    return halves[:, 0].copy(), np.concatenate([[0], starts, [len(halves)]], dtype=np.int32)
+
+
+def _write(lists, begin, end, cause_ids, top, out):
+    """Drop self-pairs, rank each row by one sort of (score, neighbour) bits, and write."""
+    block = lists[begin:end]
+    lengths = np.diff(block.indptr)
+    scores = block.data.astype(np.float32)
+    scores[block.indices == np.repeat(np.arange(begin, end), lengths)] = 0
+    keys = np.zeros((end - begin, top + 1), np.int64)
+    keys[np.arange(top + 1) < lengths[:, None]] = (
+        scores.view(np.int32).astype(np.int64) << 32 | block.indices
+    )
+    keys.sort(axis=1)
+    keys = keys[:, :0:-1]
+    listed = keys >= 1 << 32
+    halves = keys[listed].view(np.int32).reshape(-1, 2)
+    columns = {
+        "cause_id": np.repeat(cause_ids[begin:end], listed.sum(axis=1)),
+        "similar_cause_id": cause_ids.take(halves[:, 0]),
+        "rank": np.broadcast_to(np.arange(1, top + 1, dtype=np.int32), keys.shape)[listed],
+        "score": halves[:, 1].copy().view(np.float32),
+    }
+    path = Path(out, "lists", f"part-{begin:09d}-{end:09d}.parquet")
+    pq.write_table(pa.table(columns), path, use_dictionary=False, write_statistics=False)

@@ -1,0 +1,81 @@
+"""Print every saved figure as Markdown, and draw reco beside the fastest peer."""
+
+import argparse
+import json
+from pathlib import Path
+
+from tests.benchmarks import against_peers, scaling, variants
+from tests.benchmarks.figures import gigabytes, seconds
+
+_BENCHMARKS = {"against_peers": against_peers, "variants": variants, "scaling": scaling}
+_LABELS = {
+    "scale-0.1": "91M rows",
+    "scale-0.1:common": "91M rows, members in common",
+    "scale-0.1:no-avx512": "91M rows, no AVX-512",
+    "scale-0.1-uuid": "91M rows, UUID users",
+    "scale-0.01": "9M rows",
+    "dense": "Dense, 20M rows",
+    "gowalla": "Gowalla, 0.8M rows",
+    "twitter": "Twitter, 1.8M rows",
+}
+_OURS, _THEIRS = "#1f6feb", "#b6bec8"
+
+
+def draw(figures: dict, path: Path) -> None:
+    """Time and memory side by side. Each pair of bars is scaled to the longer of the two."""
+    from matplotlib.figure import Figure
+
+    cases = figures["against_peers"]
+    order = [case for case in dict.fromkeys([*_LABELS, *cases]) if case in cases]
+    chart = Figure(figsize=(10, 1 + 0.55 * len(order)), layout="constrained")
+    panels = chart.subplots(1, 2, sharey=True, width_ratios=[3, 2])
+    quantities = [("Time", "seconds", seconds), ("Peak memory", "peak_bytes", gigabytes)]
+    for panel, (title, quantity, text) in zip(panels, quantities, strict=True):
+        for row, case in enumerate(order):
+            peer = against_peers.fastest_peer(cases[case])
+            ours, theirs = (cases[case][name][quantity] for name in ("reco", peer))
+            bars = panel.barh(
+                [row - 0.19, row + 0.19],
+                [value / max(ours, theirs) for value in (ours, theirs)],
+                height=0.36,
+                color=[_OURS, _THEIRS],
+            )
+            labels = [text(ours), text(theirs)]
+            if quantity == "seconds":
+                labels = [f"{labels[0]}, {theirs / ours:.1f}× the speed", f"{labels[1]}, {peer}"]
+            panel.bar_label(bars, labels, padding=4, fontsize=9)
+        panel.set_title(title, loc="left", fontweight="bold")
+        panel.set(xlim=(0, 1.45), xticks=[], frame_on=False)
+        panel.tick_params(left=False)
+    panels[0].set_yticks(range(len(order)), [_LABELS.get(case, case) for case in order])
+    panels[0].set_ylim(len(order) - 0.5, -0.5)
+    machine = figures["machine"]
+    chart.legend(
+        bars,
+        ["reco", f"fastest peer (whole process, {machine['cores']} cores of {machine['cpu']})"],
+        loc="outside lower center",
+        ncols=2,
+        frameon=False,
+    )
+    chart.savefig(path, dpi=130)
+
+
+def main(arguments=None) -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("figures", type=Path, help="the figures.json in the benchmarks' --data")
+    parser.add_argument("--chart", type=Path, help="a .png or .svg file to draw")
+    options = parser.parse_args(arguments)
+    figures = json.loads(options.figures.read_text())
+    machine = figures["machine"]
+    versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+    memory = machine["memory_bytes"] / 1e9
+    print(f"{machine['cores']} cores of {machine['cpu']}, {memory:.0f} GB. {versions}.\n")
+    for name, benchmark in _BENCHMARKS.items():
+        if name in figures:
+            print(f"## {name}\n\n{benchmark.tables(figures[name])}")
+    if options.chart:
+        draw(figures, options.chart)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,93 @@
+"""The benchmarks' inputs. Each is made once in the data folder and then reused."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+import reco
+from tests.benchmarks.dense import dense_ratings
+
+REFERENCE_FILES = {"gowalla": "gowalla/train.parquet", "twitter": "twitter/follows.parquet"}
+_SMALLEST_SCALE = 0.00001
+
+
+@dataclass(frozen=True)
+class Workloads:
+    folder: Path
+    fraction: float = 1
+    """Shrinks every generated workload, to try a benchmark out."""
+
+    def path(self, name: str) -> Path:
+        """`scale-F`, `scale-F-uuid`, `scale-F-csv`, `dense`, `gowalla` or `twitter`."""
+        if name in REFERENCE_FILES:
+            if not os.environ.get("RECO_REFERENCE_DATA"):
+                raise SystemExit(f"Set RECO_REFERENCE_DATA to the folder that holds {name}/.")
+            return Path(os.environ["RECO_REFERENCE_DATA"], REFERENCE_FILES[name]).resolve()
+        path = self.folder / (name if self.fraction == 1 else f"{name}-x{self.fraction}")
+        match name.split("-"):
+            case ["dense"]:
+                return _made_once(path, partial(_write_dense, self.fraction))
+            case ["scale", scale]:
+                reco.generate(path, scale=max(float(scale) * self.fraction, _SMALLEST_SCALE))
+                return path
+            case ["scale", scale, "uuid"]:
+                return _made_once(path, partial(_write_with_uuids, self.path(f"scale-{scale}")))
+            case ["scale", scale, "csv"]:
+                return _made_once(path, partial(_write_csv, self.path(f"scale-{scale}")))
+        raise SystemExit(f"Unknown workload {name!r}. Choose {self.path.__doc__}")
+
+
+def parquet_files(path: Path) -> list[Path]:
+    return sorted(path.glob("*.parquet")) if path.is_dir() else [path]
+
+
+def _made_once(path: Path, write: Callable[[Path], None]) -> Path:
+    if not path.exists():
+        unfinished = path.with_name(f"{path.name}.unfinished")
+        unfinished.mkdir(parents=True, exist_ok=True)
+        write(unfinished)
+        unfinished.rename(path)
+    return path
+
+
+def _write_dense(fraction: float, folder: Path) -> None:
+    pq.write_table(dense_ratings(fraction), folder / "ratings.parquet")
+
+
+def _write_csv(source: Path, folder: Path) -> None:
+    """One file without a header, as a database dumps it."""
+    options = pyarrow.csv.WriteOptions(include_header=False)
+    with open(folder / "memberships.csv", "wb") as file:
+        for part in parquet_files(source):
+            pyarrow.csv.write_csv(pq.read_table(part), file, options)
+
+
+def _write_with_uuids(source: Path, folder: Path) -> None:
+    for part in parquet_files(source):
+        table = pq.read_table(part)
+        uuids = uuid_texts(table["user_id"].to_numpy())
+        pq.write_table(table.set_column(0, "user_id", uuids), folder / part.name)
+
+
+def uuid_texts(ids):
+    """A different random-looking UUID, as 36 characters, for each different integer."""
+    first_half = _scrambled(ids.astype(np.uint64))
+    raw = np.column_stack([first_half, _scrambled(first_half)]).tobytes()
+    digits = np.frombuffer(raw.hex().encode(), np.uint8).reshape(-1, 32)
+    texts = np.ascontiguousarray(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1))
+    return pa.array(texts.view("S36").ravel(), pa.binary(36)).cast(pa.string())
+
+
+def _scrambled(values):
+    """One to one, as multiplying by an odd number and folding the high bits down both are."""
+    for _ in range(3):
+        values = values * np.uint64(0x9E3779B97F4A7C15)
+        values ^= values >> np.uint64(31)
+    return values
