@@ -7,6 +7,7 @@ colon always ends its name, and `%` followed by a letter marks a key that can be
 from dataclasses import dataclass
 
 LAYOUT_VERSION = 1
+INTEGER_ID = "0|-?[1-9][0-9]*"
 
 
 @dataclass(frozen=True)

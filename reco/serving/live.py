@@ -7,14 +7,14 @@ from typing import Any, Self
 
 from reco.errors import InputError
 from reco.options import names, pick, refuse_unknown
-from reco.serving.keys import Keys
+from reco.serving.keys import INTEGER_ID, Keys
 from reco.serving.server import Server
 from reco.settings.edges import EdgeFormat
 from reco.settings.serving import Named
 
 Id = int | str
 
-_INTEGER = re.compile(rb"0|-?[1-9][0-9]*")
+_INTEGER = re.compile(INTEGER_ID.encode())
 
 
 class LiveGraph:

@@ -10,9 +10,9 @@ from reco.inputs.columns import Column
 from reco.inputs.tables import read_table
 from reco.progress import progress
 from reco.serving import wire
-from reco.serving.keys import Keys
+from reco.serving.keys import INTEGER_ID, Keys
 from reco.settings.edges import EdgeFormat
-from reco.storage import ids
+from reco.storage import buffers, ids
 
 
 def read_edges(source: Any, settings: EdgeFormat) -> Any:
@@ -27,28 +27,30 @@ def read_edges(source: Any, settings: EdgeFormat) -> Any:
             Column("weight", "weight", settings.weight_column, None, None, "--weight-column")
         )
     rows = read_table(source, columns, settings)
+    if not len(rows):
+        return rows
     id_type = ids.common_type([rows["from"].type, rows["to"].type])
-    sources, targets = (ids.to_keys(rows[end].combine_chunks(), id_type) for end in ("from", "to"))
-    weights = rows["weight"] if weighted else np.ones(len(rows))
+    sources, targets = (ids.to_keys(rows[end], id_type) for end in ("from", "to"))
+    weights = rows["weight"] if weighted else buffers.from_numpy(np.ones(len(rows)))
     edges = pa.table({"from": sources, "to": targets, "weight": weights})
     if settings.undirected:
         reverse = pa.table({"from": targets, "to": sources, "weight": weights})
         edges = pa.concat_tables([edges, reverse.filter(pc.not_equal(sources, targets))])
-    if not len(edges):
-        return edges
     sources, targets, sums = _merged(edges)
     ends = {"from": ids.from_keys(sources, id_type), "to": ids.from_keys(targets, id_type)}
-    return pa.table({**ends, "weight": sums if weighted else np.ones(len(sums))})
+    return pa.table(
+        {**ends, "weight": buffers.from_numpy(sums if weighted else np.ones(len(sums)))}
+    )
 
 
 def _merged(edges: Any) -> tuple[Any, Any, Any]:
     """Each edge once. Its weights are added smallest first, so the rows' order cannot matter."""
     ordered = edges.sort_by([(name, "ascending") for name in edges.column_names])
-    sources, targets, weights = (column.combine_chunks() for column in ordered.columns)
+    sources, targets, weights = map(buffers.whole, ordered.columns)
     changes = pc.or_(*(pc.not_equal(end[1:], end[:-1]) for end in (sources, targets)))
-    is_first = np.concatenate([[True], changes.to_numpy(zero_copy_only=False)])
-    firsts = np.flatnonzero(is_first)
-    sums = np.bincount(np.cumsum(is_first) - 1, weights.to_numpy())
+    is_first = np.concatenate([[True], buffers.to_numpy(changes)])
+    firsts = buffers.from_numpy(np.flatnonzero(is_first))
+    sums = np.bincount(np.cumsum(is_first) - 1, buffers.to_numpy(weights))
     return sources.take(firsts), targets.take(firsts), sums
 
 
@@ -57,10 +59,10 @@ def id_kind(edges: Any) -> tuple[str, bytes]:
     if ids.is_numeric(edges["from"].type):
         return "integer", b""
     for end in ("from", "to"):
-        texts = wire.id_bytes(edges[end])
-        position = pc.index(pc.match_substring_regex(texts, "^(0|-?[1-9][0-9]*)$"), False).as_py()
-        if position >= 0:
-            return "text", texts[position].as_py()
+        texts = ids.to_text(edges[end])
+        words = texts.filter(pc.invert(pc.match_substring_regex(texts, f"^({INTEGER_ID})$")))
+        if len(words):
+            return "text", words[0].as_py().encode()
     return "text", b""
 
 

@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-import pyarrow.compute as pc
-
 from reco.errors import InputError
 from reco.progress import progress
 from reco.serving import wire
 from reco.serving.keys import Keys, shown
 from reco.serving.server import Server, connected
 from reco.settings.serving import Publish
+from reco.storage import buffers
 from reco.storage.result_folder import ResultFolder
 
 _KEYS_PER_CALL = 500
@@ -65,8 +64,9 @@ def publish(folder: ResultFolder, settings: Publish) -> Published:
 def _refuse_taken_name(server: Server, keys: Keys, folder: ResultFolder) -> None:
     """Stop a first publish before it mixes lists in with another application's keys."""
     for table in folder.tables([folder.manifest.id_column, "rank"]):
-        for batch in table.filter(pc.equal(table["rank"], 1)).to_batches(_KEYS_PER_CALL):
-            wanted = [keys.list(id) for id in wire.id_bytes(batch.column(0)).to_pylist()]
+        is_first = buffers.from_numpy(buffers.to_numpy(table["rank"]) == 1)
+        for batch in table.filter(is_first).to_batches(_KEYS_PER_CALL):
+            wanted = [keys.list(id) for id in wire.id_bytes(batch.column(0))]
             if wanted and server.client.exists(*wanted):
                 _refuse_first_present(server, keys, wanted)
 

@@ -1,12 +1,12 @@
 """Read one set or sorted set per user out of Redis, into a Parquet file of memberships."""
 
-import itertools
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,7 +16,7 @@ from reco.progress import progress, say
 from reco.serving.keys import shown
 from reco.serving.server import Server, connected
 from reco.settings.serving import Pull, literal_ends
-from reco.storage import files
+from reco.storage import buffers, files
 
 _SCAN_COUNT = 500
 _ROW_GROUP_ROWS = 1 << 19
@@ -141,12 +141,26 @@ def _spool(batches: Iterable[dict[bytes, Members]], path: str) -> tuple[Pulled, 
 
 
 def _rows(users: dict[bytes, Members]) -> Any:
+    owners = np.repeat(np.arange(len(users)), [len(members) for members in users.values()])
+    causes = [cause for members in users.values() for cause in members]
+    # None becomes NaN, which no Redis score can be.
+    scores = np.array([score for members in users.values() for score in members.values()], float)
+    present = np.packbits(~np.isnan(scores), bitorder="little")
     columns = [
-        (itertools.repeat(user, len(members)) for user, members in users.items()),
-        users.values(),
-        (members.values() for members in users.values()),
+        _binary(list(users)).take(buffers.from_numpy(owners)),
+        _binary(causes),
+        pa.Array.from_buffers(
+            pa.float64(), len(scores), list(map(pa.py_buffer, [present, scores]))
+        ),
     ]
-    return pa.table([list(itertools.chain.from_iterable(column)) for column in columns], _RAW)
+    return pa.Table.from_arrays(columns, schema=_RAW)
+
+
+def _binary(values: list[bytes]) -> Any:
+    """Not `pa.array`, which imports pandas."""
+    offsets = np.cumsum([0, *map(len, values)], dtype=np.int64)
+    content = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
+    return pa.Array.from_buffers(pa.large_binary(), len(values), content).cast(pa.binary())
 
 
 def _type_holding(ids: Any, at_least: Any) -> Any:
@@ -162,7 +176,8 @@ def _type_holding(ids: Any, at_least: Any) -> Any:
 
 def _convert(spool: str, path: str, schema: Any) -> None:
     with pa.OSFile(spool) as rows, pq.ParquetWriter(path, schema) as writer:
-        group, size = [], 0
+        group: list[Any] = []
+        size = 0
         for batch in pa.ipc.open_stream(rows):
             if size >= _ROW_GROUP_ROWS:
                 writer.write_table(pa.Table.from_batches(group))

@@ -13,10 +13,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.storage import ids
+from reco.storage import buffers, ids
 
 BATCH_ROWS = 8192
 """Also the most members in one ZADD, so that no command holds the server up for long."""
+
+_NOTHING, _DOLLAR, _CRLF = map(buffers.text_scalar, ["", "$", "\r\n"])
 
 Note = TypeVar("Note")
 
@@ -30,15 +32,15 @@ class Members:
     encoded: memoryview
 
     def zadd(self, key: bytes) -> bytes:
-        return b"*%d\r\n$4\r\nZADD\r\n%b%b" % (2 + 2 * self.count, bulk(key), self.encoded)
+        return b"*%d\r\n$4\r\nZADD\r\n%b" % (2 + 2 * self.count, bulk(key)) + self.encoded
 
 
 def bulk(value: bytes) -> bytes:
     return b"$%d\r\n%b\r\n" % (len(value), value)
 
 
-def id_bytes(array: Any) -> Any:
-    return ids.to_text(array).cast(pa.binary())
+def id_bytes(array: Any) -> list[bytes]:
+    return list(ids.to_text(array).cast(pa.binary()).to_pylist())
 
 
 def member_batches(table: Any) -> Iterator[list[Members]]:
@@ -50,26 +52,25 @@ def member_batches(table: Any) -> Iterator[list[Members]]:
 
 def _encoded(owners: Any, members: Any, scores: Any) -> list[Members]:
     # Arrow prints the shortest decimal that reads back as the same double.
-    arguments = [*_framed(scores.cast(pa.string()).cast(pa.binary())), *_framed(id_bytes(members))]
-    rows = pc.binary_join_element_wise(*arguments, b"", b"\r\n")
-    offsets = np.frombuffer(rows.buffers()[1], np.int32)
-    content = memoryview(rows.buffers()[2])
+    arguments = [*_framed(scores.cast(pa.string())), *_framed(ids.to_text(members))]
+    rows = pc.binary_join_element_wise(*arguments, _NOTHING, _CRLF)
+    offsets, content = buffers.offsets_and_bytes(rows)
 
     keys = ids.to_keys(owners, owners.type)
-    changes = pc.not_equal(keys[1:], keys[:-1]).to_numpy(zero_copy_only=False)
+    changes = buffers.to_numpy(pc.not_equal(keys[1:], keys[:-1]))
     bounds = np.concatenate([[0], np.flatnonzero(changes) + 1, [len(keys)]])
-    names = id_bytes(owners.take(bounds[:-1])).to_pylist()
+    names = id_bytes(owners.take(buffers.from_numpy(bounds[:-1])))
     counts, cuts = np.diff(bounds).tolist(), offsets[bounds].tolist()
     return [
-        Members(name, count, content[start:stop])
+        Members(name, count, content.data[start:stop])
         for name, count, start, stop in zip(names, counts, cuts[:-1], cuts[1:], strict=True)
     ]
 
 
 def _framed(values: Any) -> tuple[Any, Any]:
     """Each value's `$LENGTH` line, and the value."""
-    lengths = pc.binary_length(values).cast(pa.string()).cast(pa.binary())
-    return pc.binary_join_element_wise(b"$", lengths, b""), values
+    lengths = pc.binary_length(values).cast(pa.string())
+    return pc.binary_join_element_wise(_DOLLAR, lengths, _NOTHING), values
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Options for publishing to Redis, pulling from it, and the live graph."""
 
+import os
 import re
 from dataclasses import dataclass
 from datetime import timedelta
@@ -15,15 +16,20 @@ _GLOB_TOKEN = re.compile(r"(?P<wild>[*?]|\[(?:\\.|[^\]\\])*\])|\\?(?P<literal>.)
 
 def redis_url(value: Any) -> str:
     """Refuse what redis-py would read as another server or database. Never quotes the URL."""
+    # Naming a variable keeps the password out of job files and the process list.
+    if isinstance(value, str) and (variable := re.fullmatch(r"\$(\w+)", value)):
+        value = os.environ.get(variable[1])
+        if not value:
+            raise ValueError(f"the environment variable {variable[1]} is not set.")
     form = "Write it like redis://:PASSWORD@HOST:6379/0, with rediss:// for TLS, or unix:///PATH."
     if not isinstance(value, str) or not value.startswith(("redis://", "rediss://", "unix://")):
         raise ValueError(f"this is not a Redis URL. {form}")
     try:
         url = urlsplit(value)
         if url.scheme == "unix":
-            clear = url.path and not url.hostname
+            clear = bool(url.path and not url.hostname)
         else:
-            clear = url.hostname and url.port != 0 and re.fullmatch(r"/?(\d+/?)?", url.path)
+            clear = bool(url.hostname and url.port != 0 and re.fullmatch(r"/?(\d+/?)?", url.path))
         if clear and "#" not in value and "@" not in url.query:
             return value
     except ValueError:
@@ -75,7 +81,10 @@ def _pattern(value: Any) -> str:
 @dataclass(frozen=True, kw_only=True)
 class OnRedis(Options):
     redis: str = option(
-        REQUIRED, "The server, such as redis://HOST:6379/0.", metavar="URL", parse=redis_url
+        REQUIRED,
+        "The server, such as redis://HOST:6379/0, or '$NAME' to take it from the environment.",
+        metavar="URL",
+        parse=redis_url,
     )
 
 

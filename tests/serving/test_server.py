@@ -1,3 +1,4 @@
+import subprocess
 import sys
 import time
 import traceback
@@ -104,7 +105,9 @@ def test_a_user_limited_to_the_name(redis_server, result, served):
         reco.publish(result(LISTS), redis=url, name="other")
 
 
-def test_redis_cluster(redis_server, result, served, tmp_path):
+def test_redis_cluster(redis_server, result, served, tmp_path, need):
+    version = redis_server.client.info("server")["redis_version"]
+    need(not version.startswith("6."), "choosing the cluster's port needs redis-server 7")
     bus = free_port()
     with (
         running_redis("--cluster-enabled", "yes", "--cluster-port", bus) as owner,
@@ -137,3 +140,15 @@ def test_without_redis_py_the_extra_is_named(redis_server, use, monkeypatch):
     monkeypatch.setitem(sys.modules, "redis", None)
     with pytest.raises(reco.InputError, match=r"reco-dask\[redis\]"):
         use(redis_server.url)
+
+
+def test_pandas_is_never_imported(redis_server, result, tmp_path):
+    code = f"""
+import sys, reco
+url, likes = {redis_server.url!r}, {str(tmp_path / "likes.parquet")!r}
+reco.publish({result(LISTS)!r}, redis=url, name="s")
+reco.pull(likes, redis=url, match="s:*")
+reco.LiveGraph(url, "g").load(likes, weight_column="score", undirected=True)
+assert "pandas" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

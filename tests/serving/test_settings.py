@@ -61,3 +61,11 @@ def test_bad_name(name):
 def test_a_pattern_must_show_where_the_id_is(match):
     with pytest.raises(InputError, match="--match"):
         Pull(redis=URL, match=match)
+
+
+def test_the_url_can_come_from_the_environment(monkeypatch):
+    monkeypatch.setenv("SITE_REDIS", URL)
+    assert OnRedis(redis="$SITE_REDIS").redis == URL
+    monkeypatch.delenv("SITE_REDIS")
+    with pytest.raises(InputError, match="SITE_REDIS is not set"):
+        OnRedis(redis="$SITE_REDIS")
