@@ -81,12 +81,17 @@ class Server:
             )
         if "read only replica" in said:
             return InputError(f"{at} is a read-only replica. Give the URL of its primary.")
+        if "WRONGTYPE" in said:
+            return InputError(
+                f"{at} has a key of the wrong type where reco expects a set or a sorted set. "
+                "Move it, or choose another name."
+            )
         if "same slot" in said:
             return InputError(
                 f"{at} is part of a Redis Cluster, where all of a name's keys must share a slot. "
                 "Put the name in braces, like {similar}."
             )
-        if isinstance(error, exceptions.AskError):
+        if isinstance(error, exceptions.AskError) or said.startswith("MOVED "):
             return InputError(
                 f"{at} is part of a Redis Cluster, and this name's slot is on "
                 f"{said.rpartition(' ')[2]}. Give that node's URL."

@@ -144,6 +144,8 @@ def test_a_key_of_the_wrong_type_is_named_and_nothing_changes(redis_server, grap
             call(1, 2, both_ways=True)
     with pytest.raises(reco.InputError, match="'g%edges:2' holds a string"):
         graph.suggestions(1)
+    with pytest.raises(reco.InputError, match="key of the wrong type"):
+        graph.load(pa.table({"from": [2], "to": [3]}))
     assert contents(redis_server.client) == before
 
 

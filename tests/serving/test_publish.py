@@ -293,6 +293,22 @@ def test_a_lost_draft_never_becomes_a_list(redis_server, result, publish, served
     assert served() == as_served(old)
 
 
+def test_a_leftover_draft_is_not_taken_for_the_next(result, publish, served, monkeypatch):
+    publish(result({1: [(7, 1.0)], 2: [(8, 1.0)]}))
+    before, commands = served(), publishing.commands
+
+    def refused_for_a_moment(*arguments):
+        """As by a busy server: the first list's `replace`, and the second's ZADD."""
+        first, *rest = commands(*arguments)
+        first.commands[1:3] = [b"REFUSED\r\n"] * 2
+        return [first, *rest]
+
+    monkeypatch.setattr(publishing, "commands", refused_for_a_moment)
+    with pytest.raises(reco.RunError, match="REFUSED"):
+        publish(result({1: [(5, 1.0)], 2: [(6, 1.0)]}))
+    assert served() == before
+
+
 @pytest.mark.parametrize(("lists", "length"), [(1500, 100), (4, 20_000)])
 def test_a_full_server_keeps_whole_lists(redis_server, result, publish, served, lists, length):
     client, old, new = redis_server.client, edition(1, lists, 1), edition(2, lists, length)
