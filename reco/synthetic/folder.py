@@ -20,7 +20,7 @@ _UNFINISHED = "part-UNFINISHED.parquet"
 _UNFINISHED_TEXT = b"reco generate has not finished this folder. Run it again.\n"
 # In each part's footer, since a file of any other kind in the folder would upset Polars.
 _STAMP_KEY = b"reco.generate"
-_MOST_THREADS = 4  # Each needs about 300 MB.
+_MOST_THREADS = 4  # Each needs about 500 MB.
 
 
 def write_workload(out: str, settings: Generate) -> None:
