@@ -41,7 +41,7 @@ def _lines(name: str, total: int) -> Iterator[Callable[[int], None]]:
         if 0 < done < total and now - last_line >= _SECONDS_BETWEEN_LINES:
             last_line = now
             remaining = (now - started) * (total - done) / done
-            say(f"{name}: {done:,} of {total:,}, about {remaining:.0f} s left")
+            say(f"{name}: {done / total:.0%}, about {remaining:.0f} s left")
 
     yield advance
-    say(f"{name}: {done:,} of {total:,} done")
+    say(f"{name}: done in {time.monotonic() - started:.1f} s")

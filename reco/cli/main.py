@@ -6,7 +6,7 @@ from types import FrameType
 
 import click
 
-from reco.cli import computing, inspecting, serving
+from reco.cli import computing, generating, inspecting, serving
 from reco.errors import InputError, RecoError
 from reco.progress import say
 from reco.version import VERSION
@@ -18,7 +18,7 @@ def reco() -> None:
     """Exact "people who joined this also joined" lists from membership data of any size."""
 
 
-for module in (computing, inspecting, serving):
+for module in (computing, inspecting, serving, generating):
     for command in module.COMMANDS:
         reco.add_command(command)
 

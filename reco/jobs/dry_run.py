@@ -1,0 +1,55 @@
+"""What `--dry-run` prints."""
+
+from collections.abc import Sequence
+
+from reco.jobs.stages import Run
+from reco.storage import files
+from reco.units import format_bytes
+
+
+def print_projection(
+    run: Run,
+    counts: dict[str, int],
+    ranges: int,
+    table_bytes: int,
+    busiest: Sequence[tuple[int, str]] = (),
+) -> None:
+    """`table_bytes` is what range tasks map if it fits; `busiest` are (memberships, id)."""
+    workers = run.workers
+    figures = {
+        "rows": f"{counts['rows_read']:,} ({counts['rows_skipped']:,} skipped, "
+        f"{counts['rows_merged']:,} repeats)",
+        "users": f"{counts['users']:,}",
+        "causes": f"{counts['causes']:,}",
+        "work": f"{counts['work']:,} co-memberships",
+        "ranges": f"{ranges:,}, on {workers.count:,} workers",
+        "memory": _memory(run, table_bytes),
+        "scratch disk": f"about {format_bytes(_scratch(run, table_bytes))}",
+    }
+    for name, figure in figures.items():
+        print(f"{name:<13} {figure}")
+    if busiest:
+        print("Most work comes from (see --max-memberships):")
+    for memberships, name in busiest:
+        share = memberships**2 / counts["work"]
+        print(f"  {name!r}: {memberships:,} memberships, {share:.1%} of the work")
+
+
+def _memory(run: Run, table_bytes: int) -> str:
+    workers, working = run.workers, run.grain.memory
+    if workers.budget is None:
+        return (
+            f"{format_bytes(working)} a task, and {format_bytes(table_bytes)} of tables if they fit"
+        )
+    fixed = workers.budget - workers.count * workers.memory
+    mapped = fixed + workers.count * working + table_bytes
+    budget = format_bytes(workers.budget)
+    if mapped <= workers.budget:
+        return f"at most {format_bytes(mapped)} of the {budget} budget"
+    return f"all of the {budget} budget; {format_bytes(mapped)} would be faster"
+
+
+def _scratch(run: Run, table_bytes: int) -> int:
+    """The peak so far, or what is left with the joined table beside it."""
+    left = sum(entry.size for entry in files.list_files(run.scratch))
+    return left + max(run.discarded_bytes, table_bytes)

@@ -1,0 +1,111 @@
+"""The third stage: build the counting kernel's index, one file per shard."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reco.jobs import keys
+from reco.jobs.exchange import Exchange, Shard
+from reco.jobs.filters import FilterPlan
+from reco.jobs.receipts import Receipt
+from reco.jobs.shards import Loaded, filtered, load_shard
+from reco.jobs.stages import Run
+from reco.kernels.index import build_index
+from reco.kernels.ragged import Array
+from reco.storage import files, ids
+from reco.storage.bundles import Bundle, narrowed, write_bundle
+
+BUSIEST = 5
+
+
+@dataclass(frozen=True)
+class IndexTask:
+    label: str
+    shard: Shard
+    filters: FilterPlan
+    user_type_name: str
+    uri: str
+
+
+@dataclass(frozen=True)
+class IndexShard:
+    file: files.Stored
+    cells: int
+
+
+@dataclass(frozen=True)
+class Census:
+    """What the filters left, on the sharded side."""
+
+    users: int
+    repeats: int
+    work: int
+    busiest: list[tuple[int, str]]
+    """The membership counts and ids of the users who cause the most work."""
+
+
+@dataclass(frozen=True)
+class Index:
+    shards: tuple[IndexShard, ...]
+    sizes: Array
+    cells: Array
+    """Per cause, the cells that its members fill."""
+    census: Census
+
+
+def index(run: Run, exchange: Exchange, filters: FilterPlan, user_type: Any) -> Index:
+    def tasks() -> list[IndexTask]:
+        return [
+            IndexTask(
+                f"shard {number + 1} of {exchange.count}",
+                shard,
+                filters,
+                ids.type_name(user_type),
+                run.uri("index", str(number)),
+            )
+            for number, shard in enumerate(exchange.shards)
+        ]
+
+    receipts = run.stage("index", index_shard, exchange.count, tasks)
+    member_offsets = cells = np.zeros(1, np.int64)
+    for receipt in receipts:
+        bundle = Bundle(receipt.written[0].uri)
+        member_offsets = member_offsets + bundle.read("offsets")
+        cells = cells + bundle.read("cells_per_cause")
+    shards = tuple(IndexShard(r.written[0], r.facts["cells"]) for r in receipts)
+    return Index(shards, np.diff(member_offsets), cells, total_census(receipts))
+
+
+def index_shard(task: IndexTask) -> Receipt:
+    loaded = filtered(load_shard(task.shard), task.filters.load())
+    table, members = build_index(loaded.memberships, task.shard.causes)
+    arrays = {
+        "table": table,
+        "offsets": narrowed(members.offsets),
+        "first_cell": members.first_cell,
+        "cell_count": members.cell_count,
+        "cells_per_cause": narrowed(members.cells_per_cause()),
+    }
+    facts = {"cells": len(table), **census_facts(loaded, task.user_type_name)}
+    return Receipt([write_bundle(task.uri, arrays)], facts)
+
+
+def census_facts(loaded: Loaded, user_type_name: str) -> dict[str, Any]:
+    lengths = loaded.memberships.lengths
+    busiest = np.argpartition(lengths, -min(BUSIEST, len(lengths)))[-BUSIEST:]
+    names = ids.to_text(
+        ids.from_keys(keys.take(loaded.users, busiest), ids.type_named(user_type_name))
+    )
+    return {
+        "users": len(lengths),
+        "repeats": loaded.repeats,
+        "work": int(lengths @ lengths),
+        "busiest": list(zip(lengths.take(busiest).tolist(), names.to_pylist(), strict=True)),
+    }
+
+
+def total_census(receipts: list[Receipt]) -> Census:
+    users, repeats, work = (sum(r.facts[n] for r in receipts) for n in ("users", "repeats", "work"))
+    busiest = [(count, name) for r in receipts for count, name in r.facts["busiest"]]
+    return Census(users, repeats, work, sorted(busiest, reverse=True)[:BUSIEST])

@@ -1,0 +1,103 @@
+"""Set operations on Arrow arrays of keys, whether `int64` or `large_binary`."""
+
+import bisect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reco.kernels.ragged import Array, run_starts
+from reco.storage.buffers import from_numpy, offsets_and_bytes, to_numpy, whole
+
+# Integer ids within this span of each other are looked up in a plain array, without hashing.
+_LOOKUP_SPAN = 1 << 23
+
+
+def is_integer(keys: Any) -> bool:
+    return bool(keys.type == pa.int64())
+
+
+def take(keys: Any, positions: Array) -> Any:
+    return keys.take(from_numpy(positions))
+
+
+def distinct(keys: Any) -> Any:
+    """Each key once, in any order."""
+    if not is_integer(keys) or not len(keys):
+        return pc.unique(keys)
+    values = to_numpy(keys)
+    lowest, highest = int(values.min()), int(values.max())
+    if highest - lowest >= _LOOKUP_SPAN:
+        values = np.sort(values)
+        return from_numpy(values[run_starts(values)])
+    present = np.zeros(highest - lowest + 1, bool)
+    present[values - lowest] = True
+    return from_numpy(np.flatnonzero(present) + lowest)
+
+
+def ascending(keys: Any) -> Any:
+    return from_numpy(np.sort(to_numpy(keys))) if is_integer(keys) else keys.sort()
+
+
+def finder(catalogue: Any) -> Callable[[Any], Array]:
+    """A function from keys, all of them in the ascending `catalogue`, to their indexes in it."""
+    if is_integer(catalogue):
+        values = to_numpy(catalogue)
+        if int(values[-1]) - int(values[0]) < _LOOKUP_SPAN:
+            lookup = np.zeros(values[-1] - values[0] + 1, np.int32)
+            lookup[values - values[0]] = np.arange(len(values))
+            return lambda keys: lookup.take(to_numpy(keys) - values[0], mode="clip")
+    return lambda keys: to_numpy(pc.index_in(keys, value_set=catalogue))
+
+
+def is_among(keys: Any, others: Any) -> Array:
+    return to_numpy(pc.is_in(keys, value_set=others))
+
+
+def count_below(catalogue: Any, key: int | bytes, *, or_equal: bool) -> int:
+    search = bisect.bisect_right if or_equal else bisect.bisect_left
+    return search(catalogue, key, key=lambda scalar: scalar.as_py())
+
+
+def encode(keys: Any, *, ordered: bool) -> tuple[Any, Array]:
+    """A chunked array's distinct keys, ascending if `ordered`, and each key's place among them."""
+    encoded = whole(keys.dictionary_encode())
+    dictionary, codes = encoded.dictionary, to_numpy(encoded.indices)
+    if not ordered:
+        return dictionary, codes
+    order = to_numpy(pc.sort_indices(dictionary)).view(np.int64)
+    positions = np.empty(len(order), np.int32)
+    positions[order] = np.arange(len(order))
+    return take(dictionary, order), positions.take(codes)
+
+
+def interval_of(keys: Any, splitters: Any) -> Array:
+    """For each key, how many of the ascending `splitters` are at or below it."""
+    if is_integer(keys):
+        return to_numpy(splitters).searchsorted(to_numpy(keys), side="right")
+    # Most text is placed by its first eight bytes. The rest goes through a binary search.
+    bounds, heads = _first_bytes(splitters), _first_bytes(keys)
+    intervals: Array = bounds.searchsorted(heads)
+    if len(bounds):
+        unsure = np.flatnonzero(bounds.take(intervals, mode="clip") == heads)
+        low, high = intervals.take(unsure), bounds.searchsorted(heads.take(unsure), side="right")
+        keys = take(keys, unsure)
+        while (low < high).any():
+            middle = np.minimum((low + high) >> 1, len(bounds) - 1)
+            above = to_numpy(pc.greater_equal(keys, take(splitters, middle)))
+            low, high = np.where(above, middle + 1, low), np.where(above, high, middle)
+        intervals[unsure] = low
+    return intervals
+
+
+def _first_bytes(keys: Any) -> Array:
+    """Each key's first eight bytes, filled out with zeros, as a number that sorts as they do."""
+    offsets, data = offsets_and_bytes(keys)
+    padded = np.concatenate([data[offsets[0] : offsets[-1]], np.zeros(8, np.uint8)])
+    words: Array = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))
+    heads = words[offsets[:-1] - offsets[0]].astype(np.uint64)
+    masks = np.array([(1 << 64) - (1 << (64 - 8 * length)) for length in range(9)], np.uint64)
+    heads &= masks.take(np.diff(offsets), mode="clip")
+    return heads

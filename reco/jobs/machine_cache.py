@@ -1,0 +1,53 @@
+"""Files that the workers of one machine make once and share."""
+
+import fcntl
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from reco.cluster.allowance import allowance
+from reco.storage import files
+
+_SPARE_DISK = 1_000_000_000
+
+
+def has_room(folder: str, size: int) -> bool:
+    os.makedirs(folder, exist_ok=True)
+    return shutil.disk_usage(folder).free > size + _SPARE_DISK
+
+
+def once_each(folder: str, steps: Sequence[tuple[str, Callable[[], None]]]) -> None:
+    """Return when every named step has been done, by this worker or another on its machine.
+
+    Workers first take the steps that no one is at, so that they share the labour. A step whose
+    worker died is unlocked and unmarked, and so is done again.
+    """
+    os.makedirs(folder, exist_ok=True)
+    for waiting in (fcntl.LOCK_NB, 0):
+        for name, step in steps:
+            with open(os.path.join(folder, f"{name}.done"), "ab") as mark:
+                try:
+                    fcntl.flock(mark, fcntl.LOCK_EX | waiting)
+                except BlockingIOError:
+                    continue
+                if not os.fstat(mark.fileno()).st_size:
+                    step()
+                    mark.write(b"done")
+
+
+def nearby(stored: Sequence[files.Stored]) -> list[str]:
+    """Where to read these files: copies on this machine's disk, as far as it has room."""
+    folder = allowance().local_folder
+    if folder is None or all(files.is_local(each.uri) for each in stored):
+        return [each.uri for each in stored]
+    names = [f"{files.checksum([each.uri.encode()]):08x}-{each.crc32:08x}" for each in stored]
+    paths = [os.path.join(folder, name) for name in names]
+    fetches = [partial(_fetch, each, path) for each, path in zip(stored, paths, strict=True)]
+    once_each(folder, list(zip(names, fetches, strict=True)))
+    return [p if os.path.exists(p) else each.uri for each, p in zip(stored, paths, strict=True)]
+
+
+def _fetch(stored: files.Stored, path: str) -> None:
+    if has_room(os.path.dirname(path), stored.size):
+        files.write(path, [files.read(stored.uri)])

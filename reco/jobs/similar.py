@@ -1,0 +1,145 @@
+"""`reco similar`: scan, exchange, index, compare."""
+
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from reco.errors import InputError
+from reco.inputs.columns import membership_columns
+from reco.inputs.source import Input, open_input
+from reco.inputs.tables import read_ids
+from reco.jobs import keys
+from reco.jobs.comparing import CompareTask, compare_range
+from reco.jobs.dry_run import print_projection
+from reco.jobs.exchange import Exchange
+from reco.jobs.filters import plan_filters
+from reco.jobs.indexing import Census, index
+from reco.jobs.machine import Job, Outcome
+from reco.jobs.ranges import plan_ranges, run_ranges
+from reco.jobs.scan import Roles, Scan, scan
+from reco.jobs.stages import Run
+from reco.kernels.counting import Tuning
+from reco.kernels.index import CELL, blank_cell
+from reco.kernels.measures import Scorer
+from reco.kernels.neighbours import Rules, number_neighbours
+from reco.kernels.ragged import Array
+from reco.progress import say
+from reco.settings.similar import Similar
+from reco.storage import files, ids
+from reco.storage.bundles import write_bundle
+
+_RESULT_COLUMNS = ("rank", "score", "common")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which catalogued ids get a list, and which may not be in one."""
+
+    listed: slice
+    excluded: Array
+
+
+def similar_job(source: Any, settings: Similar) -> Job:
+    recorded, also_reads = asdict(settings), []
+    if settings.exclude:
+        recorded["exclude"] = files.shown(files.absolute(settings.exclude))
+        also_reads.append(_file_fingerprint(settings.exclude))
+    opener = partial(open_input, source, membership_columns(settings), settings)
+    return Job("similar", recorded, opener, partial(_compute, settings), also_reads)
+
+
+def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
+    roles = Roles("user", "item") if settings.of == "users" else Roles("item", "user")
+    id_column = source.names[roles.catalogued]
+    if id_column in _RESULT_COLUMNS:
+        raise InputError(
+            f"The id column is called {id_column!r}, as a result column is. Rename it."
+        )
+    scanned = scan(run, source, roles)
+    id_type = scanned.id_types[roles.catalogued]
+    scope = _scope(settings, scanned.catalogue, id_type)
+    exchange = Exchange(run, scanned)
+    built = index(
+        run, exchange, plan_filters(run, exchange, settings), scanned.id_types[roles.sharded]
+    )
+    exchange.discard()
+
+    counts = _counts(settings, scanned, built.sizes, built.census)
+    ranges = plan_ranges(
+        run, scanned.catalogue, id_type, scope.listed, built.cells * CELL, settings.top
+    )
+    if run.dry:
+        table_bytes = (
+            sum(shard.cells for shard in built.shards) * blank_cell(len(built.sizes)).nbytes
+        )
+        print_projection(run, counts, len(ranges), table_bytes, built.census.busiest)
+        return None
+
+    top = min(settings.top, len(built.sizes))
+    scorer = Scorer(settings.measure, settings.shrink, built.census.users)
+    rules = Rules(scorer, top, min(settings.min_common, 2**31 - 1), settings.min_score)
+    arrays = {
+        "keys": scanned.catalogue,
+        "sizes": built.sizes,
+        "cells": built.cells,
+        "neighbours": number_neighbours(built.sizes, scope.excluded, rules).astype(np.int32),
+    }
+    catalogue = write_bundle(run.uri("catalogue"), arrays)
+    files.remove(table_folder := run.uri("table"))  # No receipt vouches for an earlier attempt's.
+    tasks = [
+        CompareTask(
+            span,
+            catalogue,
+            built.shards,
+            rules,
+            Tuning(),
+            run.grain.memory,
+            table_folder,
+            id_column,
+            ids.type_name(id_type),
+        )
+        for span in ranges
+    ]
+    parts = run_ranges(run, "compare", compare_range, tasks, [span.cost for span in ranges])
+    return Outcome(id_column, id_type, f"similar_{id_column}", counts, parts)
+
+
+def _scope(settings: Similar, catalogue: Any, id_type: Any) -> Scope:
+    first, last = (
+        None if text is None else ids.parse_key(text, id_type)
+        for text in (settings.begin_at, settings.end_at)
+    )
+    if first is not None and last is not None and first > last:  # type: ignore[operator]
+        order = "" if ids.is_numeric(id_type) else " These ids are text, and sort as text."
+        raise InputError(
+            f"--begin-at {settings.begin_at} comes after --end-at {settings.end_at}.{order}"
+        )
+    begin = 0 if first is None else keys.count_below(catalogue, first, or_equal=False)
+    end = len(catalogue) if last is None else keys.count_below(catalogue, last, or_equal=True)
+    excluded = np.zeros(len(catalogue), bool)
+    if settings.exclude:
+        excluded = keys.is_among(catalogue, read_ids(settings.exclude, id_type))
+        say(f"Excluding {np.count_nonzero(excluded):,} of the input's ids as neighbours.")
+    return Scope(slice(begin, end), excluded)
+
+
+def _counts(settings: Similar, scanned: Scan, sizes: Array, census: Census) -> dict[str, int]:
+    causes, users = int(np.count_nonzero(sizes)), census.users
+    return {
+        "rows_read": scanned.rows + scanned.skipped,
+        "rows_skipped": scanned.skipped,
+        "rows_merged": census.repeats,
+        "memberships": int(sizes.sum()),
+        "users": causes if settings.of == "users" else users,
+        "causes": users if settings.of == "users" else causes,
+        "work": census.work,
+    }
+
+
+def _file_fingerprint(location: str) -> str:
+    entries = files.list_files(files.absolute(location))
+    if not entries:
+        raise InputError(f"--exclude: {files.shown(location)} does not exist.")
+    return f"{files.checksum(files.read(entry.uri) for entry in entries):08x}"

@@ -1,0 +1,81 @@
+"""Running a stage: one task per piece, shard or range, less those that storage shows are done."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from reco.cluster.connect import Workers
+from reco.jobs.grain import Grain
+from reco.jobs.receipts import Assignment, Receipt, Task, perform, verify
+from reco.progress import progress, say
+from reco.storage import files
+
+T = TypeVar("T", bound=Task)
+
+
+@dataclass
+class Run:
+    """One attempt at a job. `scratch` belongs to this input, these settings and this grain."""
+
+    workers: Workers
+    grain: Grain
+    scratch: str
+    staged: str
+    """Where range tasks write their parts."""
+    dry: bool
+    seconds: dict[str, float] = field(default_factory=dict)
+    discarded_bytes: int = 0
+
+    def uri(self, *names: str) -> str:
+        return files.join(self.scratch, *names)
+
+    def stage(
+        self,
+        name: str,
+        function: Callable[[T], Receipt],
+        count: int,
+        tasks: Callable[[], Sequence[T]],
+        costs: Sequence[float] | None = None,
+    ) -> list[Receipt]:
+        """The receipts of `count` tasks, in their order. The costliest start first.
+
+        `tasks` is called only if some are left to do. It may run the stage that feeds this one,
+        whose files can therefore go as soon as this one is done.
+        """
+        uris = [self.uri("receipts", name, f"{number}.txt") for number in range(count)]
+        receipts = self._finished(name, uris)
+        if pending := [number for number in range(count) if number not in receipts]:
+            planned = tasks()
+            weights = [max(int(cost), 1) for cost in costs] if costs else [1] * count
+            pending.sort(key=lambda number: -weights[number])
+            assignments = [Assignment(function, planned[n], uris[n]) for n in pending]
+            started = time.monotonic()
+            with progress(name, sum(weights[n] for n in pending)) as advance:
+                for position, receipt in self.workers.map(name, perform, assignments, _label):
+                    receipts[pending[position]] = receipt
+                    advance(weights[pending[position]])
+            self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 3)
+        return [receipts[number] for number in range(count)]
+
+    def _finished(self, name: str, uris: list[str]) -> dict[int, Receipt]:
+        present = {entry.uri for entry in files.list_files(self.uri("receipts", name))}
+        numbers = [number for number, uri in enumerate(uris) if uri in present]
+        if not numbers:
+            return {}
+        checks = self.workers.map(f"check-{name}", verify, [uris[n] for n in numbers], files.shown)
+        receipts = {numbers[position]: receipt for position, receipt in checks if receipt}
+        damaged = len(numbers) - len(receipts)
+        rebuilt = f"; {damaged:,} with damaged files will be rebuilt" if damaged else ""
+        say(f"Resuming {name}: {len(receipts):,} of {len(uris):,} tasks are already done{rebuilt}.")
+        return receipts
+
+    def discard(self, name: str) -> None:
+        """Free the disk of a stage whose files are in a folder of its name, and now spent."""
+        self.discarded_bytes += sum(entry.size for entry in files.list_files(self.uri(name)))
+        files.remove(self.uri("receipts", name))
+        files.remove(self.uri(name))
+
+
+def _label(assignment: Assignment) -> str:
+    return assignment.task.label

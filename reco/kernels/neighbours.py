@@ -1,0 +1,96 @@
+"""Numbering the neighbours so that most pairs need no score, and scoring the rest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from reco.kernels.index import CELL, blank_cell
+from reco.kernels.measures import MEASURES, UNLISTED, Scorer
+from reco.kernels.ragged import Array
+from reco.kernels.ranking import best
+
+
+@dataclass(frozen=True)
+class Lists:
+    """Ranked lists. The other arrays are ragged by `lengths`; `neighbours` are cause indexes."""
+
+    lengths: Array
+    neighbours: Array
+    scores: Array
+    common: Array
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Which pairs are listed, and in what order."""
+
+    scorer: Scorer
+    top: int
+    min_common: int = 1
+    min_score: float | None = None
+
+    @property
+    def floor(self) -> float:
+        return float(max(self.min_score or 0, 0))
+
+
+def number_neighbours(sizes: Array, excluded: Array, rules: Rules) -> Array:
+    """The indexes of the causes that may be listed, in the order that the kernel numbers them.
+
+    At equal `common` the lower number ranks first (except under `overlap`): that is id order where
+    size plays no part in the score, and otherwise size and then id.
+    """
+    eligible = np.flatnonzero((sizes >= rules.min_common) & ~excluded)
+    if MEASURES[rules.scorer.measure].at_equal_common == "tie":
+        return eligible
+    return eligible.take(np.argsort(sizes.take(eligible), kind="stable"))
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """All causes' `sizes`, and the `indexes` from `number_neighbours`."""
+
+    sizes: Array
+    indexes: Array
+    rules: Rules
+
+    def __len__(self) -> int:
+        return len(self.indexes)
+
+    @cached_property
+    def blank(self) -> Array:
+        return blank_cell(len(self))
+
+    @cached_property
+    def numbers(self) -> Array:
+        """From a value in a cell to its number. Causes that may not be listed become blanks."""
+        numbers = np.concatenate([np.full(len(self.sizes), self.blank[0]), self.blank])
+        numbers[self.indexes] = np.arange(len(self))
+        return numbers
+
+    @cached_property
+    def size_by_number(self) -> Array:
+        return self.sizes.take(self.indexes).astype(np.float64)
+
+    @property
+    def width(self) -> int:
+        """The length of a row with one counter for each number and each blank."""
+        return len(self) + CELL
+
+    def rank(self, causes: Array, offsets: Array, numbers: Array, common: Array) -> Lists:
+        """The lists of `causes`, from candidate `numbers` and `common` ragged by `offsets`."""
+        rules, lengths = self.rules, np.diff(offsets)
+        own = np.repeat(self.numbers.take(causes), lengths)
+        unlisted = (numbers == own) | (numbers >= len(self))
+        if rules.min_common > 1:
+            unlisted |= common < rules.min_common
+        numbers = numbers.astype(np.intp)
+        size = np.repeat(self.sizes.take(causes).astype(np.float64), lengths)
+        with np.errstate(divide="ignore"):  # A blank's count can exceed any size.
+            neighbour_size = self.size_by_number.take(numbers, mode="clip")
+            scores = rules.scorer.score(common.astype(np.float64), size, neighbour_size)
+        scores[np.flatnonzero(unlisted)] = UNLISTED
+        neighbours = self.indexes.take(numbers, mode="clip")
+        chosen, lengths = best(offsets, scores, neighbours, rules.top, rules.floor)
+        return Lists(lengths, neighbours.take(chosen), scores.take(chosen), common.take(chosen))

@@ -1,0 +1,56 @@
+"""Rows of different lengths, kept end to end in one flat array."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each row starts, and the total at the end: [2, 0, 3] gives [0, 2, 2, 5], as int64."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def spans(starts: Array, lengths: Array) -> Array:
+    """All of `arange(start, start + length)` end to end, as int64."""
+    offsets = offsets_of(lengths)
+    positions = np.repeat(starts - offsets[:-1], lengths)
+    positions += np.arange(len(positions))
+    return positions
+
+
+def sum_by_row(values: Array, offsets: Array) -> Array:
+    """Each row's integer total. Unlike `add.reduceat`, an empty row gives 0."""
+    return np.diff(offsets_of(values).take(offsets))
+
+
+def run_starts(values: Array) -> Array:
+    """True at the first of each run of equal values."""
+    starts = np.ones(len(values), bool)
+    np.not_equal(values[1:], values[:-1], out=starts[1:])
+    return starts
+
+
+def stable_order(values: Array) -> Array:
+    """A stable `argsort` of integers in [0, 2³¹), several times faster as one packed sort."""
+    packed = values.astype(np.int64) << 32
+    packed |= np.arange(len(values))
+    packed.sort()
+    packed &= 0xFFFFFFFF
+    return packed
+
+
+def slices_within(costs: Array, capacity: float) -> Iterator[slice]:
+    """Cut rows into consecutive slices that each cost at most `capacity`, or are one row."""
+    offsets = offsets_of(costs)
+    begin = 0
+    while begin < len(costs):
+        end = int(offsets.searchsorted(offsets[begin] + int(capacity), side="right")) - 1
+        end = max(end, begin + 1)
+        yield slice(begin, end)
+        begin = end
