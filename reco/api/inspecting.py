@@ -3,7 +3,10 @@
 import os
 from typing import Any
 
+from reco.api.signature import takes
+from reco.options import pick
 from reco.results.result import Result
+from reco.settings.inspecting import Split
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 
@@ -14,3 +17,11 @@ def open(out: str | os.PathLike[str], names: Any = None) -> Result:
     `names` is a Parquet or CSV file, or a frame, of ids and names for what the lists hold.
     """
     return Result(ResultFolder.open(files.absolute(out)), names)
+
+
+@takes(Split)
+def split(source: Any, out: str | os.PathLike[str], **options: Any) -> tuple[str, str]:
+    """Divide memberships between train.parquet and test.parquet in `out`. Returns the two paths."""
+    from reco.results.split import split
+
+    return split(source, files.absolute(out), pick(Split, options))

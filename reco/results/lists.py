@@ -1,29 +1,45 @@
 """Finding one list in a result, and putting names beside ids."""
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable
 from functools import cached_property
+from operator import methodcaller
 from typing import Any
 
 import pyarrow as pa
 
 from reco.errors import InputError
 from reco.options import flag
-from reco.storage import files, ids
+from reco.storage import buffers, files, ids
 from reco.storage.result_folder import ResultFolder
 
-_FILTERS = ("min_common", "min_score", "min_members", "max_memberships", "begin_at", "end_at")
-_CHOICES = ("active_since", "events", "cutoff")
+_CHOICES = {
+    "min_common": 1,
+    "min_score": None,
+    "min_members": 1,
+    "max_memberships": None,
+    "begin_at": None,
+    "end_at": None,
+    "active_since": None,
+    "events": None,
+    "cutoff": None,
+}
+"""The options that can leave an id without a list, each with the value at which it does not."""
 
 
 def keys_of(column: Any) -> Any:
     """The keys of a column of ids without nulls, as one array."""
-    array = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    return ids.to_keys(array, array.type)
+    return ids.to_keys(column, column.type)
 
 
 def _copied(table: Any) -> Any:
+    """A slice would keep its whole part in memory."""
     columns = [pa.concat_arrays(column.chunks) for column in table.columns]
     return pa.Table.from_arrays(columns, schema=table.schema)
+
+
+def as_typed(setting: Any) -> str:
+    return ",".join(map(str, setting)) if isinstance(setting, list | tuple) else str(setting)
 
 
 def name_column(id_column: str) -> str:
@@ -46,6 +62,17 @@ class Lists:
             noun = "user" if self.manifest.settings["of"] == "users" else "cause"
             return noun, noun
         return ("user", "cause") if self.manifest.job == "recommend" else ("node", "node")
+
+    @property
+    def lists_its_own_kind(self) -> bool:
+        return self.manifest.job != "recommend"
+
+    @property
+    def populations(self) -> tuple[int, int]:
+        """How many could have a list, and how many could be in one."""
+        counts = self.manifest.counts
+        owner, listed = (counts.get(f"{noun}s", counts.get("causes", 0)) for noun in self.nouns)
+        return owner, listed
 
     @property
     def rows(self) -> int:
@@ -76,47 +103,59 @@ class Lists:
         except (pa.ArrowException, OSError):
             return self.folder.read_part(part).schema  # Its checksum names the damage.
 
+    @property
+    def listed_type(self) -> Any:
+        return self.schema.field(1).type
+
+    @property
+    def empty(self) -> Any:
+        return self.schema.empty_table()
+
     def find(self, id: Any) -> Any | None:
         """The rows of one list, read from the one part that can hold them."""
-        key = ids.parse_key(id, self.folder.id_type)
-        if (part := self.folder.part_holding(key)) is None:
-            return None
-        table = self.folder.read_part(part)
-        keys = keys_of(table.column(0))
-        begin = bisect_left(keys, key, key=lambda scalar: scalar.as_py())
-        end = bisect_right(keys, key, key=lambda scalar: scalar.as_py())
-        # A copy, so that the list does not keep the whole part alive.
-        return _copied(table[begin:end]) if begin < end else None
+        return self.find_each([id]).get(id)
+
+    def find_each(self, wanted: Iterable[Any]) -> dict[Any, Any]:
+        """The lists of those ids that have one. No part is read twice."""
+        keys = {id: ids.parse_key(id, self.folder.id_type) for id in wanted}
+        parts = {id: self.folder.part_holding(key) for id, key in keys.items()}
+        found = {}
+        for part in dict.fromkeys(filter(None, parts.values())):
+            table = self.folder.read_part(part)
+            held = keys_of(table.column(0))
+            for id in (id for id in keys if parts[id] is part):
+                begin = bisect_left(held, keys[id], key=methodcaller("as_py"))
+                end = bisect_right(held, keys[id], key=methodcaller("as_py"))
+                if begin < end:
+                    found[id] = _copied(table[begin:end])
+        return {id: found[id] for id in keys if id in found}
 
     def require(self, id: Any) -> Any:
         if (table := self.find(id)) is None:
             raise InputError(self._why_no_list(id))
         return table
 
-    def _why_no_list(self, id: Any) -> str:
-        said = f"{files.shown(self.folder.uri)} has no list for {self.manifest.id_column} {id!r}."
-        parts = [part for part in self.manifest.parts if part.rows]
-        span = f"from {parts[0].first_id!r} to {parts[-1].last_id!r}" if parts else None
+    @property
+    def choices(self) -> str:
+        """The job's flags that can leave an id without a list."""
         settings = self.manifest.settings
-        filters = [
-            f"{flag(name)} {settings[name]}"
-            for name in (*_FILTERS, *_CHOICES)
-            if settings.get(name) not in (None, 1) or (name in settings and name == "cutoff")
-        ]
-        return " ".join(
-            [
-                said,
-                f"Its lists run {span}." if span else "It has no lists at all.",
-                f"A {self.nouns[0]} gets none if it is not in the input or has nothing to list"
-                + (f" under {', '.join(filters)}." if filters else "."),
-            ]
+        chosen = [name for name, idle in _CHOICES.items() if settings.get(name, idle) != idle]
+        return ", ".join(f"{flag(name)} {as_typed(settings[name])}" for name in chosen)
+
+    def _why_no_list(self, id: Any) -> str:
+        parts = [part for part in self.manifest.parts if part.rows]
+        span = f"Its lists run from {parts[0].first_id!r} to {parts[-1].last_id!r}" if parts else ""
+        return (
+            f"{files.shown(self.folder.uri)} has no list for {self.manifest.id_column} {id!r}. "
+            f"{span or 'It has no lists at all'}. A {self.nouns[0]} gets none if it is not in the "
+            f"input or has nothing to list{self.choices and ' under '}{self.choices}."
         )
 
     @property
     def named_columns(self) -> list[str]:
         """The columns that hold the kind of thing that is listed, to which the names belong."""
         manifest = self.manifest
-        if manifest.job != "recommend":
+        if self.lists_its_own_kind:
             return [manifest.id_column, manifest.neighbour_column]
         by_causes = manifest.settings.get("lists_of") == "causes"
         return [manifest.neighbour_column, *(["because"] if by_causes else [])]
@@ -125,8 +164,8 @@ class Lists:
     def _names(self) -> tuple[Any, Any]:
         from reco.inputs.tables import read_names
 
-        table = read_names(self._names_source, self.schema.field(1).type)
-        return keys_of(table["id"]), table["name"].combine_chunks()
+        table = read_names(self._names_source, self.listed_type)
+        return keys_of(table["id"]), buffers.whole(table["name"])
 
     def names_of(self, listed_ids: Any) -> Any:
         """A name for each id, or null."""

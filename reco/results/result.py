@@ -4,14 +4,26 @@ Every job returns one, so whatever only some methods need is imported inside the
 """
 
 import copy
+import os
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
+from reco.options import names as option_names
+from reco.options import pick, refuse_unknown
 from reco.results.lists import Lists
+from reco.settings.inspecting import Evaluate, Export, Writing
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from reco.results.explanation import Explanation
+    from reco.results.summary import Summary
+
+Location = str | os.PathLike[str]
 
 
 class Result:
@@ -50,6 +62,74 @@ class Result:
     def to_pandas(self) -> Any:
         """All the lists as one pandas frame, in memory."""
         return self.to_arrow().to_pandas(integer_object_nulls=True)
+
+    def explain(self, id: Any, neighbour: Any, *, source: Any = None) -> "Explanation":
+        """Why `neighbour` is or is not in the list of `id`, worked out again from the input.
+
+        `source` is that input, needed only if it was a frame or has moved.
+        """
+        from reco.results.explain import explain
+
+        return explain(self._lists, id, neighbour, source)
+
+    def evaluate(self, test: Any, *, source: Any = None, **options: Any) -> dict[str, Any]:
+        """Recall, NDCG, precision, hit rate and coverage against held-out rows.
+
+        The same figures of a most-popular baseline are under "baseline". That takes the result's
+        input, which `source` gives if it was a frame or has moved. The options are the flags of
+        `reco evaluate`, such as `at`.
+        """
+        from reco.results.evaluate import evaluate
+
+        refuse_unknown(options, option_names(Evaluate))
+        return evaluate(self._lists, test, source, pick(Evaluate, options))
+
+    def export(self, file: Location, *, pairs: bool = False, overwrite: bool = False) -> None:
+        """Write all the lists to one .csv or .jsonl file."""
+        from reco.results.export import export
+
+        export(self._lists, files.absolute(file), Export(pairs=pairs, overwrite=overwrite))
+
+    def report(self, out: Location | None = None, *, overwrite: bool = False) -> str:
+        """Write one HTML page, by default beside the result, and return its path."""
+        from reco.results.report import write_report
+
+        base, mark, query = self.folder.uri.partition("?")
+        beside = f"{self.folder.uri}.html" if files.is_local(base) else f"{base}.html{mark}{query}"
+        uri = beside if out is None else files.absolute(out)
+        write_report(self._lists, uri, Writing(overwrite=overwrite).overwrite)
+        return files.shown(uri)
+
+    def plot(self, kind: Literal["scores", "lengths", "most_listed", "stages"]) -> "Figure":
+        """One of the report's charts, as a matplotlib figure."""
+        from reco.results import plots
+
+        summed_up = {
+            "scores": plots.scores,
+            "lengths": plots.lengths,
+            "most_listed": plots.most_listed,
+        }
+        refuse_unknown([kind], [*summed_up, "stages"], "plot")
+        if kind == "stages":
+            return plots.stages(self._lists)
+        return summed_up[kind](self._lists, self._summary)
+
+    def plot_neighbourhood(self, id: Any, top: int = 12) -> "Figure":
+        """The first `top` of one list around its owner, as a matplotlib figure."""
+        from reco.results import plots
+
+        return plots.neighbourhood(self._lists, id, top)
+
+    @cached_property
+    def _summary(self) -> "Summary":
+        from reco.results.summary import summarise
+
+        return summarise(self._lists)
+
+    def _repr_html_(self) -> str:
+        from reco.results.markup import notebook_view
+
+        return notebook_view(self._lists)
 
     def __repr__(self) -> str:
         return f"<reco.Result {self.path}: {self._lists.headline}>"

@@ -4,26 +4,41 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from reco.results.lists import name_column
+import pyarrow as pa
+
+from reco.results.lists import Lists, name_column
 from reco.storage import ids
 
 # Control characters, and the marks that reverse or break the line around them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
 
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def number(value: float) -> str:
-    """Whole numbers in full, others to six significant digits."""
-    if 100_000 <= abs(value) < 1e15 or (abs(value) < 1e15 and value == int(value)):
+def number(value: float, digits: int = 6) -> str:
+    """Whole and large numbers in full, others to so many significant digits."""
+    if abs(value) < 1e15 and (abs(value) >= 10 ** (digits - 1) or value == int(value)):
         return f"{value:,.0f}"
-    return f"{value:.6g}"
+    return f"{value:.{digits}g}"
 
 
-def label(id_text: str, name: str | None) -> str:
-    return printable(f"{name} ({id_text})" if name else id_text)
+def labels(lists: Lists, listed_ids: Any) -> list[str]:
+    """Each as "name (id)", or as the id alone."""
+    pairs = zip(lists.names_of(listed_ids).to_pylist(), _texts(listed_ids), strict=True)
+    return [f"{printable(name)} ({id})" if name else id for name, id in pairs]
+
+
+def own_label(lists: Lists, id_array: Any) -> str:
+    """The label of the id that has a list. Names of causes are not lent to users."""
+    return (labels(lists, id_array) if lists.lists_its_own_kind else _texts(id_array))[0]
+
+
+def _texts(column: Any) -> list[str]:
+    if pa.types.is_timestamp(column.type):
+        column = column.cast(pa.timestamp("s"), safe=False).cast(pa.string())
+    return [printable(text or "") for text in ids.to_text(column).to_pylist()]
 
 
 def aligned(rows: Sequence[Sequence[str]], right: Collection[int]) -> str:
@@ -60,7 +75,7 @@ def list_cells(table: Any) -> tuple[list[list[str]], set[int]]:
     def cells(name: str) -> list[str]:
         if name in figures:
             return [number(value) for value in table[name].to_pylist()]
-        return [printable(text or "") for text in ids.to_text(table[name]).to_pylist()]
+        return _texts(table[name])
 
     heading = ["name" if name == name_column(neighbour) else printable(name) for name in columns]
     rows = [heading, *map(list, zip(*map(cells, columns), strict=True))]
@@ -70,3 +85,17 @@ def list_cells(table: Any) -> tuple[list[list[str]], set[int]]:
 def format_list(table: Any) -> str:
     """A table from `Result.show`, or its first rows, for a terminal."""
     return f"{list_heading(table)}\n{aligned(*list_cells(table))}"
+
+
+def format_figures(figures: dict[str, Any]) -> str:
+    """What `Result.evaluate` returns, for a terminal."""
+    sides = {"result": figures, "most popular": figures["baseline"]}
+    sides = {name: side for name, side in sides.items() if side}
+    rows = [[f"at {figures['at']}", *sides]]
+    for name in ("recall", "ndcg", "precision", "hit_rate", "coverage"):
+        rows.append([name, *(f"{side[name]:.4f}" for side in sides.values())])
+    missing = figures["test_users"] - figures["test_users_with_list"]
+    return (
+        f"{aligned(rows, right=(1, 2))}\n\n{figures['test_rows']:,} test rows of "
+        f"{figures['test_users']:,} users, {missing:,} of them without a list."
+    )

@@ -1,0 +1,98 @@
+"""Why one id is, or is not, in another's list."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from reco.errors import InputError
+from reco.results.lists import Lists
+from reco.results.text import aligned, labels, number, own_label, printable
+from reco.storage import ids
+
+
+@dataclass
+class Explanation:
+    """Printing it gives the whole account. A figure that does not apply is None."""
+
+    rank: int | None
+    """In the result. None if the pair is not listed."""
+    verdict: str = ""
+    """One sentence: the rank, or the reason for having none."""
+    score: float | None = None
+    """From the input. For `recommend`, from the result."""
+    size: int | None = None
+    neighbour_size: int | None = None
+    common: int | None = None
+    steps: list[tuple[str, str]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        steps = aligned([tuple(map(printable, step)) for step in self.steps], right=())
+        return "\n\n".join(filter(None, [steps, *map(printable, [self.verdict, *self.warnings])]))
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+class Question:
+    """Two ids, and what the result itself says about them."""
+
+    def __init__(self, lists: Lists, id: Any, neighbour: Any) -> None:
+        self.lists = lists
+        self.keys = (_key(id, lists.folder.id_type), _key(neighbour, lists.listed_type))
+        """Each as an array of one key."""
+        neighbour_id = ids.from_keys(self.keys[1], lists.listed_type)
+        self.labels = (
+            own_label(lists, ids.from_keys(self.keys[0], lists.folder.id_type)),
+            labels(lists, neighbour_id)[0],
+        )
+        self.list = lists.find(id)
+        listed = [] if self.list is None else ids.to_text(self.list.column(1)).to_pylist()
+        text = ids.to_text(neighbour_id)[0].as_py()
+        self.row = self.list.slice(listed.index(text), 1) if self.list and text in listed else None
+
+    def stored(self, column: str) -> Any:
+        """The pair's value in the result, or None if it is not listed."""
+        return None if self.row is None else self.row[column][0].as_py()
+
+    @property
+    def cut(self) -> float | None:
+        """The last score of a list that is full."""
+        if self.list is None or len(self.list) < self.lists.manifest.settings["top"]:
+            return None
+        return float(self.list["score"][-1].as_py())
+
+    def listed(self) -> str:
+        owner, neighbour = self.labels
+        length = len(self.list or ())
+        return (
+            f"{neighbour} is number {self.stored('rank'):,} of {length:,} in the list of {owner}."
+        )
+
+    def unlisted(self, reason: str) -> str:
+        owner, neighbour = self.labels
+        return f"{neighbour} is not in the list of {owner}: {reason}."
+
+    def below_the_cut(self, score: float) -> str | None:
+        """The reason, if --top accounts for a pair of this score having no rank."""
+        if self.cut is None or (score > self.cut and not agree(score, self.cut)):
+            return None
+        place = f"the cut (--top {self.lists.manifest.settings['top']})"
+        if agree(score, self.cut):
+            return f"it ties with the score at {place}, {number(self.cut)}, and lower ids go first"
+        return f"its score, {number(score)}, is below the score at {place}, {number(self.cut)}"
+
+
+def agree(one: float, other: float) -> bool:
+    """Sums taken in another order differ in their last digits."""
+    return abs(one - other) <= 1e-9 * max(abs(one), abs(other))
+
+
+def _key(id: Any, id_type: Any) -> Any:
+    key = pa.array([ids.parse_key(id, id_type)], ids.key_type(id_type))
+    try:
+        ids.from_keys(key, id_type)
+    except pa.ArrowInvalid:
+        raise InputError(f"{id!r} cannot be an id here: the ids are {id_type}.") from None
+    return key

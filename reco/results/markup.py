@@ -1,0 +1,63 @@
+"""Pieces of HTML that the report and the notebook view share. All text is escaped here."""
+
+from collections.abc import Collection, Sequence
+from html import escape
+from typing import Any
+
+from reco.options import flag
+from reco.results.lists import Lists, as_typed
+from reco.results.text import list_cells, list_heading, printable
+
+SAMPLE_ROWS = 8
+
+
+def tag(name: str, text: str, attributes: str = "") -> str:
+    return f"<{name}{attributes}>{escape(printable(text))}</{name}>"
+
+
+def table(
+    caption: str, rows: Sequence[Sequence[str]], right: Collection[int] = (), headed: bool = False
+) -> str:
+    def row(cells: Sequence[str], kind: str) -> str:
+        sides = ("right" if at in right else "left" for at in range(len(cells)))
+        styles = (f' style="text-align:{side}"' for side in sides)
+        return f"<tr>{''.join(map(tag, [kind] * len(cells), cells, styles))}</tr>"
+
+    body = "".join(row(cells, "th" if headed and not at else "td") for at, cells in enumerate(rows))
+    title = tag("caption", caption, ' style="caption-side:top;text-align:left;font-weight:600"')
+    return f"<table>{title}{body}</table>"
+
+
+def one_list(lists: Lists, rows: Any) -> str:
+    named = lists.named(rows[:SAMPLE_ROWS])
+    cells, figures = list_cells(named)
+    return table(list_heading(named), cells, figures, headed=True)
+
+
+def counts(lists: Lists) -> str:
+    rows = [(name.replace("_", " "), f"{count:,}") for name, count in lists.manifest.counts.items()]
+    return table("Counts", rows, right=[1])
+
+
+def settings(lists: Lists) -> str:
+    """Those that are set, and the input."""
+    rows = [
+        (flag(name), "yes" if value is True else as_typed(value))
+        for name, value in lists.manifest.settings.items()
+        if value is not None and value is not False
+    ]
+    sources = lists.manifest.sources
+    more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""
+    return table("Settings", [("input", sources[0] + more if sources else "a frame"), *rows])
+
+
+def notebook_view(lists: Lists) -> str:
+    """Reads one part at most."""
+    first = next((part.first_id for part in lists.manifest.parts if part.rows), None)
+    sample = "" if first is None else one_list(lists, lists.require(first))
+    # The classes stop a notebook from typesetting what lies between two dollar signs in names.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{tag("b", lists.headline)}</p>'
+        '<div style="display:flex;flex-wrap:wrap;gap:0 2em;align-items:flex-start">'
+        f"{sample}{counts(lists)}{settings(lists)}</div></div>"
+    )

@@ -1,0 +1,88 @@
+"""A few ids' memberships, after the filters of `reco similar`, straight from the input.
+
+This shares no code with the job's index, which is what makes `reco explain` a check on it.
+A membership is left if its user passes --max-memberships and its cause then passes --min-members.
+Each question below is one more reading of the input, and is asked only if its filter is set.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reco.results.rows import Rows, other_role
+from reco.settings.similar import Similar
+from reco.storage import buffers
+
+_LEAST_ROWS_TO_MERGE = 1 << 20
+
+
+def distinct_pairs(rows: Rows, role: str, keys: Any, most: int | None = None) -> Any:
+    """The memberships of `keys`, as `key`, `partner` and any `weight`, sorted by the first two.
+
+    With `most`, each key keeps only that many partners, and memory is bounded accordingly.
+    """
+    held: list[Any] = []
+    for table in rows.matching(role, keys):
+        names = {role: "key", other_role(role): "partner", "weight": "weight"}
+        present = [name for name in names if name in table.column_names]
+        held.append(table.select(present).rename_columns([names[name] for name in present]))
+        if sum(map(len, held)) > 2 * len(held[0]) + _LEAST_ROWS_TO_MERGE:
+            held = [_merged(held, most)]
+    return _merged(held, most)
+
+
+def _merged(tables: list[Any], most: int | None) -> Any:
+    table = pa.concat_tables(tables)
+    sums = [("weight", "sum")] if "weight" in table.column_names else []
+    table = table.group_by(["key", "partner"], use_threads=False).aggregate(sums)
+    table = table.rename_columns([name.removesuffix("_sum") for name in table.column_names])
+    table = table.sort_by([("key", "ascending"), ("partner", "ascending")])
+    if most is None:
+        return table
+    group = buffers.to_numpy(buffers.whole(table["key"]).dictionary_encode().indices)
+    return table.filter(np.arange(len(table)) - np.searchsorted(group, group) < most)
+
+
+def sizes(pairs: Any, keys: Any) -> Any:
+    """How many rows each of the distinct `keys` has in `pairs`."""
+    positions = buffers.to_numpy(pc.index_in(pairs["key"], value_set=keys))
+    return np.bincount(positions, minlength=len(keys))
+
+
+class Members:
+    def __init__(self, rows: Rows, settings: Similar) -> None:
+        self._rows = rows
+        self._most_memberships = settings.max_memberships
+        self._least_members = settings.min_members
+
+    def with_partners_left(self, role: str, pairs: Any) -> Any:
+        """Those of the pairs of ids in `role` whose partner passes its filter."""
+        partners = pairs["partner"].unique()
+        left = self._users_left(partners) if role == "item" else self._causes_left(partners)
+        return pairs.filter(pc.is_in(pairs["partner"], value_set=left))
+
+    def degrees(self, role: str, keys: Any) -> Any:
+        """How many memberships are left to each of some ids that pass their own filter."""
+        return sizes(self.with_partners_left(role, distinct_pairs(self._rows, role, keys)), keys)
+
+    def _users_left(self, users: Any) -> Any:
+        if self._most_memberships is None or not len(users):
+            return users
+        pairs = distinct_pairs(self._rows, "user", users, self._most_memberships + 1)
+        return users.filter(sizes(pairs, users) <= self._most_memberships)
+
+    def _causes_left(self, causes: Any) -> Any:
+        """A huge cause passes on a sample of its members. The sample grows while in doubt."""
+        if self._least_members == 1 or not len(causes):
+            return causes  # The membership that led here is enough.
+        left = []
+        most = self._least_members * (1 if self._most_memberships is None else 8)
+        while len(causes):
+            sample = distinct_pairs(self._rows, "item", causes, most)
+            passes = sizes(self.with_partners_left("item", sample), causes) >= self._least_members
+            left.append(causes.filter(passes))
+            causes = causes.filter(~passes & (sizes(sample, causes) == most))
+            most *= 16
+        return pa.concat_arrays(left)

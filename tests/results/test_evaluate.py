@@ -1,0 +1,160 @@
+import json
+from collections import Counter
+from math import log2
+from statistics import mean
+from unittest import mock
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import reco
+from tests.results.folders import recommend_part, similar_part, write_folder
+
+
+def frame(pairs, columns=("user_id", "cause_id")):
+    return pa.table(list(map(list, zip(*pairs, strict=True))), names=columns)
+
+
+def plain_figures(lists, test, at):
+    """The definitions, one user at a time. The hand-made manifest says there are four causes."""
+    wanted = {user: {item for each, item in test if each == user} for user, _ in test}
+    offered = {user: lists.get(user, [])[:at] for user in wanted}
+    ranks = {u: [r for r, item in enumerate(offered[u], 1) if item in wanted[u]] for u in wanted}
+
+    def gain(ranks):
+        return sum(1 / log2(rank + 1) for rank in ranks)
+
+    return {
+        "recall": mean(len(ranks[u]) / len(wanted[u]) for u in wanted),
+        "ndcg": mean(gain(ranks[u]) / gain(range(1, min(at, len(wanted[u])) + 1)) for u in wanted),
+        "precision": mean(len(ranks[u]) / at for u in wanted),
+        "hit_rate": mean(bool(ranks[u]) for u in wanted),
+        "coverage": len({item for items in offered.values() for item in items}) / 4,
+    }
+
+
+@settings(max_examples=60)
+@given(
+    train=st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=1, max_size=25),
+    test=st.lists(st.tuples(st.integers(0, 6), st.integers(0, 4)), min_size=1, max_size=15),
+    lists=st.dictionaries(
+        st.integers(0, 5), st.lists(st.integers(0, 3), unique=True, min_size=1), min_size=1
+    ),
+    at=st.sampled_from([1, 2, 3, 2**40]),
+    job=st.sampled_from(["recommend", "suggest", "undirected", "similar"]),
+)
+def test_figures_and_baseline_match_the_definitions(tmp_path_factory, train, test, lists, at, job):
+    if job == "undirected":
+        train = [(user % 4, item) for user, item in train]
+    edges = {*train, *((item, user) for user, item in train if job == "undirected")}
+    sizes = Counter(item for _, item in edges)
+    popular = {
+        user: [
+            item
+            for item in sorted(sizes, key=lambda item: (-sizes[item], item))
+            if (job == "similar" or (user, item) not in edges)
+            and (job == "recommend" or item != user)
+        ]
+        for user, _ in test
+    }
+    out = write_folder(
+        tmp_path_factory.mktemp("out"),
+        [recommend_part({user: lists[user]}) for user in sorted(lists)],
+        "suggest" if job == "undirected" else job,
+        {"undirected": job == "undirected"},
+    )
+    with mock.patch("reco.results.buckets._BUCKET_ROWS", 8):
+        figures = reco.open(out).evaluate(frame(test), source=frame(train), at=at)
+    expected = plain_figures(lists, test, at)
+    assert {name: figures[name] for name in expected} == pytest.approx(expected)
+    assert figures["baseline"] == pytest.approx(plain_figures(popular, test, at))
+
+
+@pytest.fixture
+def out(tmp_path):
+    pq.write_table(frame([(1, 10), (2, 10), (2, 20), (3, 30)]), tmp_path / "train.parquet")
+    parts = [recommend_part({1: [30, 20], 2: [30]})]
+    return write_folder(
+        tmp_path / "out", parts, "recommend", {"top": 2}, [tmp_path / "train.parquet"]
+    )
+
+
+def test_the_command_on_a_case_worked_by_hand(out, tmp_path, cli):
+    # User 1 finds one of two at rank 2. User 3 has no list. Popular first: 10, 20, 30.
+    (tmp_path / "test.csv").write_text("1,20\n1,40\n1,20\n3,10\n")
+    assert cli("evaluate", out, "--test", tmp_path / "test.csv").stdout.splitlines() == [
+        "at 2       result  most popular",
+        "recall     0.2500        0.7500",
+        "ndcg       0.1934        0.8066",
+        "precision  0.2500        0.5000",
+        "hit_rate   0.5000        1.0000",
+        "coverage   0.5000        0.7500",
+        "",
+        "3 test rows of 2 users, 1 of them without a list.",
+    ]
+    done = cli("evaluate", out, "--test", tmp_path / "test.csv", "--at", 20, "--json")
+    assert json.loads(done.stdout)["precision"] == 0.025
+    assert "--at 20 is past the result's --top 2" in done.stderr
+
+
+def test_text_and_integer_ids_match_only_if_written_alike(out, tmp_path):
+    test = frame([("1", "20"), ("1", "030"), ("guest", "20")])
+    figures = reco.open(out).evaluate(test)
+    assert (figures["recall"], figures["baseline"]["recall"]) == (0.25, 0.75)
+
+    text = write_folder(tmp_path / "text", [recommend_part({"1": ["030", "20"]})], "recommend")
+    assert reco.open(text).evaluate(frame([(1, 20), (1, 30)]))["recall"] == 0.5
+
+
+def test_a_moved_input_costs_only_the_baseline(out, tmp_path, capsys):
+    moved = (tmp_path / "train.parquet").rename(tmp_path / "moved.parquet")
+    figures = reco.open(out).evaluate(frame([(1, 20)]))
+    assert (figures["recall"], figures["baseline"]) == (1, None)
+    assert "give it with --source" in capsys.readouterr().err
+    assert reco.open(out).evaluate(frame([(1, 20)]), source=moved)["baseline"]["ndcg"] == 1
+
+
+def test_test_columns_follow_the_jobs_own(tmp_path):
+    part = recommend_part({1: [20]}).rename_columns({"user_id": "buyer", "cause_id": "sku"})
+    out = write_folder(
+        tmp_path / "out", [part], "recommend", {"user_column": "2", "item_column": "1"}
+    )
+    (tmp_path / "test.csv").write_text("20,1\n")
+    result = reco.open(out)
+    assert result.evaluate(tmp_path / "test.csv")["recall"] == 1
+    assert result.evaluate(frame([(1, 20)], ["buyer", "sku"]))["recall"] == 1
+    assert (
+        result.evaluate(frame([(1, 20)], ["a", "b"]), user_column="a", item_column=2)["recall"] == 1
+    )
+
+
+def test_swapped_columns_are_pointed_out(out, capsys):
+    assert reco.open(out).evaluate(frame([(20, 1)]))["recall"] == 0
+    assert "None of the 1 test ids has a list" in capsys.readouterr().err
+
+
+def test_memberships_are_not_taken_for_pairs_of_causes(tmp_path):
+    result = reco.open(write_folder(tmp_path / "out", [similar_part({1: [(2, 1.0)]})]))
+    (tmp_path / "test.csv").write_text("1,2\n")
+    for test in (frame([(1, 2)]), tmp_path / "test.csv"):
+        with pytest.raises(reco.InputError, match="reco recommend"):
+            result.evaluate(test)
+
+
+def test_an_empty_result_misses_everything(tmp_path):
+    out = write_folder(tmp_path, [recommend_part({1: [2]})[:0]], "recommend")
+    figures = reco.open(out).evaluate(frame([(1, 2)]), source=frame([(3, 2)]))
+    assert (figures["recall"], figures["coverage"], figures["baseline"]["recall"]) == (0, 0, 1)
+
+
+def test_bad_arguments(out):
+    no_ids = pa.table({"user_id": [1], "cause_id": pa.array([None], pa.int64())})
+    with pytest.raises(reco.InputError, match="test input is empty"):
+        reco.open(out).evaluate(no_ids)
+    with pytest.raises(reco.InputError, match="--at: 0 is too small"):
+        reco.open(out).evaluate(no_ids, at=0)
+    with pytest.raises(reco.InputError, match="Unknown option 'k'"):
+        reco.open(out).evaluate(no_ids, k=5)

@@ -1,0 +1,110 @@
+import random
+from collections import Counter
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import reco
+from reco.results.buckets import mixed
+
+PAIRS = [(user, cause) for user in range(100) for cause in range(50)]
+
+
+def frame(pairs):
+    return pa.table(list(map(list, zip(*pairs, strict=True))), names=["user_id", "cause_id"])
+
+
+def sides(paths):
+    return [sorted(tuple(row.values()) for row in pq.read_table(p).to_pylist()) for p in paths]
+
+
+@pytest.mark.parametrize("spell", [int, "id-{}".format])
+def test_a_seeded_split_is_fair_and_ignores_row_order(tmp_path, spell, monkeypatch):
+    pairs = [(spell(user), spell(cause)) for user, cause in PAIRS]
+    rows = pairs + pairs[::3]
+    train, test = sides(reco.split(frame(rows), tmp_path / "a", test_fraction=0.3))
+    assert sorted(train + test) == sorted(rows)
+    assert not set(train) & set(test)
+    assert len(set(test)) == pytest.approx(1500, abs=100)
+    for position, size in [(0, 50), (1, 100)]:
+        held_out = Counter(pair[position] for pair in set(test))
+        assert len(held_out) == 5000 / size
+        assert max(held_out.values()) < 0.6 * size
+
+    random.Random(0).shuffle(rows)
+    monkeypatch.setattr("reco.results.rows._BATCH_ROWS", 1000)
+    assert sides(reco.split(frame(rows), tmp_path / "b", test_fraction=0.3)) == [train, test]
+    _, other = sides(reco.split(frame(rows), tmp_path / "c", test_fraction=0.3, seed=1))
+    assert len(set(test) & set(other)) == pytest.approx(450, abs=80)
+
+
+def test_the_hash_is_splitmix64():
+    assert mixed(np.zeros(1, np.uint64))[0] == 0xE220A8397B1DCDAF
+
+
+def test_a_pair_stays_on_one_side_when_files_type_it_differently(tmp_path, cli):
+    pq.write_table(frame(PAIRS), tmp_path / "a.parquet")
+    (tmp_path / "b.csv").write_text("".join(f"{u},{c}\n" for u, c in [*PAIRS, (1, "x"), (1, "")]))
+    done = cli("split", tmp_path / "a.parquet", tmp_path / "b.csv", "-o", tmp_path / "out")
+    train, test = sides(tmp_path / "out" / f"{side}.parquet" for side in ("train", "test"))
+    assert len(train + test) == 10_001
+    assert not set(train) & set(test)
+    assert "Skipped 1 row" in done.stderr
+
+
+@pytest.fixture
+def log():
+    rows = [("ann", 1, 5), ("ann", 1, 1), ("ann", 2, 3), ("ann", 2, 4), ("bob", 1, 2), ("cy", 1, 9)]
+    who, page, day = zip(*rows, strict=True)
+    return pa.table({"who": who, "page": page, "n": day, "at": [f"2024-03-0{d}" for d in day]})
+
+
+COLUMNS = {"user_column": "who", "item_column": "page", "time_column": "at"}
+
+
+def test_by_time_a_membership_goes_by_its_first_row(tmp_path, log, capsys, monkeypatch):
+    monkeypatch.setattr("reco.results.buckets._BUCKET_ROWS", 2)
+    paths = reco.split(log, tmp_path, test_since="2024-03-03", weight_column="n", **COLUMNS)
+
+    def row(who, page, day):
+        return who, page, day, datetime(2024, 3, day, tzinfo=UTC)
+
+    assert sides(paths) == [
+        [row("ann", 1, 1), row("bob", 1, 2)],
+        [row("ann", 2, 3), row("ann", 2, 4), row("cy", 1, 9)],
+    ]
+    assert pq.read_schema(paths[0]).names == ["who", "page", "n", "at"]
+    assert "Left out 1 row" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"test_since": "2025-01-01"}, "nothing in test. The rows run from 2024-03-01 00:00 to"),
+        ({"test_since": "2020-01-01"}, "nothing in train"),
+        ({"test_since": "soon"}, "'soon' is not a time"),
+        ({"test_since": "2024-03-03", "time_column": None}, "needs --time-column"),
+        ({"test_since": "2024-03-03", "seed": 4}, "--seed has no effect"),
+        ({"test_fraction": 20}, "not between 0 and 1"),
+        ({"test_fraction": 1e-9}, "none of the 6 rows in test"),
+        ({"weight_column": "page"}, "same column"),
+    ],
+)
+def test_a_senseless_split_is_refused_and_leaves_nothing(tmp_path, log, options, message):
+    with pytest.raises(reco.InputError, match=message):
+        reco.split(log, tmp_path, **COLUMNS | options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_nothing_is_replaced_unasked_and_never_the_input(tmp_path):
+    paths = reco.split(frame(PAIRS), tmp_path)
+    before = sides(paths)
+    with pytest.raises(reco.InputError, match="add --overwrite"):
+        reco.split(frame(PAIRS), tmp_path, seed=1)
+    with pytest.raises(reco.InputError, match="part of the input"):
+        reco.split(paths[0], tmp_path, overwrite=True)
+    assert sides(paths) == before
+    assert sides(reco.split(frame(PAIRS), tmp_path, seed=1, overwrite=True)) != before
