@@ -15,7 +15,7 @@ from reco.inputs.times import times
 from reco.storage import buffers
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
-_SMALL_ROWS = 1 << 16
+_MOST_MERGED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -98,20 +98,21 @@ def _converted(array: Any, found: Found, from_text: bool) -> Any:
     return id_values.trimmed(array) if from_text else values.texts(array)
 
 
-def merge_small(batches: Iterable[Batch], batch_rows: int) -> Iterator[Batch]:
-    """Join runs of small batches of the same types, so that tiny files cost the job little."""
-    limit = min(batch_rows, _SMALL_ROWS)
+def merge_small(batches: Iterable[Batch], batch_rows: int, small_rows: int) -> Iterator[Batch]:
+    """Join runs of small batches of the same types, since a job pays for each batch."""
     held: list[Batch] = []
-    rows = 0
+    rows = size = 0
     for batch in batches:
-        if held and (rows + batch.rows > limit or _form(batch) != _form(held[0])):
+        is_full = rows + batch.rows > batch_rows or size > _MOST_MERGED_BYTES
+        if held and (is_full or batch.rows >= small_rows or _form(batch) != _form(held[0])):
             yield _joined(held)
-            held, rows = [], 0
-        if batch.rows >= limit:
+            held, rows, size = [], 0, 0
+        if batch.rows >= small_rows:
             yield batch
         else:
             held.append(batch)
             rows += batch.rows
+            size += sum(array.nbytes for array in batch.arrays.values())
     if held:
         yield _joined(held)
 

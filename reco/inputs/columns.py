@@ -133,7 +133,9 @@ def locate_by_position(
 ) -> tuple[Found, ...]:
     """Find each column in a file of `width` columns that has no header."""
     keys = {folded(key): key for key in folder_keys}
-    keyed = {each: keys[folded(each.name)] for each in columns if folded(each.name or "") in keys}
+    keyed = {
+        each: keys[folded(each.name or "")] for each in columns if folded(each.name or "") in keys
+    }
     found = []
     for column in columns:
         if column in keyed:

@@ -109,3 +109,8 @@ def stamp(entry: Entry) -> str:
     # `cp -p` and `rsync -t` restore the time of modification, but cannot set this one.
     changed = os.stat(entry.uri).st_ctime_ns if files.is_local(entry.uri) else 0
     return f"{files.shown(entry.uri)!a} {entry.size} {entry.modified_ns} {changed}\n"
+
+
+def is_storage_fault(error: Exception) -> bool:
+    """Arrow raises OSError both for damaged content and for a disk or network that fails."""
+    return isinstance(error, OSError) and (error.errno is not None or "AWS Error" in str(error))

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from reco.errors import InputError
 from reco.inputs.batches import Batch, make_batch
 from reco.inputs.columns import Column, Found, locate_by_header
-from reco.inputs.listing import folder_keys
+from reco.inputs.listing import folder_keys, is_storage_fault
 from reco.storage import files
 
 MAGIC = b"PAR1"
@@ -92,6 +92,8 @@ def _explained(where: str) -> Iterator[None]:
     except MemoryError:
         raise
     except (OSError, pa.ArrowException, UnicodeError) as error:
+        if is_storage_fault(error):
+            raise
         reason = " ".join(str(error).split()).rstrip(".")
         raise InputError(
             f"Cannot read {where} as Parquet: {reason}. If it is damaged, write or copy it again."

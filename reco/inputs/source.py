@@ -22,6 +22,7 @@ Span = ParquetSpan | TextSpan | FrameSpan
 
 _MOST_FILES_IN_A_PIECE = 500
 _REQUESTS_AT_ONCE = 16
+_SMALL_ROWS = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,8 @@ class Piece:
     def read(self, batch_rows: int) -> Iterator[Batch]:
         """Batches of at most `batch_rows` rows, in the input's order, on this thread alone."""
         batches = itertools.chain.from_iterable(span.read(batch_rows) for span in self.spans)
-        return merge_small(batches, batch_rows)
+        # Text is parsed in blocks that fit the processor's cache, whatever the batch size.
+        return merge_small(batches, batch_rows, batch_rows if self.parses_text else _SMALL_ROWS)
 
 
 @dataclass(frozen=True)
@@ -99,10 +101,11 @@ def _locations(source: Any) -> list[str]:
     if not given:
         raise InputError("No input was given.")
     for each in given:
-        if not isinstance(each, str | os.PathLike) or each == "":
+        if not isinstance(each, str | os.PathLike) or not os.fspath(each):
+            what = "an empty path" if isinstance(each, str) else type(each).__name__
             raise InputError(
                 "An input is a path, a list of paths, an Arrow table, or a pandas or Polars "
-                f"DataFrame, not {'an empty path' if isinstance(each, str) else type(each).__name__}."
+                f"DataFrame, not {what}."
             )
     return [files.absolute(each) for each in given]
 
@@ -116,7 +119,7 @@ def _file_spans(
                 named_parquet = files.name_of(entry.uri).lower().endswith((".parquet", ".pq"))
                 if named_parquet or file.read(len(parquet.MAGIC)) == parquet.MAGIC:
                     return parquet.parquet_spans(entry.uri, file, columns, piece_rows)
-                return text_spans(entry.uri, file, columns, text, piece_rows) if entry.size else []
+                return text_spans(entry, file, columns, text, piece_rows) if entry.size else []
         except OSError as error:
             raise InputError(f"Cannot read {files.shown(entry.uri)}: {error}") from None
 

@@ -13,11 +13,14 @@ from reco.inputs.batches import Batch
 from reco.inputs.columns import Column
 from reco.inputs.id_types import seen, settle
 from reco.inputs.source import EmptyInput, open_input
+from reco.progress import say
 from reco.settings.reading import TextFormat
 from reco.storage import buffers, ids
 
 _BATCH_ROWS = 1 << 20
-_ID_NAMES = r"(?i:([\w ]*[_ ])?ids?|(cause|item|product|user|movie|node|stock)(id|code))|[A-Za-z]*[a-z]I[dD]"
+_ID_NAMES = (
+    r"(?i:(\w*_)?ids?|(cause|item|product|user|movie|node|stock) ?(id|code))|[A-Za-z]*[a-z]I[dD]"
+)
 _ID = Column("id", "id", None, None, 1, "a file of ids", likely_names=_ID_NAMES)
 _NAME = Column(
     "name",
@@ -66,9 +69,13 @@ def read_ids(source: Any, id_type: Any) -> Any:
     An id that cannot be of `id_type` names nothing, and is left out.
     """
     keys = [pa.nulls(0, ids.key_type(id_type))]
+    given = 0
     with contextlib.suppress(EmptyInput):
         for batch in _batches(source, [_ID], TextFormat()):
             keys.append(_possible_keys(batch.arrays["id"], id_type)[0])
+            given += batch.rows
+    if left_out := given - sum(map(len, keys)):
+        say(f"Left out {left_out:,} of {given:,} listed ids, which cannot be {id_type} ids.")
     return pa.concat_arrays(keys)
 
 

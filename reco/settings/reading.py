@@ -1,5 +1,6 @@
 """Options that say how to read an input."""
 
+import codecs
 import numbers
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,27 @@ def name_or_position(value: Any) -> str:
     return str(value)
 
 
+def _separator(value: Any) -> str:
+    names = {"\\t": "\t", "tab": "\t", "space": " ", "comma": ",", "semicolon": ";", "pipe": "|"}
+    if not isinstance(value, str) or not 1 <= len(value) <= 9 or set(value) & set('"\r\n\0'):
+        raise ValueError(
+            f"expected 1 to 9 characters other than quotes and line ends, such as ';' or 'tab', "
+            f"got {value!r}."
+        )
+    # Blanks around values are dropped anyway, so ", " means ",".
+    return names.get(value.lower(), value.strip(" ") or " ")
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "a".encode(value)  # Unlike the look-up, this refuses codecs that are not for text.
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(
+            f"{value!r} is not an encoding, such as utf-8, cp1252 or utf-16."
+        ) from None
+    return codecs.lookup(value).name.removesuffix("-sig")
+
+
 def column_option(help: str) -> Any:
     return option(None, help, metavar="COLUMN", parse=name_or_position)
 
@@ -21,9 +43,14 @@ def column_option(help: str) -> Any:
 class TextFormat(Options):
     """What a delimited text file can leave ambiguous."""
 
-    separator: str | None = option(None, "Field separator of text input. [default: detected]")
+    separator: str | None = option(
+        None,
+        "Field separator of text input, such as ';' or tab. [default: detected]",
+        metavar="TEXT",
+        parse=_separator,
+    )
     no_header: bool = option(False, "Text input has no header line.")
-    encoding: str = option("utf-8", "Encoding of text input.")
+    encoding: str = option("utf-8", "Encoding of text input.", metavar="NAME", parse=_encoding)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,206 @@
+"""What the first lines of a text file say: its separator, its header and where its rows start."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reco.errors import InputError
+from reco.inputs import headers
+from reco.inputs.columns import Column, Found, folded, listed, locate_by_header, locate_by_position
+from reco.inputs.dialect import dialect_of
+from reco.inputs.samples import Line, Reading, Sample, candidates, likeliest, sample_of
+from reco.settings.reading import TextFormat
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    width: int
+    start: int
+    """The offset of the first row."""
+    found: tuple[Found, ...]
+    has_header: bool
+    header_ids: tuple[tuple[str, str], ...]
+    """Each id role and its name. A row of just these is the header of a file joined on."""
+    notice: str | None
+    """What was left out on judgement alone, for the user to see."""
+
+
+def find_layout(
+    head: bytes, columns: Sequence[Column], text: TextFormat, keys: dict[str, str], where: str
+) -> Layout | None:
+    """From whole lines at the start of a file. None if they hold only comments and blanks."""
+    reading = Reading(columns, keys, text.no_header, where)
+    samples = []
+    for separator in [text.separator] if text.separator else candidates(head):
+        sample = sample_of(head, separator)
+        if not sample.lines:
+            return None
+        if header := _named_header(sample, reading):
+            return _with_header(sample, header, reading, is_certain=True)
+        samples.append(sample)
+
+    sample = samples[0] if text.separator else likeliest(samples, reading)
+    if not text.no_header and (header := _unnamed_header(sample, reading)):
+        return _with_header(sample, header, reading, is_certain=_is_side_file(reading))
+    return _without_header(sample, reading)
+
+
+def _named_header(sample: Sample, reading: Reading) -> Line | None:
+    """The line that holds every wanted name, even behind a `#`."""
+    if not (names := reading.names):
+        return None
+    marked = [line for line in sample.comments + sample.lines if line.text.startswith("#")]
+    split = dialect_of(sample.separator).cells
+    unmarked = (
+        Line(
+            line.start,
+            line.end,
+            line.text,
+            [c.decode().strip() for c in split(line.text.lstrip("# ").encode())],
+        )
+        for line in reversed(marked)
+    )
+    for line in itertools.chain(sample.lines, unmarked):
+        # Prose can mention the names too.
+        may_be_prose = sample.separator == " " or line.text.startswith("#")
+        fits = len(line.cells) == sample.width or not may_be_prose
+        if fits and names <= set(map(folded, line.cells)):
+            if not reading.no_header:
+                return line
+            if not line.text.startswith("#"):
+                raise InputError(
+                    f"{reading.where} has the header {line.text[:100]!r}. Leave out --no-header."
+                )
+    return None
+
+
+def _is_side_file(reading: Reading) -> bool:
+    return any(column.likely_names for column in reading.columns)
+
+
+def _is_full(line: Line, sample: Sample) -> bool:
+    """A spreadsheet pads a title to the table's width with empty cells."""
+    filled = sum(map(bool, line.cells))
+    return len(line.cells) == sample.width and filled >= min(sample.width, 2)
+
+
+def _unnamed_header(sample: Sample, reading: Reading) -> Line | None:
+    """A header that lacks the wanted names, or of a file whose columns go by position."""
+    positions = reading.id_positions(sample.width)
+    full = [line for line in sample.lines if _is_full(line, sample)]
+    full = [line for line in full if not _is_tight_comment(line, sample, positions)]
+    if not full:
+        return None
+    first, below = full[0], sample.below(full[0])
+    if _is_side_file(reading):
+        return first if _is_side_header(first.cells, below, reading.columns) else None
+
+    if len(full) > 2 and not headers.resembles(
+        first.cells, rest := sample.below(full[1]), positions
+    ):
+        is_title = not headers.is_plainly_header(first.cells, [], positions)
+        if is_title and headers.is_plainly_header(full[1].cells, rest, positions):
+            return full[1]
+    if reading.names & set(map(folded, first.cells)):
+        return first
+    verdict = headers.is_header(first.cells, below, positions)
+    if verdict is None and not any(column.chosen and column.name for column in reading.in_file):
+        flags = " and ".join(column.flag for column in reading.in_file if column.kind == "id")
+        raise InputError(
+            f"The first line of {reading.where} could be a header or a row: {listed(first.cells)}. "
+            f"If it is a row, give --no-header. If it is a header, name its columns with {flags}."
+        )
+    return None if verdict is False else first
+
+
+def _is_tight_comment(line: Line, sample: Sample, positions: Sequence[int]) -> bool:
+    """`#note` is a comment, but `#topic,17` is a row."""
+    if not line.text.startswith("#"):
+        return False
+    if len(line.cells) != sample.width:
+        return True
+    below = [cells for cells in sample.below(line) if not cells[0].startswith("#")]
+    return bool(below) and not any(headers.resembles(line.cells, below, [at]) for at in positions)
+
+
+def _is_side_header(
+    cells: Sequence[str], below: list[list[str]], columns: Sequence[Column]
+) -> bool:
+    """In doubt it is a row: an id that names nothing does no harm in a side file."""
+    if any(map(headers.is_number, cells)):
+        return False
+    likely = [any(map(column.is_likely, cells)) for column in columns]
+    stands_out = any(likely) and headers.is_plainly_header(cells, below, [0])
+    return columns[0].is_likely(cells[0]) or all(likely) or stands_out
+
+
+def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: bool) -> Layout:
+    try:
+        found = locate_by_header(reading.columns, header.cells, reading.keys, reading.where)
+    except InputError as error:
+        hint = "" if is_certain else " If that line is a row of data, give --no-header."
+        raise InputError(f"{error}{hint}") from None
+    ids = {each.position: each for each in found if each.column.kind == "id"}
+    positions = [at for at in ids if at is not None]
+    above = [line for line in sample.lines if line.start < header.start]
+    titles = [line for line in above if not line.text.startswith("#") and any(line.cells)]
+    below = sample.below(header) if len(header.cells) == sample.width else []
+    for line in titles:
+        is_wide = len(line.cells) == len(header.cells)
+        if is_wide and headers.resembles(line.cells, below, positions):
+            raise InputError(
+                f"In {reading.where}, {line.text[:100]!r} looks like a row but stands above the "
+                "header. Move it below, or begin it with '# ' if it is a title."
+            )
+    notice = _title_notice(titles, reading.where)
+    if not is_certain and not any(headers.is_column_name(header.cells[at]) for at in positions):
+        notice = (
+            f"{reading.where}: took {header.text[:100]!r} for the header"
+            f"{', and what is above it for a title' * bool(titles)}. "
+            "If it is a row, give --no-header."
+        )
+    header_ids = tuple((ids[at].column.role, header.cells[at]) for at in positions)
+    return Layout(sample.separator, len(header.cells), header.end, found, True, header_ids, notice)
+
+
+def _without_header(sample: Sample, reading: Reading) -> Layout:
+    positions = reading.id_positions(sample.width)
+
+    def is_title(line: Line) -> bool:
+        if _is_full(line, sample) or any(map(headers.is_number, line.cells)):
+            return False
+        is_words = bool(re.search(r"[^\W\d]", line.cells[0])) and line.cells[0] != "\\N"
+        return is_words and not headers.resembles(line.cells, sample.below(line), [0])
+
+    titles: list[Line] = []
+    first = sample.lines[-1]
+    for line in sample.lines:
+        if _is_tight_comment(line, sample, positions) or (titles and not any(line.cells)):
+            continue
+        if not is_title(line):
+            first = line
+            break
+        titles.append(line)
+    is_one_line = len(sample.lines) == 1 and sample.width > 1
+    if (
+        len(reading.columns) == 1
+        and is_one_line
+        and headers.resembles(first.cells[1:], [first.cells], [0])
+    ):
+        raise InputError(f"{reading.where} holds {first.text[:100]!r}. Put one id on each line.")
+
+    found = locate_by_position(reading.columns, sample.width, reading.keys, reading.where)
+    ids = [each for each in found if each.column.kind == "id" and each.position is not None]
+    is_named = not reading.no_header and all(each.column.default_name for each in ids)
+    header_ids = tuple((each.column.role, each.name) for each in ids if is_named)
+    notice = _title_notice(titles, reading.where)
+    return Layout(sample.separator, sample.width, first.start, found, False, header_ids, notice)
+
+
+def _title_notice(titles: Sequence[Line], where: str) -> str | None:
+    if not titles:
+        return None
+    more = f" and {len(titles) - 1} more" * (len(titles) > 1)
+    return f"{where}: skipped the title line {titles[0].text[:100]!r}{more}."

@@ -1,0 +1,118 @@
+"""The first lines of a text file as each separator splits them, and which separator it has."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reco.errors import InputError
+from reco.inputs.columns import Column, folded
+from reco.inputs.dialect import NO_SEPARATOR, dialect_of
+
+SAMPLE_LINES = 40
+
+_RARE_IN_VALUES = ("\t", "::")
+_SEPARATORS = (*_RARE_IN_VALUES, ",", ";", "|")
+_COMMENT = re.compile(r"#+( |$)")
+
+
+@dataclass(frozen=True)
+class Line:
+    start: int
+    end: int
+    text: str
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The first lines, as one separator splits them."""
+
+    separator: str
+    comments: list[Line]
+    """Those above every other line."""
+    lines: list[Line]
+    width: int
+
+    @property
+    def rows(self) -> list[Line]:
+        return [line for line in self.lines if len(line.cells) == self.width]
+
+    def below(self, line: Line) -> list[list[str]]:
+        return [row.cells for row in self.rows if row.start > line.start]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What is asked of one file."""
+
+    columns: Sequence[Column]
+    keys: dict[str, str]
+    no_header: bool
+    where: str
+
+    @property
+    def in_file(self) -> list[Column]:
+        keys = set(map(folded, self.keys))
+        return [column for column in self.columns if folded(column.name or "") not in keys]
+
+    @property
+    def names(self) -> set[str]:
+        return {folded(column.name) for column in self.in_file if column.name}
+
+    def id_positions(self, width: int) -> list[int]:
+        usual = [c.chosen_position or c.default_position for c in self.in_file if c.kind == "id"]
+        return [position - 1 for position in usual if position and position <= width] or [0]
+
+
+def candidates(head: bytes) -> list[str]:
+    """The separators worth trying, the likelier first. The last leaves each line one field."""
+    return [*(each for each in (*_SEPARATORS, " ") if each.encode() in head), NO_SEPARATOR]
+
+
+def sample_of(head: bytes, separator: str) -> Sample:
+    comments: list[Line] = []
+    lines: list[Line] = []
+    start = 3 * head.startswith("\N{BYTE ORDER MARK}".encode())
+    for record in dialect_of(separator).records(head, start):
+        text = head[record.start : record.end].decode().strip("\r\n")
+        line = Line(record.start, record.end, text, [c.decode().strip() for c in record.cells])
+        if not _COMMENT.match(text):
+            lines.append(line)
+        elif not lines:
+            comments.append(line)
+        if len(lines) == SAMPLE_LINES:
+            break
+    # The last lines say most: above them there may be many lines of titles.
+    unmarked = [line for line in lines if not line.text.startswith("#")] or lines
+    widths = Counter(len(line.cells) for line in reversed(unmarked[len(unmarked) // 2 :]))
+    width = max(widths, key=lambda each: (widths[each], each), default=0)
+    return Sample(separator, comments, lines, width)
+
+
+def likeliest(samples: Sequence[Sample], reading: Reading) -> Sample:
+    splitting = [sample for sample in samples if sample.width > 1]
+    marked = [sample for sample in splitting if sample.separator != " "]
+    if not marked:
+        return splitting[0] if splitting and len(reading.in_file) > 1 else samples[-1]
+    most = max(len(sample.rows) for sample in marked)
+    steady = [sample for sample in marked if len(sample.rows) == most]
+    if len(steady) == 1 or steady[0].separator in _RARE_IN_VALUES:
+        return steady[0]
+    rivals = [sample.separator for sample in steady]
+    clean = [
+        sample
+        for sample in steady
+        if not any(
+            rival in row.cells[at]
+            for at in reading.id_positions(sample.width)
+            for row in sample.rows
+            for rival in rivals
+        )
+    ]
+    if len(clean) == 1:
+        return clean[0]
+    raise InputError(
+        f"The fields of {reading.where} could be separated by {' or '.join(map(repr, rivals))}, "
+        f"as in {steady[0].rows[0].text[:100]!r}. Say which with --separator."
+    )
