@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import pytest
 
 from tests.benchmarks.workloads import parquet_files
 
@@ -67,15 +68,17 @@ def _member_sets(source, sample, cause_end, user_end):
 def _cosine_list(cause, common, sizes, top) -> list[dict]:
     others = np.setdiff1d(np.flatnonzero(common), [cause])
     scores = common[others] / np.sqrt(sizes[cause] * sizes[others])
+    # One division of exact integers, so that equal cosines tie whatever the rounding above.
+    order = np.lexsort((others, -(common[others] ** 2 / sizes[others])))
     return [
         {
             "cause_id": cause,
             "similar_cause_id": others[position],
             "rank": rank,
-            "score": scores[position],
+            "score": pytest.approx(scores[position], rel=1e-14, abs=0),
             "common": common[others[position]],
         }
-        for rank, position in enumerate(np.lexsort((others, -scores))[:top], 1)
+        for rank, position in enumerate(order[:top], 1)
     ]
 
 
