@@ -15,6 +15,8 @@ from reco.storage import files
 from reco.version import VERSION
 
 _INPUT_FOLDERS_CHECKED = 16
+# Through the standard library, since none of our code may be there to answer.
+_ASK_VERSION = (pkgutil.resolve_name, "reco.version:VERSION")
 _INSTALL = "Install reco-dask wherever Dask runs, the scheduler included."
 
 
@@ -38,20 +40,24 @@ def wait_for_workers(client: Any, wanted: int, seconds: float) -> None:
         say(f"Starting with {present:,} of {wanted:,} workers.")
 
 
-def check_versions(client: Any) -> None:
-    """Ask through the standard library, since none of our code may be there to answer."""
-    reco = "reco.version:VERSION"
+def check_scheduler(client: Any) -> None:
     try:
-        versions = {"The scheduler": client.run_on_scheduler(pkgutil.resolve_name, reco)}
+        version = client.run_on_scheduler(*_ASK_VERSION)
     except ImportError as error:
-        versions = {"The scheduler": error}
-    versions |= _on_workers(client, pkgutil.resolve_name, reco)
-    for who, version in versions.items():
-        if isinstance(version, Exception):
-            raise RunError(f"{who} does not have reco ({version}). {_INSTALL}")
-        if version != VERSION:
-            raise RunError(wrong_version(who, version, VERSION))
+        version = error
+    _check_version("The scheduler", version)
 
+
+def _check_version(who: str, version: str | Exception) -> None:
+    if isinstance(version, Exception):
+        raise RunError(f"{who} does not have reco ({version}). {_INSTALL}")
+    if version != VERSION:
+        raise RunError(wrong_version(who, version, VERSION))
+
+
+def check_worker_versions(client: Any) -> None:
+    for who, version in _on_workers(client, *_ASK_VERSION).items():
+        _check_version(who, version)
     # Dask itself warns of a different Python, Dask or NumPy.
     for who, version in _on_workers(client, pkgutil.resolve_name, "pyarrow:__version__").items():
         if isinstance(version, Exception):

@@ -30,8 +30,9 @@ def remote_cluster(
 ) -> Iterator[Workers]:
     with _client_of(cluster) as (client, wanted, patience):
         try:
+            checks.check_scheduler(client)
             checks.wait_for_workers(client, wanted, patience)
-            checks.check_versions(client)
+            checks.check_worker_versions(client)
             memory = checks.check_workers(client, shared, readable)
             count = max(1, sum(client.nthreads().values()))
         except OSError as error:

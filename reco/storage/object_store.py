@@ -31,6 +31,9 @@ def _filesystem(store: str) -> tuple[Any, str]:
 
 def _resolve(uri: str) -> tuple[Any, str]:
     parts = Uri.parse(uri)
+    if parts.scheme == "s3":
+        # A small file then takes one request instead of three.
+        parts = parts._replace(query=f"allow_delayed_open=true&{parts.query}".removesuffix("&"))
     try:
         filesystem, root = _filesystem(parts.store)
     except pa.ArrowException as error:

@@ -1,0 +1,82 @@
+"""Tasks that report on their worker, or misbehave. Workers import this, so it stays light."""
+
+import errno
+import os
+import signal
+import time
+from pathlib import Path
+
+from reco import InputError
+from reco.cluster.allowance import allowance
+from reco.cluster.connect import connect
+from reco.settings.execution import Execution
+
+
+def connected(*, small=False, shared=(), readable=(), **options):
+    return connect(Execution(**options), small=small, shared=shared, readable=readable)
+
+
+def results(workers, function, tasks):
+    done = dict(workers.map("trial", function, tasks, lambda task: f"task {task}"))
+    return [done[position] for position in range(len(tasks))]
+
+
+def report(_):
+    return allowance()
+
+
+def started_at(_):
+    started = time.monotonic()
+    time.sleep(0.005)
+    return started
+
+
+def task_key(_):
+    from distributed import get_worker
+
+    return get_worker().get_current_task()
+
+
+def refuse(task):
+    raise InputError(f"{task} is bad")
+
+
+def _is_first_attempt(path):
+    with open(path, "a") as file:
+        return file.write("x") and file.tell() == 1
+
+
+def die_once(task):
+    path, dies = task
+    if _is_first_attempt(path) and dies:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return Path(path).name
+
+
+def die_on_zero(task):
+    if task == 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return task
+
+
+def stale_once(path):
+    if _is_first_attempt(path):
+        raise OSError(errno.ESTALE, "Stale file handle")
+    return "read"
+
+
+def announce_and_hang(folder):
+    Path(folder, str(os.getpid())).touch()
+    time.sleep(600)
+
+
+def cache_a_file(name):
+    path = Path(allowance().local_folder, name)
+    path.touch()
+    return path
+
+
+def rows(result):
+    import pyarrow as pa
+
+    return pa.concat_tables(result.folder.tables())

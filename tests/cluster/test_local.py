@@ -1,0 +1,178 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+import pytest
+from dask.utils import key_split
+
+from reco import InputError, RunError
+from reco.cluster import budget
+from reco.cluster.allowance import Allowance
+from tests.cluster import tasks
+from tests.cluster.hosts import wait_until
+from tests.cluster.tasks import connected, results
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def processes():
+    with connected(workers=2, memory="2GB") as workers:
+        workers.client.wait_for_workers(2)
+        yield workers
+
+
+@pytest.fixture(params=["threads", "processes"])
+def workers(request):
+    if request.param == "processes":
+        yield request.getfixturevalue("processes")
+    else:
+        with connected(small=True, memory="2GB") as threads:
+            yield threads
+
+
+def script(folder, text):
+    """A plain script, with no `__main__` guard."""
+    (folder / "script.py").write_text("from tests.cluster.tasks import *\n" + text)
+    return subprocess.Popen(
+        [sys.executable, folder / "script.py"],
+        env=os.environ | {"PYTHONPATH": str(ROOT)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_each_task_gives_its_own_result_and_learns_its_allowance(workers):
+    assert results(workers, str, [1, 1, ("a", 0), None]) == ["1", "1", "('a', 0)", "None"]
+    assert results(workers, str, []) == []
+    assert results(workers, tasks.report, [0]) == [Allowance(workers.memory, workers.count, None)]
+    assert workers.count * workers.memory < workers.budget == 2 * 10**9
+
+
+@pytest.mark.parametrize("options", [{"small": True, "memory": "500MB"}, {"workers": 1}])
+def test_tasks_start_in_the_order_given(options):
+    with connected(**options) as alone:
+        assert alone.count == 1
+        starts = results(alone, tasks.started_at, range(25))
+    assert starts == sorted(starts)
+
+
+def test_a_tasks_refusal_reaches_the_caller_and_the_workers_carry_on(workers):
+    with pytest.raises(InputError, match=r"^7 is bad$"):
+        results(workers, tasks.refuse, [7])
+    with pytest.raises(FileNotFoundError, match="/no/such/file"):
+        results(workers, open, ["/no/such/file"])
+    with pytest.raises(RunError, match="ran out of memory"):
+        results(workers, bytearray, [1 << 60])
+    assert results(workers, abs, [-1]) == [1]
+
+
+def test_a_passing_disk_error_is_retried(workers, tmp_path):
+    assert results(workers, tasks.stale_once, [tmp_path / "attempts"]) == ["read"]
+
+
+def test_tasks_carry_their_stages_name_and_never_share_a_key(processes):
+    keys = results(processes, tasks.task_key, [0, 0]) + results(processes, tasks.task_key, [0])
+    assert [key_split(key) for key in keys] == ["trial"] * 3
+    assert len(set(keys)) == 3
+
+
+def test_a_killed_worker_costs_only_its_own_task(processes, tmp_path):
+    names = [str(number) for number in range(12)]
+    work = [(tmp_path / name, name == "6") for name in names]
+    assert results(processes, tasks.die_once, work) == names
+    attempts = [len(path.read_text()) for path, _ in work]
+    assert attempts[6] == 2
+    # The result just before it may have died with the worker, unfetched.
+    assert sum(attempts) <= len(work) + 3
+
+
+@pytest.mark.parametrize("work", [[0], [1, 2, 0, 3]])
+def test_a_task_that_kills_every_worker_is_named(processes, work):
+    with pytest.raises(RunError, match=r"takes on task 0 dies.*--memory.*resume"):
+        results(processes, tasks.die_on_zero, work)
+
+
+def test_the_loss_of_every_worker_and_their_keeper_ends_the_run():
+    with connected(workers=1) as doomed:
+        [group] = results(doomed, os.getpgid, [0])
+        assert group != os.getpgid(0)
+        os.killpg(group, signal.SIGKILL)
+        with pytest.raises(RunError, match="All workers are gone"):
+            results(doomed, abs, [1])
+
+
+def test_a_plain_script_gets_quiet_light_workers_on_loopback(tmp_path):
+    text = """
+import json, psutil, sys
+import pyarrow.compute, pyarrow.parquet
+before = dict(os.environ)
+with connected(workers=2) as workers:
+    workers.client.wait_for_workers(2)
+    settings = results(workers, os.getenv, ["MALLOC_TRIM_THRESHOLD_", "OPENBLAS_NUM_THREADS"])
+    tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    hosts = {each.laddr.ip for process in tree for each in process.net_connections()}
+    idle = sum(getattr(process.memory_full_info(), "pss", 0) for process in tree)
+heavy = [name for name in ["bokeh", "pandas", "scipy"] if name in sys.modules]
+print(json.dumps([settings, list(hosts), idle, heavy, os.environ == before]))
+"""
+    out, err = script(tmp_path, text).communicate(timeout=120)
+    assert re.fullmatch(r"(Dashboard: \S+\n)?", err)
+    settings, hosts, idle, heavy, environment_kept = json.loads(out)
+    assert settings == [str(256 << 20), "1"]
+    assert hosts == ["127.0.0.1"]
+    assert idle < budget.DRIVER + budget.SCHEDULER_AND_KEEPER + 2 * budget.WORKER
+    assert (heavy, environment_kept) == ([], True)
+
+
+def test_a_small_job_never_imports_distributed(tmp_path):
+    text = """
+import sys
+with connected(small=True) as workers:
+    print(results(workers, abs, [-1]), workers.in_process, "distributed" in sys.modules)
+"""
+    assert script(tmp_path, text).communicate(timeout=120) == ("[1] True False\n", "")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_worker_outlives_the_driver(tmp_path, stop):
+    (busy := tmp_path / "busy").mkdir()
+    text = f"""
+signal.signal(signal.SIGINT, signal.default_int_handler)
+with connected(workers=2) as workers:
+    results(workers, announce_and_hang, [{str(busy)!r}] * 9)
+"""
+    with script(tmp_path, text) as driver:
+        try:
+            wait_until(lambda: len(list(busy.iterdir())) == 2)
+            family = psutil.Process(driver.pid).children(recursive=True)
+            driver.send_signal(stop)
+            driver.communicate(timeout=30)
+        finally:
+            driver.kill()
+    assert {int(path.name) for path in busy.iterdir()} < {process.pid for process in family}
+    wait_until(lambda: all(map(is_gone, family)), seconds=10)
+
+
+def test_the_dashboard_link_leads_to_the_dashboard(need, capsys):
+    need(find_spec("bokeh"), "bokeh is not installed")
+    with connected(workers=1):
+        link = capsys.readouterr().err.removeprefix("Dashboard: ").strip()
+        for _ in range(2):
+            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+            assert b"Task Stream" in direct.open(link).read()

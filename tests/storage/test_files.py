@@ -1,0 +1,203 @@
+import errno
+import gc
+import os
+import select
+import socket
+import socketserver
+import threading
+import zlib
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from reco import InputError, RunError
+from reco.storage import files, retries, uris
+from tests.s3_server import READER_KEY, READER_SECRET, s3, s3_server  # noqa: F401
+
+
+@pytest.fixture(params=["disk", "s3"])
+def folder(request, tmp_path):
+    return request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES", (0, 0, 0))
+
+
+def test_files_are_written_listed_read_and_removed(folder):
+    odd = files.join(folder, "a", "b c%20@d")
+    stored = files.write(odd, [b"ab", np.array([1], np.uint8)])
+    files.write(files.join(folder, "ab"), [])
+
+    assert stored == files.Stored(odd, 3, zlib.crc32(b"ab\1"))
+    assert files.read(odd).to_pybytes() == b"ab\1"
+    listed = [(entry.uri, entry.size) for entry in files.list_files(folder)]
+    assert listed == [(odd, 3), (files.join(folder, "ab"), 0)]
+
+    files.remove(files.join(folder, "a"))
+    files.remove(files.join(folder, "a"))
+    assert [files.name_of(entry.uri) for entry in files.list_files(folder)] == ["ab"]
+    assert not files.exists(odd)
+    with pytest.raises(FileNotFoundError):
+        files.read(odd)
+
+
+def test_a_changed_short_or_missing_file_is_not_intact(folder):
+    stored = files.write(files.join(folder, "file"), [b"abc"])
+    assert files.is_intact(stored)
+    for content in [b"abd", b"ab"]:
+        files.write(stored.uri, [content])
+        assert not files.is_intact(stored)
+    files.remove(stored.uri)
+    assert not files.is_intact(stored)
+
+
+def test_an_open_file_seeks_and_serves_parquet(folder):
+    table, buffer = pa.table({"id": range(1000)}), pa.BufferOutputStream()
+    pq.write_table(table, buffer, row_group_size=100)
+    stored = files.write(files.join(folder, "t.parquet"), [buffer.getvalue()])
+    with files.open_file(stored.uri) as file:
+        assert file.read(4) == file.read_at(4, file.size() - 4) == b"PAR1"
+        file.seek(stored.size - 2)
+        assert (file.read(10), file.read(10)) == (b"R1", b"")
+        assert pq.ParquetFile(file).read().equals(table)
+
+
+@pytest.mark.parametrize("size", [5, 12_000_000])
+def test_an_interrupted_write_leaves_the_old_file(folder, size):
+    class Interrupted(list):
+        def __iter__(self):
+            yield bytes(size)
+            raise KeyboardInterrupt
+
+    old = files.write(files.join(folder, "file"), [b"old"])
+    with suppress(KeyboardInterrupt):
+        files.write(old.uri, Interrupted())
+    gc.collect()
+    assert files.is_intact(old)
+    assert [entry.uri for entry in files.list_files(folder)] == [old.uri]
+
+
+def test_a_full_disk_names_the_file(tmp_path, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left on device: .*/part'"):
+        files.write(str(tmp_path / "part"), [b"x"], durable=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_removing_a_link_spares_its_target(tmp_path):
+    kept = files.write(str(tmp_path / "folder/file"), [b"x"])
+    (tmp_path / "link").symlink_to(tmp_path / "folder")
+    files.remove(str(tmp_path / "link"))
+    assert files.is_intact(kept)
+    assert not (tmp_path / "link").exists()
+
+
+def test_keys_in_a_uri_are_used_and_never_shown(s3):  # noqa: F811
+    files.write(files.join(s3, "file"), [b"x"])
+    files.copy(files.join(s3, "file"), files.join(s3, "copy"))
+    as_reader = s3.replace("://", f"://{READER_KEY}:{READER_SECRET}@")
+    assert files.read(files.join(as_reader, "copy")).to_pybytes() == b"x"
+
+    with pytest.raises(RunError, match=f"Cannot write {s3}/new: access is denied") as denied:
+        files.write(files.join(as_reader, "new"), [b"x"])
+    with pytest.raises(FileNotFoundError) as missing:
+        files.read(files.join(as_reader, "none"))
+    with pytest.raises(InputError, match="Cannot open s4://bucket/") as unknown:
+        files.read(as_reader.replace("s3", "s4", 1))
+    for error in [denied, missing, unknown]:
+        assert "reader" not in str(error.value)
+        assert "signs" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("uri", "shown"),
+    [
+        ("/data/a?b@c", "/data/a?b@c"),
+        ("s3://bucket/a@b/c:d", "s3://bucket/a@b/c:d"),
+        ("s3://key:secret@bucket", "s3://bucket"),
+        ("s3://key:12/34+5@bucket/a@b?region=x", "s3://bucket/a@b"),
+        ("s3://key:p@ss?@bucket/a", "s3://bucket/a"),
+        ("hdfs://host:8020/a@b", "hdfs://host:8020/a@b"),
+    ],
+)
+def test_shown(uri, shown):
+    assert files.shown(uri) == shown
+
+
+def test_a_foreign_message_loses_every_secret(monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "long/token")
+    message = "Bad 's3://id:hush@b/c?sig=1', long/token, long%2Ftoken, given"
+    assert uris.redacted(message, "given") == "Bad 's3://b/c', ***, ***, ***"
+
+
+@pytest.fixture
+def outage(s3, s3_server):  # noqa: F811
+    """A relay to the server that drops every connection while it `is_down`."""
+    port = int(s3_server["AWS_ENDPOINT_URL"].rpartition(":")[2])
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as server, suppress(OSError):
+                other = {server: self.request, self.request: server}
+                while True:
+                    sender = select.select(list(other), [], [])[0][0]
+                    if relay.is_down or not (data := sender.recv(1 << 16)):
+                        return
+                    other[sender].sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
+        relay.is_down, relay.daemon_threads = False, True
+        relay.uri = f"{s3}/file?scheme=http&endpoint_override=127.0.0.1:{relay.server_address[1]}"
+        threading.Thread(target=relay.serve_forever, args=[0.01]).start()
+        yield relay
+        relay.shutdown()
+
+
+def test_an_outage_is_waited_out_even_in_the_middle_of_a_file(outage, monkeypatch):
+    # An outage that lasts until our own first pause, so that Arrow's retries cannot bridge it.
+    monkeypatch.setattr(retries.time, "sleep", lambda seconds: setattr(outage, "is_down", False))
+    outage.is_down = True
+    files.write(outage.uri, [b"abcd"])
+    with files.open_file(outage.uri) as file:
+        assert file.read(2) == b"ab"
+        outage.is_down = True
+        assert file.read(2) == b"cd"
+
+
+def test_a_lasting_outage_is_a_failed_run_and_not_a_damaged_file(outage, monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES", ())
+    files.write(outage.uri, [b"PAR1" * 10])
+    with files.open_file(outage.uri) as file:
+        outage.is_down = True
+        with pytest.raises(RunError, match="the store keeps failing"):
+            pq.ParquetFile(file)
+
+
+@pytest.mark.parametrize(
+    ("error", "attempts"),
+    [
+        (OSError(errno.ESTALE, "Stale file handle"), 4),
+        (OSError("AWS Error SLOW_DOWN during PutObject operation"), 4),
+        (OSError(errno.ENOSPC, "No space left on device"), 1),
+        (OSError(errno.EACCES, "Permission denied"), 1),
+        (OSError("AWS Error ACCESS_DENIED during PutObject operation"), 1),
+    ],
+)
+def test_only_passing_errors_are_retried(error, attempts):
+    made = []
+
+    def fail():
+        made.append(1)
+        raise error
+
+    with pytest.raises(type(error)):
+        retries.retried(fail)
+    assert len(made) == attempts
