@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 from html import escape
 from typing import Any
 
-from reco.options import flag
 from reco.results.lists import Lists, as_typed
 from reco.results.text import list_cells, list_heading, printable
 
@@ -31,6 +30,7 @@ def table(
 def one_list(lists: Lists, rows: Any) -> str:
     named = lists.named(rows[:SAMPLE_ROWS])
     cells, figures = list_cells(named)
+    cells[0][1] = "id"  # Its full name would crowd the names out.
     return table(list_heading(named), cells, figures, headed=True)
 
 
@@ -41,10 +41,11 @@ def counts(lists: Lists) -> str:
 
 def settings(lists: Lists) -> str:
     """Those that are set, and the input."""
+    idle = () if lists.manifest.settings.get("measure") == "rp3beta" else ("alpha", "beta")
     rows = [
-        (flag(name), "yes" if value is True else as_typed(value))
+        (name, "yes" if value is True else as_typed(value))
         for name, value in lists.manifest.settings.items()
-        if value is not None and value is not False
+        if value is not None and value is not False and name not in idle
     ]
     sources = lists.manifest.sources
     more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""

@@ -22,7 +22,6 @@ except ModuleNotFoundError:
 
 _INK, _GREY, _RULE, _MAIN, _ACCENT = "#1c2733", "#5d6b7a", "#dde3ea", "#2a6fb0", "#d9772b"
 _SIZE = (5.6, 3.2)
-_LONGEST_LABEL = 34
 _MOST_NEIGHBOURS = 100
 
 
@@ -78,10 +77,10 @@ def neighbourhood(lists: Lists, id: Any, top: int) -> Figure:
     values = table["score"].to_numpy()
     closeness = (values - values.min()) / (np.ptp(values) or 1)
     angles = 2 * np.pi * (np.arange(len(table)) + 0.5) / len(table)
-    points = (1 - 0.35 * closeness)[:, None] * np.column_stack([np.sin(angles), np.cos(angles)])
+    points = (1 - 0.25 * closeness)[:, None] * np.column_stack([np.sin(angles), np.cos(angles)])
 
-    axes = Picture(figsize=(8.4, 5.0), layout="constrained").subplots()
-    axes.set(xlim=(-1.9, 1.9), ylim=(-1.25, 1.25))
+    axes = _chart("Neighbourhood", size=(6.7, 3.83))
+    axes.set(xlim=(-2.3, 2.3), ylim=(-1.2, 1.2))
     axes.set_axis_off()
     for pair in _links(lists, neighbours, top):
         axes.plot(*points[list(pair)].T, color=_RULE, linewidth=1, zorder=1)
@@ -90,9 +89,9 @@ def neighbourhood(lists: Lists, id: Any, top: int) -> Figure:
     ):
         axes.plot([0, x], [0, y], color=_MAIN, alpha=0.5, linewidth=1 + 2.5 * near, zorder=2)
         axes.annotate(
-            f"{_short(label)}\n{number(value, digits=3)}",
+            f"{_short(label, 28)}\n{number(value, digits=3)}",
             (x, y),
-            xytext=(9 * np.sign(x or 1), 12 * y),
+            xytext=(9 * np.sign(x or 1), 14 * y * abs(y)),
             textcoords="offset points",
             ha="right" if x < 0 else "left",
             va="center",
@@ -104,7 +103,7 @@ def neighbourhood(lists: Lists, id: Any, top: int) -> Figure:
     axes.text(
         0,
         0,
-        textwrap.fill(own_label(lists, table.column(0)[:1]), 18, max_lines=3, placeholder="…"),
+        textwrap.fill(own_label(lists, table.column(0)[:1]), 14, max_lines=3, placeholder="…"),
         ha="center",
         va="center",
         fontsize=9,
@@ -128,9 +127,11 @@ def _links(lists: Lists, neighbours: Any, top: int) -> set[tuple[int, int]]:
     }
 
 
-def _chart(title: str) -> Axes:
-    figure = Picture(figsize=_SIZE, layout="constrained")
-    figure.suptitle(title, x=0.012, ha="left", fontsize=11, fontweight="bold", color=_INK)
+def _chart(title: str, size: tuple[float, float] = _SIZE) -> Axes:
+    figure = Picture(figsize=size, layout="constrained")
+    # The report shows all at one width, where the titles should match.
+    points = 11 * size[0] / _SIZE[0]
+    figure.suptitle(title, x=0.012, ha="left", fontsize=points, fontweight="bold", color=_INK)
     axes = figure.subplots()
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(_RULE)
@@ -169,8 +170,11 @@ def _bars(title: str, names: Sequence[str], values: Sequence[float], notes: Sequ
     return axes
 
 
-def _short(label: str) -> str:
-    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
+def _short(label: str, longest: int = 34) -> str:
+    """The id in brackets goes first, since part of one would pass for another."""
+    if len(label) > longest:
+        label = label.rpartition(" (")[0] or label
+    return label if len(label) <= longest else label[: longest - 1] + "…"
 
 
 def _figure_of(axes: Axes) -> Figure:

@@ -67,7 +67,7 @@ def _tiles(lists: Lists, summary: Summary) -> list[str]:
     owners, listable = lists.populations
     top = lists.manifest.settings["top"]
     tiles = [
-        (f"{lists.count:,}", f"lists, with {lists.rows:,} rows in all"),
+        (f"{lists.count:,}", f"lists, of {lists.rows:,} rows"),
         (_share(lists.count, owners), f"of {owners:,} {owner}s have a list"),
         (_share(summary.listed, listable), f"of {listable:,} {listed}s appear in some list"),
         (_share(summary.full_lists, lists.count), f"of the lists reach the full length of {top:,}"),

@@ -42,6 +42,11 @@ class Result:
         return files.shown(self.folder.uri)
 
     @property
+    def sources(self) -> list[str]:
+        """Where the input was. Empty if it was a frame."""
+        return list(self.folder.manifest.sources)
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Every option that decided the rows."""
         return copy.deepcopy(self.folder.manifest.settings)
