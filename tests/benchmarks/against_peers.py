@@ -83,7 +83,6 @@ def tables(cases: dict) -> str:
                 program,
                 seconds(result["seconds"]),
                 result["timed_runs"],
-                seconds(result["cpu_seconds"]),
                 gigabytes(result["peak_bytes"]),
                 f"{result['answer']['rows']:,}",
                 f"{result['answer']['score_sum']:,.1f}",
@@ -93,9 +92,7 @@ def tables(cases: dict) -> str:
     return "\n".join(
         [
             markdown(["Case", "reco", "Fastest peer", "Speed", "reco peak", "Peer peak"], summary),
-            markdown(
-                ["Case", "Program", "Time", "Runs", "CPU", "Peak", "Rows", "Score sum"], details
-            ),
+            markdown(["Case", "Program", "Time", "Runs", "Peak", "Rows", "Score sum"], details),
         ]
     )
 

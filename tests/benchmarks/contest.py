@@ -98,7 +98,6 @@ class Contender:
         middle = runs[len(runs) // 2]
         return {
             "seconds": self.seconds,
-            "cpu_seconds": middle.usage.cpu_seconds,
             "peak_bytes": max(run.usage.peak_bytes or 0 for run in self.runs),
             "timed_runs": len(runs),
             "stages": middle.manifest.get("seconds", {}),

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import resource
 import subprocess
 import threading
 import time
@@ -24,7 +23,6 @@ _GROWTH_WORTH_SAMPLING = 1.01
 @dataclass(frozen=True)
 class Usage:
     seconds: float
-    cpu_seconds: float
     peak_bytes: int | None
     """The peak of PSS, summed over the process tree. None unless it was watched."""
     watching_seconds: float
@@ -43,8 +41,9 @@ def measure(
     Take such a run's time and memory from separate calls.
     """
     clean = {name: v for name, v in os.environ.items() if not name.startswith(_TUNING_PREFIXES)}
+    clean.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed packages come compiled; a checkout not.
     arguments = [str(argument) for argument in command]
-    cpu_before, started = _children_cpu_seconds(), time.perf_counter()
+    started = time.perf_counter()
     with subprocess.Popen(
         arguments,
         cwd=ROOT,
@@ -64,12 +63,7 @@ def measure(
     if process.returncode:
         raise RuntimeError(f"{' '.join(arguments)} ended with {process.returncode}:\n{output}")
     peak = watcher.peak if watch_memory else None
-    return Usage(seconds, _children_cpu_seconds() - cpu_before, peak, watcher.cpu_seconds)
-
-
-def _children_cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return Usage(seconds, peak, watcher.cpu_seconds)
 
 
 class _Watcher(threading.Thread):
@@ -83,26 +77,37 @@ class _Watcher(threading.Thread):
         self.cpu_seconds = 0.0
 
     def run(self) -> None:
-        polls, counted_twice, sampled_at = 0, 0, 0.0
+        polls, sampled_at = 0, 0.0
+        sampled_pss, sampled_sizes = 0, {}
         tree = [self.root]
         while not self.finished.wait(_POLL_SECONDS):
             if polls % _POLLS_PER_SEARCH == 0:
                 with contextlib.suppress(psutil.NoSuchProcess):
                     tree = [self.root, *self.root.children(recursive=True)]
             polls += 1
-            rss, shared = _total(tree, psutil.Process.memory_info, "rss", "shared")
-            estimate = rss - min(counted_twice, shared)
+            sizes = _readings(tree, psutil.Process.memory_info)
+            estimate = sampled_pss + _most_growth(sampled_sizes, sizes)
             is_due = time.monotonic() - sampled_at > _MOST_SECONDS_UNSAMPLED
             if is_due or estimate > self.peak * _GROWTH_WORTH_SAMPLING:
-                rss, pss = _total(tree, psutil.Process.memory_full_info, "rss", "pss")
-                counted_twice, sampled_at = rss - pss, time.monotonic()
-                self.peak = max(self.peak, pss)
+                sampled_sizes = _readings(tree, psutil.Process.memory_full_info)
+                sampled_pss = sum(size.pss for size in sampled_sizes.values())
+                sampled_at = time.monotonic()
+                self.peak = max(self.peak, sampled_pss)
         self.cpu_seconds = time.thread_time()
 
 
-def _total(tree, read, *fields: str) -> list[int]:
-    readings = []
+def _readings(tree, read) -> dict:
+    readings = {}
     for process in tree:
         with contextlib.suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-            readings.append(read(process))
-    return [sum(getattr(reading, field) for reading in readings) for field in fields]
+            readings[process.pid] = read(process)
+    return readings
+
+
+def _most_growth(before: dict, now: dict) -> int:
+    """Own pages count both ways. A mapped page that one process drops may still be another's."""
+    growth = 0
+    for pid, size in now.items():
+        old_rss, old_mapped = (before[pid].rss, before[pid].shared) if pid in before else (0, 0)
+        growth += size.rss - old_rss + max(0, old_mapped - size.shared)
+    return growth

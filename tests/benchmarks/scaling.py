@@ -72,7 +72,7 @@ def tables(cases: dict) -> str:
         spent = [result["stages"].get(stage, 0) for stage in stages]
         by_stage.append([*label, *map(seconds, [*spent, result["seconds"] - sum(spent)])])
         nanoseconds = [
-            result["cpu_seconds"] * 1e9 / counts["work"],
+            result["seconds"] * int(workers) * 1e9 / counts["work"],
             max(spent) * int(workers) * 1e9 / counts["work"],
             result["sort_ns"],
         ]
@@ -82,7 +82,7 @@ def tables(cases: dict) -> str:
         [
             markdown([*label, "Rows", "Time", "Runs", "Peak", "Checksum of the lists"], totals),
             markdown([*label, *stages, "start and end"], by_stage),
-            "One core's time per co-membership:\n",
+            "Time per co-membership, times the number of workers:\n",
             markdown([*label, "Work", "Whole run", "Longest stage", "Sorting alone"], per_key),
         ]
     )
