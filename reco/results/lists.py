@@ -165,7 +165,26 @@ class Lists:
         from reco.inputs.tables import read_names
 
         table = read_names(self._names_source, self.listed_type)
+        if self.nouns[1] == "user":
+            causes = self.manifest.settings["item_column"] or "cause_id"
+            if self._names_have(causes) and not self._names_have(self.manifest.id_column):
+                raise InputError(
+                    f"--names has the column {causes!r}, so it names causes, and this result lists "
+                    "users. Give names of users, or none."
+                )
         return keys_of(table["id"]), buffers.whole(table["name"])
+
+    def _names_have(self, heading: str) -> bool:
+        from reco.inputs.columns import Column
+        from reco.inputs.source import open_input
+        from reco.settings.reading import TextFormat
+
+        column = Column("id", "id", None, heading, None, "--names")
+        try:
+            open_input(self._names_source, [column], TextFormat())
+        except InputError:
+            return False
+        return True
 
     def names_of(self, listed_ids: Any) -> Any:
         """A name for each id, or null."""

@@ -90,6 +90,18 @@ def test_names_of_causes_are_not_given_to_users(tmp_path, lists_of, named):
     assert "Bees" not in format_list(table)
 
 
+def test_similar_users_take_names_of_users_only(tmp_path):
+    source = pa.table({"user_id": [1, 2], "cause_id": [2, 2]})
+    out = reco.similar(source, tmp_path / "out", of="users").path
+    names = tmp_path / "names.csv"
+    for heading in ("user_id,name\n", "id,name\n", ""):
+        names.write_text(heading + "2,Ann\n3,Bob\n")
+        assert reco.open(out, names).show(1)["similar_user_name"].to_pylist() == ["Ann"]
+    names.write_text("cause_id,name\n2,Owls\n")
+    with pytest.raises(reco.InputError, match="it names causes, and this result lists users"):
+        reco.open(out, names).show(1)
+
+
 def test_an_empty_result(tmp_path):
     result = reco.open(write_folder(tmp_path, [similar_part({})]), NAMES)
     assert result.to_pandas().shape == (0, 7)
