@@ -1,4 +1,4 @@
-"""Sizes in bytes, as people write them."""
+"""Sizes in bytes and durations, as people write them."""
 
 import re
 from typing import Any
@@ -23,3 +23,10 @@ def format_bytes(size: float) -> str:
     if size >= 1e6:
         return f"{-(-size // 1e6):g}MB"
     return f"{size:.0f} bytes"
+
+
+def parse_duration(text: str) -> float | None:
+    """The seconds in `90m`, `24h`, `30d` or the like. None if the text is not such a duration."""
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([smhdw])", text.strip())
+    seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+    return float(found[1]) * seconds[found[2]] if found else None
