@@ -3,13 +3,14 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 _SECONDS_BETWEEN_LINES = 10
 
 
 def say(text: str) -> None:
-    print(text, file=sys.stderr, flush=True)
+    with suppress(OSError):  # A closed or full log is no reason to lose a run.
+        print(text, file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -1,8 +1,11 @@
 """The `reco` command: its subcommands, and what a failure looks like."""
 
+import os
+import select
 import signal
 import sys
 from types import FrameType
+from typing import NoReturn
 
 import click
 
@@ -12,7 +15,29 @@ from reco.progress import say
 from reco.version import VERSION
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which unwinds a run just as Ctrl-C does."""
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> None:
+        """Failures are met here, since click would turn two of them into a bare status 1."""
+        try:
+            super().invoke(ctx)
+            print(end="", flush=True)
+        except KeyboardInterrupt as interruption:
+            _die_of(interruption)
+        except (RecoError, OSError) as error:
+            if isinstance(error, BrokenPipeError) and _has_no_reader(sys.stdout.fileno()):
+                return
+            say(f"Error: {error}")
+            sys.exit(2 if isinstance(error, InputError) else 1)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(VERSION, prog_name="reco")
 def reco() -> None:
     """Exact "people who joined this also joined" lists from membership data of any size."""
@@ -23,14 +48,38 @@ for module in (computing, inspecting, serving, generating):
         reco.add_command(command)
 
 
-def _interrupt(signal_number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt
-
-
 def main() -> None:
-    signal.signal(signal.SIGTERM, _interrupt)
+    signal.signal(signal.SIGTERM, _terminate)
     try:
         reco(prog_name="reco")
-    except (RecoError, OSError) as error:
-        say(f"Error: {error}")
-        sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        _drop_unwritten_output()
+
+
+def _terminate(signal_number: int, frame: FrameType | None) -> None:
+    raise _Terminated
+
+
+def _die_of(interruption: KeyboardInterrupt) -> NoReturn:
+    """End by the signal itself, which is what stops a shell script that called us."""
+    number = signal.SIGTERM if isinstance(interruption, _Terminated) else signal.SIGINT
+    signal.signal(number, signal.SIG_DFL)
+    say(" ".join(["Interrupted.", *getattr(interruption, "__notes__", [])]))
+    signal.raise_signal(number)
+    sys.exit(128 + number)  # A container's first process cannot be signalled to death.
+
+
+def _has_no_reader(descriptor: int) -> bool:
+    """As after `| head`. A broken pipe anywhere else is a real failure."""
+    watch = select.poll()
+    watch.register(descriptor, select.POLLERR | select.POLLHUP)
+    return bool(watch.poll(0))
+
+
+def _drop_unwritten_output() -> None:
+    """Python would try once more as it exits, and then complain and change the status."""
+    for stream in filter(None, [sys.stdout, sys.stderr]):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -23,32 +23,65 @@ class Receipt:
 
 
 @dataclass(frozen=True)
+class Slot:
+    """Where one task's receipt is kept."""
+
+    uri: str
+    folders: tuple[str, ...]
+    """A URI below one of these is stored relative to it: the rest of it may hold keys."""
+
+    def __str__(self) -> str:
+        return f"the check of {files.shown(self.uri)}"
+
+    def encode(self, receipt: Receipt) -> bytes:
+        return json.dumps(self._relative(asdict(receipt))).encode()
+
+    def decode(self, content: bytes) -> Receipt:
+        values = json.loads(content, object_hook=self._absolute)
+        return Receipt([files.Stored(**stored) for stored in values["written"]], values["facts"])
+
+    def seal(self, content: bytes) -> bytes:
+        """It covers the name too, so that one task's receipt cannot pass for another's."""
+        return b"%08x" % files.checksum([files.name_of(self.uri).encode(), content])
+
+    def _relative(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._relative(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._relative(each) for each in value]
+        if isinstance(value, str):
+            for number, folder in enumerate(self.folders):
+                before, _, after = files.join(folder, "\0").partition("\0")
+                if value.startswith(before) and value.endswith(after):
+                    return {"below": [number, value[len(before) :].removesuffix(after)]}
+        return value
+
+    def _absolute(self, value: dict[str, Any]) -> Any:
+        if value.keys() != {"below"}:
+            return value
+        number, path = value["below"]
+        return files.join(self.folders[number], path)
+
+
+@dataclass(frozen=True)
 class Assignment:
     function: Callable[[Any], Receipt]
     task: Task
-    receipt_uri: str
+    slot: Slot
 
 
 def perform(assignment: Assignment) -> Receipt:
     """Runs on a worker. The receipt is written after the files that it vouches for."""
-    content = json.dumps(asdict(assignment.function(assignment.task))).encode()
-    files.write(assignment.receipt_uri, [_seal(content), b"\n", content])
-    return _decoded(content)
+    slot = assignment.slot
+    content = slot.encode(assignment.function(assignment.task))
+    files.write(slot.uri, [slot.seal(content), b"\n", content])
+    return slot.decode(content)
 
 
-def verify(receipt_uri: str) -> Receipt | None:
+def verify(slot: Slot) -> Receipt | None:
     """Runs on a worker: the receipt, if it and every file that it names are as written."""
-    seal, _, content = files.read(receipt_uri).to_pybytes().partition(b"\n")
-    if not content or seal != _seal(content):
+    seal, _, content = files.read(slot.uri).to_pybytes().partition(b"\n")
+    if seal != slot.seal(content):
         return None
-    receipt = _decoded(content)
+    receipt = slot.decode(content)
     return receipt if all(map(files.is_intact, receipt.written)) else None
-
-
-def _seal(content: bytes) -> bytes:
-    return b"%08x" % files.checksum([content])
-
-
-def _decoded(content: bytes) -> Receipt:
-    values = json.loads(content)
-    return Receipt([files.Stored(**stored) for stored in values["written"]], values["facts"])

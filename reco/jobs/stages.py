@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from reco.cluster.connect import Workers
 from reco.jobs.grain import Grain
-from reco.jobs.receipts import Assignment, Receipt, Task, perform, verify
+from reco.jobs.receipts import Assignment, Receipt, Slot, Task, perform, verify
 from reco.progress import progress, say
 from reco.storage import files
 
@@ -43,13 +43,14 @@ class Run:
         `tasks` is called only if some are left to do. It may run the stage that feeds this one,
         whose files can therefore go as soon as this one is done.
         """
-        uris = [self.uri("receipts", name, f"{number}.txt") for number in range(count)]
-        receipts = self._finished(name, uris)
+        folders = (self.scratch, self.staged)
+        slots = [Slot(self.uri("receipts", name, f"{n}.txt"), folders) for n in range(count)]
+        receipts = self._finished(name, slots)
         if pending := [number for number in range(count) if number not in receipts]:
             planned = tasks()
             weights = [max(int(cost), 1) for cost in costs] if costs else [1] * count
             pending.sort(key=lambda number: -weights[number])
-            assignments = [Assignment(function, planned[n], uris[n]) for n in pending]
+            assignments = [Assignment(function, planned[n], slots[n]) for n in pending]
             started = time.monotonic()
             with progress(name, sum(weights[n] for n in pending)) as advance:
                 for position, receipt in self.workers.map(name, perform, assignments, _label):
@@ -58,16 +59,16 @@ class Run:
             self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 3)
         return [receipts[number] for number in range(count)]
 
-    def _finished(self, name: str, uris: list[str]) -> dict[int, Receipt]:
+    def _finished(self, name: str, slots: list[Slot]) -> dict[int, Receipt]:
         present = {entry.uri for entry in files.list_files(self.uri("receipts", name))}
-        numbers = [number for number, uri in enumerate(uris) if uri in present]
+        numbers = [number for number, slot in enumerate(slots) if slot.uri in present]
         if not numbers:
             return {}
-        checks = self.workers.map(f"check-{name}", verify, [uris[n] for n in numbers], files.shown)
+        checks = self.workers.map(f"check-{name}", verify, [slots[n] for n in numbers], str)
         receipts = {numbers[position]: receipt for position, receipt in checks if receipt}
         damaged = len(numbers) - len(receipts)
         rebuilt = f"; {damaged:,} with damaged files will be rebuilt" if damaged else ""
-        say(f"Resuming {name}: {len(receipts):,} of {len(uris):,} tasks are already done{rebuilt}.")
+        say(f"Resuming {name}: {len(receipts):,} of {len(slots):,} tasks already done{rebuilt}.")
         return receipts
 
     def discard(self, name: str) -> None:

@@ -13,6 +13,8 @@ MANIFEST = "manifest.json"
 LISTS = "lists"
 WORK = "_reco_work"
 
+_OPENING = b'{\n "format": "reco"'
+
 
 @dataclass(frozen=True)
 class Part:
@@ -47,21 +49,38 @@ class Manifest:
 
     def to_json(self) -> bytes:
         content = {"format": "reco", "format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
-        return json.dumps(content, indent=1).encode()
+        return json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode()
+
+
+class DamagedManifest(InputError):
+    """reco wrote it, and it has been cut short or altered since."""
 
 
 def load_manifest(uri: str) -> Manifest:
+    shown, text = files.shown(uri), files.read(uri).to_pybytes()
     try:
-        content = json.loads(files.read(uri).to_pybytes())
-        if content["format"] != "reco":
-            raise ValueError(content["format"])
-        version = content["format_version"]
-        if version <= FORMAT_VERSION:
-            values = {field.name: content[field.name] for field in dataclasses.fields(Manifest)}
-            return Manifest(**{**values, "parts": [Part(**part) for part in content["parts"]]})
-    except (ValueError, KeyError, TypeError):
-        raise InputError(f"{files.shown(uri)} is damaged, or reco did not write it.") from None
-    raise InputError(
-        f"{files.shown(uri)} has format version {version}, and this reco reads up to version "
-        f"{FORMAT_VERSION}. Upgrade reco to open it."
-    )
+        content = json.loads(text)
+        is_ours = isinstance(content, dict) and content.get("format") == "reco"
+    except ValueError:
+        content, is_ours = {}, _OPENING.startswith(text[: len(_OPENING)])
+    if not is_ours:
+        raise InputError(f"{shown} is not the manifest of a reco result. Choose another folder.")
+    version = content.get("format_version")
+    if isinstance(version, int) and version > FORMAT_VERSION:
+        raise InputError(
+            f"{shown} has format version {version}, and this reco reads up to version "
+            f"{FORMAT_VERSION}. Upgrade reco to open it."
+        )
+    if content.pop("crc32", None) != _checksum(content):
+        raise DamagedManifest(f"{shown} is damaged. Run the job again with --overwrite.")
+    content["parts"] = [Part(**_fields(Part, part)) for part in content["parts"]]
+    return Manifest(**_fields(Manifest, content))
+
+
+def _fields(record: Any, content: dict[str, Any]) -> dict[str, Any]:
+    """A later reco may add keys without changing the format's version."""
+    return {field.name: content[field.name] for field in dataclasses.fields(record)}
+
+
+def _checksum(content: dict[str, Any]) -> int:
+    return files.checksum([json.dumps(content, sort_keys=True).encode()])

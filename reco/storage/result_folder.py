@@ -1,6 +1,7 @@
 """Reading a finished result folder."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +27,8 @@ class ResultFolder:
         if not files.exists(files.join(uri, MANIFEST)):
             if files.exists(files.join(uri, WORK)):
                 raise InputError(f"{shown} is unfinished. Run the same command again to finish it.")
-            raise InputError(f"{shown} is not a result folder: it has no {MANIFEST}.")
+            reason = f"it has no {MANIFEST}" if files.exists(uri) else "it does not exist"
+            raise InputError(f"{shown} is not a result folder: {reason}.")
         manifest = load_manifest(files.join(uri, MANIFEST))
         found = {files.name_of(f.uri): f.size for f in files.list_files(files.join(uri, LISTS))}
         for part in manifest.parts:
@@ -46,11 +48,14 @@ class ResultFolder:
         return files.join(self.uri, LISTS, part.name)
 
     def read_part(self, part: Part, columns: Sequence[str] | None = None) -> Any:
-        content = files.read(self.part_uri(part))
-        if files.checksum([content]) != part.crc32:
-            shown = files.shown(self.uri)
-            raise InputError(f"{shown} is damaged: {part.name} fails its checksum. {_REMEDY}")
-        return pq.ParquetFile(pa.BufferReader(content)).read(columns)
+        with suppress(FileNotFoundError):
+            content = files.read(self.part_uri(part))
+            if files.checksum([content]) == part.crc32:
+                return pq.ParquetFile(pa.BufferReader(content)).read(columns)
+        shown = files.shown(self.uri)
+        if self.open(self.uri).manifest.parts != self.manifest.parts:
+            raise InputError(f"{shown} has been replaced since it was opened. Open it again.")
+        raise InputError(f"{shown} is damaged: {part.name} fails its checksum. {_REMEDY}")
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
         """Each part in id order. No list is split between two."""

@@ -1,0 +1,150 @@
+"""A run's unfinished work: where it is kept, whether it may be resumed, and its removal."""
+
+import errno
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from typing import Any
+
+from reco.errors import InputError, RecoError, RunError
+from reco.jobs.grain import Grain
+from reco.progress import say
+from reco.settings.execution import Execution
+from reco.storage import files
+from reco.storage.output import Output
+
+_NOTE = b"Intermediate files of a reco run. They may be deleted when it is not running.\n"
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
+
+
+class Workspace:
+    """OUT's work folder, and with `--scratch DIR` a folder of our own in DIR."""
+
+    def __init__(self, output: Output, execution: Execution) -> None:
+        self.output, self._dry = output, execution.dry_run
+        self._name_outside = f"reco-scratch-{digest(files.shown(output.uri))[:16]}"
+        self._home = output.work
+        if execution.scratch is not None:
+            self._home = files.join(files.absolute(execution.scratch), self._name_outside)
+        # A dry run keeps apart, so that it never costs a real run its finished work.
+        self.scratch = files.join(self._home, "dry-run" if self._dry else "scratch")
+        self._pointer = files.join(output.work, "scratch.txt")
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """Make the folders. After a dry run or bad input, remove whatever was not here before."""
+        new = [uri for uri in (self._home, self.output.work) if not files.exists(uri)]
+        keep = not self._dry
+        try:
+            self._make()
+            yield
+        except InputError:
+            keep = False
+            raise
+        finally:
+            if not keep:
+                for uri in [self.scratch, *new] if self._dry else new:
+                    files.remove(uri)
+
+    def _make(self) -> None:
+        # What is useless goes first: it may be what filled the disk.
+        if self._dry:
+            files.remove(self.scratch)
+        elif self._remove_scratch_elsewhere():
+            say("Starting afresh: the unfinished work was made with another --scratch.")
+        try:
+            self.output.begin()
+            if not self._dry and self._home != self.output.work:
+                _write_once(self._pointer, json.dumps(files.shown(self._home)).encode())
+            _write_once(files.join(self.scratch, "README.txt"), _NOTE)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EEXIST, errno.ENOTDIR, errno.EROFS):
+                raise
+            raise InputError(
+                f"Cannot write {error.filename}: {error.strerror}. "
+                "OUT and --scratch must be folders that you may write in."
+            ) from None
+
+    def resume(self, key: str, fresh: Grain, most_memory: float) -> tuple[Grain, str]:
+        """The grain and folder of an earlier attempt at `key` whose tasks still fit, or new ones.
+
+        The folder is named for all that decides its files, so that stale work cannot be mixed in.
+        """
+        record = files.join(self.scratch, "grain.json")
+
+        def folder(grain: Grain) -> str:
+            return files.join(self.scratch, digest(key, asdict(grain))[:16])
+
+        if files.exists(record):
+            reason = "is damaged, or was made from other input or settings, or by another version"
+            with suppress(ValueError, TypeError):
+                earlier = Grain(**json.loads(files.read(record).to_pybytes()))
+                if files.exists(folder(earlier)):
+                    if earlier.memory <= most_memory:
+                        return earlier, folder(earlier)
+                    reason = "was cut into tasks too large for the memory that each worker now has"
+            say(f"Starting afresh: the unfinished work {reason}.")
+            files.remove(self.output.staged)
+            files.remove(self.scratch)
+        files.write(files.join(folder(fresh), "README.txt"), [_NOTE])
+        files.write(record, [json.dumps(asdict(fresh)).encode()])
+        return fresh, folder(fresh)
+
+    def remove(self) -> None:
+        self._remove_scratch_elsewhere()
+        files.remove(self._home)
+        files.remove(self.output.work)
+
+    def _remove_scratch_elsewhere(self) -> bool:
+        """Remove an earlier attempt's files, if it had another `--scratch`. Say if it had."""
+        earlier = self.output.work
+        with suppress(FileNotFoundError, ValueError):
+            earlier = str(json.loads(files.read(self._pointer).to_pybytes()))
+        if files.shown(earlier) == files.shown(self._home):
+            return False
+        folder = files.join(earlier, "scratch") if earlier == self.output.work else earlier
+        found = False
+        # A pointer that was altered, or copied along with OUT, leads to what is not ours.
+        if earlier == self.output.work or files.name_of(earlier) == self._name_outside:
+            try:
+                found = files.exists(folder)
+                files.remove(folder)
+            except (RecoError, OSError):
+                say(f"Warning: cannot remove {files.shown(folder)}. Delete it yourself.")
+        files.remove(self._pointer)
+        return found
+
+    @contextmanager
+    def advising(self) -> Iterator[None]:
+        """Tell the user what to do after an interruption or a failure of the disk."""
+        again = "run the same command again" + ("." if self._dry else " to resume.")
+        try:
+            yield
+        except KeyboardInterrupt as interruption:
+            if not self._dry:
+                interruption.add_note(f"Finished work is kept: {again}")
+            raise
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                if isinstance(error, BrokenPipeError):
+                    raise
+                raise RunError(f"{str(error).rstrip('.')}. Put that right, and {again}") from None
+            place, remedy = self._home, "Or add --scratch DIR, to use a disk with more room."
+            if self._home != self.output.work:
+                remedy = "Or give --scratch a folder on a disk with more room."
+                if str(error.filename).startswith(f"{self.output.uri}/"):
+                    place, remedy = self.output.uri, "Or choose an OUT with more room."
+            raise RunError(
+                f"The disk that holds {files.shown(place)} is full ({error.strerror}). "
+                f"Free some space, and {again} {remedy}"
+            ) from None
+
+
+def _write_once(uri: str, content: bytes) -> None:
+    if not files.exists(uri):
+        files.write(uri, [content])
