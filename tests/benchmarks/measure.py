@@ -17,7 +17,8 @@ _TUNING_PREFIXES = ("OPENBLAS_", "OMP_", "MKL_", "MALLOC_", "NPY_", "DASK_", "AR
 _POLL_SECONDS = 0.025
 _POLLS_PER_SEARCH = 8
 _MOST_SECONDS_UNSAMPLED = 4
-_GROWTH_WORTH_SAMPLING = 1.01
+_MOST_READINGS = 3
+_TOLERANCE = 0.01
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,29 @@ class _Watcher(threading.Thread):
             sizes = _readings(tree, psutil.Process.memory_info)
             estimate = sampled_pss + _most_growth(sampled_sizes, sizes)
             is_due = time.monotonic() - sampled_at > _MOST_SECONDS_UNSAMPLED
-            if is_due or estimate > self.peak * _GROWTH_WORTH_SAMPLING:
-                sampled_sizes = _readings(tree, psutil.Process.memory_full_info)
-                sampled_pss = sum(size.pss for size in sampled_sizes.values())
+            if is_due or estimate > self.peak * (1 + _TOLERANCE):
+                sampled_pss, sampled_sizes = self._sample(tree)
                 sampled_at = time.monotonic()
                 self.peak = max(self.peak, sampled_pss)
         self.cpu_seconds = time.thread_time()
+
+    def _sample(self, tree) -> tuple[int, dict]:
+        """The summed PSS, and the sizes that go with it.
+
+        Processes are read one after another. If one maps a shared file in between, the first has
+        all of it and the second half, so a new peak is read again while mappings are changing.
+        """
+        for _ in range(_MOST_READINGS):
+            before = _readings(tree, psutil.Process.memory_info)
+            pss = sum(s.pss for s in _readings(tree, psutil.Process.memory_full_info).values())
+            after = _readings(tree, psutil.Process.memory_info)
+            moved = sum(
+                abs(size.shared - (after[pid].shared if pid in after else 0))
+                for pid, size in before.items()
+            )
+            if pss <= self.peak or moved <= pss * _TOLERANCE:
+                break
+        return pss, after
 
 
 def _readings(tree, read) -> dict:
