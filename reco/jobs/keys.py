@@ -43,13 +43,14 @@ def ascending(keys: Any) -> Any:
 
 def finder(catalogue: Any) -> Callable[[Any], Array]:
     """A function from keys, all of them in the ascending `catalogue`, to their indexes in it."""
-    if is_integer(catalogue):
-        values = to_numpy(catalogue)
-        if int(values[-1]) - int(values[0]) < _LOOKUP_SPAN:
-            lookup = np.zeros(values[-1] - values[0] + 1, np.int32)
-            lookup[values - values[0]] = np.arange(len(values))
-            return lambda keys: lookup.take(to_numpy(keys) - values[0], mode="clip")
-    return lambda keys: to_numpy(pc.index_in(keys, value_set=catalogue))
+    if not is_integer(catalogue):
+        return lambda keys: to_numpy(pc.index_in(keys, value_set=catalogue))
+    values = to_numpy(catalogue)
+    if int(values[-1]) - int(values[0]) >= _LOOKUP_SPAN:
+        return lambda keys: values.searchsorted(to_numpy(keys))
+    lookup = np.zeros(values[-1] - values[0] + 1, np.int32)
+    lookup[values - values[0]] = np.arange(len(values))
+    return lambda keys: lookup.take(to_numpy(keys) - values[0], mode="wrap")
 
 
 def is_among(keys: Any, others: Any) -> Array:
@@ -75,29 +76,35 @@ def encode(keys: Any, *, ordered: bool) -> tuple[Any, Array]:
 
 def interval_of(keys: Any, splitters: Any) -> Array:
     """For each key, how many of the ascending `splitters` are at or below it."""
-    if is_integer(keys):
-        return to_numpy(splitters).searchsorted(to_numpy(keys), side="right")
-    # Most text is placed by its first eight bytes. The rest goes through a binary search.
-    bounds, heads = _first_bytes(splitters), _first_bytes(keys)
-    intervals: Array = bounds.searchsorted(heads)
-    if len(bounds):
-        unsure = np.flatnonzero(bounds.take(intervals, mode="clip") == heads)
-        low, high = intervals.take(unsure), bounds.searchsorted(heads.take(unsure), side="right")
+    bounds, own = heads(splitters), heads(keys)
+    intervals: Array = bounds.searchsorted(own, side="right")
+    if len(bounds) and not is_integer(keys):
+        # Text that starts as a splitter does goes through a binary search on all its bytes.
+        unsure = np.flatnonzero(bounds.take(intervals - 1, mode="clip") == own)
+        low, high = bounds.searchsorted(own.take(unsure)), intervals.take(unsure)
         keys = take(keys, unsure)
         while (low < high).any():
             middle = np.minimum((low + high) >> 1, len(bounds) - 1)
             above = to_numpy(pc.greater_equal(keys, take(splitters, middle)))
-            low, high = np.where(above, middle + 1, low), np.where(above, high, middle)
+            low = np.where(above, np.minimum(middle + 1, high), low)
+            high = np.where(above, high, middle)
         intervals[unsure] = low
     return intervals
 
 
-def _first_bytes(keys: Any) -> Array:
-    """Each key's first eight bytes, filled out with zeros, as a number that sorts as they do."""
+def heads(keys: Any) -> Array:
+    """An int64 that never falls as the key rises: the key, or its first eight bytes."""
+    if is_integer(keys):
+        return to_numpy(keys)
     offsets, data = offsets_and_bytes(keys)
-    padded = np.concatenate([data[offsets[0] : offsets[-1]], np.zeros(8, np.uint8)])
-    words: Array = np.ndarray(len(padded) - 7, ">u8", padded, strides=(1,))
-    heads = words[offsets[:-1] - offsets[0]].astype(np.uint64)
-    masks = np.array([(1 << 64) - (1 << (64 - 8 * length)) for length in range(9)], np.uint64)
-    heads &= masks.take(np.diff(offsets), mode="clip")
-    return heads
+    data, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
+    lengths = np.diff(offsets)
+    if (shortest := lengths.min(initial=8)) < 8 or not len(keys):
+        data = np.concatenate([data, np.zeros(8, np.uint8)])
+    words: Array = np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
+    first_bytes: Array = words[offsets[:-1]].view(">u8").astype(np.uint64)
+    if shortest < 8:
+        masks = np.array([(1 << 64) - (1 << (64 - 8 * length)) for length in range(9)], np.uint64)
+        first_bytes &= masks.take(lengths, mode="clip")
+    first_bytes ^= np.uint64(1 << 63)
+    return first_bytes.view(np.int64)

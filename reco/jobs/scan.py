@@ -1,4 +1,4 @@
-"""The first stage: read the input once, to learn its id types, its causes and its users' spread.
+"""The first stage: read the input into runs, and learn its id types, causes and spread of users.
 
 Each row has a *catalogued* id, of which the driver holds the full sorted list, and a *sharded* id,
 of which it holds only a sample. They are the cause and the user, except under `--of users`.
@@ -6,7 +6,7 @@ of which it holds only a sample. They are the cause and the user, except under `
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from reco.inputs.id_types import Seen, seen, settle
 from reco.inputs.source import Input, Piece
 from reco.jobs import keys
 from reco.jobs.receipts import Receipt
+from reco.jobs.runs import Rows, write_run
 from reco.jobs.stages import Run
 from reco.storage import buffers, files, ids
 from reco.storage.bundles import Bundle, write_bundle
@@ -37,24 +38,12 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class Spill:
-    """Parsed rows of text or of a frame, kept so that the next stage need not parse them again."""
-
-    uri: str
-    rows: int
-    type_names: dict[str, str]
-
-    @property
-    def estimated_rows(self) -> int:
-        return self.rows
-
-
-@dataclass(frozen=True)
 class ScanTask:
     label: str
     pieces: tuple[Piece, ...]
     roles: Roles
     sample_every: int
+    run_bytes: int
     folder: str
 
 
@@ -65,15 +54,15 @@ class Scan:
     catalogue: Any
     """Every catalogued key, ascending."""
     sample: Any
-    """Sharded keys, ascending, each as frequent as in the rows. It holds integers' extremes."""
-    sources: list[Piece | Spill]
-    """Where to read the rows again."""
+    """Sharded keys, ascending, each as frequent as in the rows."""
     rows: int
     skipped: int
+    tasks: list[ScanTask]
+    runs: list[str] | None
+    """None if id types differ within a column, so that the runs' keys cannot be compared."""
 
 
 def scan(run: Run, source: Input, roles: Roles, name: str = "scan") -> Scan:
-    groups = _grouped(run, source)
     rows_per_shard = min(run.grain.memory // 500, source.estimated_rows // (2 * run.grain.workers))
     tasks = [
         ScanTask(
@@ -81,12 +70,13 @@ def scan(run: Run, source: Input, roles: Roles, name: str = "scan") -> Scan:
             group,
             roles,
             max(rows_per_shard // _SAMPLES_PER_SHARD, 1) | 1,
+            run.grain.memory // 4,
             run.uri(name, str(number)),
         )
-        for number, group in enumerate(groups)
+        for number, group in enumerate(_grouped(run, source))
     ]
-    if source.pieces[0].frame is not None and not run.workers.in_process:
-        receipts = [scan_pieces(task) for task in tasks]  # A frame reaches workers by storage.
+    if holds_frame(run, tasks):
+        receipts = list(map(scan_pieces, tasks))
     else:
         receipts = run.stage(name, scan_pieces, len(tasks), lambda: tasks)
 
@@ -102,69 +92,60 @@ def scan(run: Run, source: Input, roles: Roles, name: str = "scan") -> Scan:
     for found in _found(receipts, "catalogue", id_types[roles.catalogued]):
         catalogue.add(found)
     sample = pa.concat_arrays(list(_found(receipts, "sample", id_types[roles.sharded])))
-    sources: list[Piece | Spill] = []
-    for task, receipt in zip(tasks, receipts, strict=True):
-        sources += [piece for piece in task.pieces if not _spills(piece)]
-        sources += [Spill(**spill) for spill in receipt.facts["spills"]]
+    as_settled = all(
+        {type_name for r in receipts for type_name in r.facts[what]}
+        == {ids.type_name(id_types[role])}
+        for what, role in (("catalogue", roles.catalogued), ("sample", roles.sharded))
+    )
+    runs = [stored.uri for r in receipts for stored in r.written[1:]] if as_settled else None
     merged = keys.ascending(catalogue.merged())
-    return Scan(roles, id_types, merged, keys.ascending(sample), sources, rows, skipped)
+    return Scan(roles, id_types, merged, keys.ascending(sample), rows, skipped, tasks, runs)
 
 
-def read_again(source: Piece | Spill, roles: Roles, id_types: dict[str, Any]) -> Iterator[Any]:
-    """Batches by role: keys for the two ids, NumPy arrays for the values."""
-    if isinstance(source, Spill):
-        bundle = Bundle(source.uri)
-        batch = {
-            role: _retyped(bundle.read_keys(role), source.type_names[role], id_type)
-            for role, id_type in id_types.items()
-        }
-        yield batch | {role: bundle.read(role) for role in roles.values}
-        return
-    for read in source.read(BATCH_ROWS):
-        if read.rows:
-            batch = {role: ids.to_keys(read.arrays[role], to) for role, to in id_types.items()}
-            yield batch | _values(read, roles)
+def holds_frame(run: Run, tasks: Sequence[ScanTask]) -> bool:
+    """Whether the driver must read the pieces itself: a frame reaches other processes by storage."""
+    return tasks[0].pieces[0].frame is not None and not run.workers.in_process
 
 
 def scan_pieces(task: ScanTask) -> Receipt:
-    roles, written, spills = task.roles, [], []
-    sightings: dict[str, set[Seen]] = {roles.catalogued: set(), roles.sharded: set()}
-    catalogues: dict[str, _Catalogue] = defaultdict(_Catalogue)
-    samples: dict[str, list[Any]] = defaultdict(list)
-    rows = skipped = 0
-    for piece in task.pieces:
-        for batch in piece.read(BATCH_ROWS):
-            skipped += batch.skipped
-            if not batch.rows:
-                continue
-            own, type_names = {}, {}
-            for role, sighted in sightings.items():
-                array = batch.arrays[role]
-                sighted.add(seen(batch, role))
-                own[role], type_names[role] = (
-                    ids.to_keys(array, array.type),
-                    ids.type_name(array.type),
-                )
-            catalogues[type_names[roles.catalogued]].add(own[roles.catalogued])
-            sampled = _sampled(own[roles.sharded], rows, task.sample_every)
-            samples[type_names[roles.sharded]].append(sampled)
-            rows += batch.rows
-            if _spills(piece):
-                uri = files.join(task.folder, f"rows-{len(spills)}")
-                written.append(write_bundle(uri, own | _values(batch, roles)))
-                spills.append(asdict(Spill(uri, batch.rows, type_names)))
+    findings = _Findings(task)
+    batches = (batch for piece in task.pieces for batch in piece.read(BATCH_ROWS))
+    runs = write_runs(task, filter(None, map(findings.note, batches)), None)
+    return Receipt([findings.write(), *runs], findings.facts())
 
-    found = {f"catalogue {name}": each.merged() for name, each in catalogues.items()}
-    found |= {f"sample {name}": pa.concat_arrays(each) for name, each in samples.items()}
-    facts = {
-        "rows": rows,
-        "skipped": skipped,
-        "seen": {role: [asdict(s) for s in sighted] for role, sighted in sightings.items()},
-        "catalogue": list(catalogues),
-        "sample": list(samples),
-        "spills": spills,
+
+def rows_of(batch: Batch, roles: Roles, id_types: dict[str, Any]) -> Rows:
+    return {
+        "users": ids.to_keys(batch.arrays[roles.sharded], id_types[roles.sharded]),
+        "causes": ids.to_keys(batch.arrays[roles.catalogued], id_types[roles.catalogued]),
+        **{role: buffers.to_numpy(batch.arrays[role]) for role in roles.values},
     }
-    return Receipt([write_bundle(files.join(task.folder, "found"), found), *written], facts)
+
+
+def write_runs(task: ScanTask, batches: Iterator[Rows], splitters: Any) -> list[files.Stored]:
+    written: list[files.Stored] = []
+    waiting: list[Rows] = []
+    size = 0
+
+    def flush() -> None:
+        written.append(
+            write_run(files.join(task.folder, f"run-{len(written)}"), waiting, splitters)
+        )
+        waiting.clear()
+
+    for rows in batches:
+        if waiting and (size >= task.run_bytes or _key_types(rows) != _key_types(waiting[0])):
+            flush()
+            size = 0
+        waiting.append(rows)
+        size += sum(array.nbytes for array in rows.values())
+    if waiting:
+        flush()
+    return written
+
+
+def _key_types(rows: Rows) -> tuple[Any, Any]:
+    return rows["users"].type, rows["causes"].type
 
 
 class _Catalogue:
@@ -189,47 +170,68 @@ class _Catalogue:
         return self._arrays[0]
 
 
+@dataclass
+class _Findings:
+    """What one task learns. Keys are kept apart by the id type that they were read as."""
+
+    task: ScanTask
+    rows: int = 0
+    skipped: int = 0
+    seen: dict[str, set[Seen]] = field(default_factory=lambda: defaultdict(set))
+    catalogues: dict[str, _Catalogue] = field(default_factory=lambda: defaultdict(_Catalogue))
+    samples: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+
+    def note(self, batch: Batch) -> Rows | None:
+        roles, every = self.task.roles, self.task.sample_every
+        self.skipped += batch.skipped
+        if not batch.rows:
+            return None
+        types = {role: batch.arrays[role].type for role in (roles.catalogued, roles.sharded)}
+        for role in types:
+            self.seen[role].add(seen(batch, role))
+        rows = rows_of(batch, roles, types)
+        self.catalogues[ids.type_name(types[roles.catalogued])].add(rows["causes"])
+        sampled = keys.take(rows["users"], np.arange(-self.rows % every, batch.rows, every))
+        self.samples[ids.type_name(types[roles.sharded])].append(sampled)
+        self.rows += batch.rows
+        return rows
+
+    def write(self) -> files.Stored:
+        found = {f"catalogue {name}": each.merged() for name, each in self.catalogues.items()}
+        found |= {f"sample {name}": pa.concat_arrays(each) for name, each in self.samples.items()}
+        return write_bundle(files.join(self.task.folder, "found"), found)
+
+    def facts(self) -> dict[str, Any]:
+        roles = (self.task.roles.catalogued, self.task.roles.sharded)
+        return {
+            "rows": self.rows,
+            "skipped": self.skipped,
+            "seen": {role: [asdict(each) for each in self.seen[role]] for role in roles},
+            "catalogue": list(self.catalogues),
+            "sample": list(self.samples),
+        }
+
+
 def _grouped(run: Run, source: Input) -> list[tuple[Piece, ...]]:
+    """Consecutive pieces for each task, with about equal rows."""
     count = run.grain.count(
-        source.estimated_rows, most=_ROWS_PER_TASK, least=run.grain.least_rows, per_worker=3
+        source.estimated_rows, most=_ROWS_PER_TASK, least=run.grain.least_rows, per_worker=4
     )
-    return in_groups(source.pieces, count)
-
-
-def in_groups(sources: Sequence[Any], count: int) -> list[tuple[Any, ...]]:
-    """At most `count` runs of consecutive sources, with about equal rows."""
-    rows = np.array([max(source.estimated_rows, 1) for source in sources])
-    numbers = (np.cumsum(rows) - rows / 2) * count // rows.sum()
+    rows = np.array([max(piece.estimated_rows, 1) for piece in source.pieces])
     groups = defaultdict(list)
-    for number, source in zip(numbers, sources, strict=True):
-        groups[number].append(source)
+    for middle, piece in zip(np.cumsum(rows) - rows / 2, source.pieces, strict=True):
+        groups[middle * count // rows.sum()].append(piece)
     return [tuple(group) for group in groups.values()]
 
 
-def _spills(piece: Piece) -> bool:
-    return piece.parses_text or piece.frame is not None
-
-
-def _values(batch: Batch, roles: Roles) -> dict[str, Any]:
-    return {role: buffers.to_numpy(batch.arrays[role]) for role in roles.values}
-
-
-def _sampled(array: Any, rows_before: int, every: int) -> Any:
-    positions = np.arange(-rows_before % every, len(array), every)
-    if keys.is_integer(array):
-        values = buffers.to_numpy(array)
-        positions = np.append(positions, [values.argmin(), values.argmax()])
-    return keys.take(array, positions)
-
-
 def _found(receipts: Sequence[Receipt], what: str, id_type: Any) -> Iterator[Any]:
+    """Each task's keys, as keys of the whole column's id type."""
     for receipt in receipts:
         bundle = Bundle(receipt.written[0].uri)
         for type_name in receipt.facts[what]:
-            yield _retyped(bundle.read_keys(f"{what} {type_name}"), type_name, id_type)
-
-
-def _retyped(array: Any, type_name: str, id_type: Any) -> Any:
-    """Keys of one batch's id type as keys of the whole column's."""
-    own_type = ids.type_named(type_name)
-    return array if own_type == id_type else ids.to_keys(ids.from_keys(array, own_type), id_type)
+            found, own_type = bundle.read_keys(f"{what} {type_name}"), ids.type_named(type_name)
+            yield (
+                found
+                if own_type == id_type
+                else ids.to_keys(ids.from_keys(found, own_type), id_type)
+            )

@@ -7,11 +7,23 @@ import numpy as np
 import pyarrow as pa
 
 from reco.jobs import keys
-from reco.jobs.exchange import Packing, Shard
+from reco.jobs.exchange import Shard
+from reco.jobs.runs import Packing, read_packed
 from reco.kernels.index import Memberships
 from reco.kernels.ragged import Array, offsets_of, run_starts, spans, sum_by_row
-from reco.storage.buffers import from_numpy
+from reco.storage.buffers import from_numpy, to_numpy
 from reco.storage.bundles import Bundle
+
+
+@dataclass(frozen=True)
+class ShardRows:
+    """A shard's rows as they came: in no order, and with their repeats."""
+
+    users: Any
+    """Distinct keys, which `user_codes` (int64) point into."""
+    user_codes: Array
+    causes: Array
+    values: dict[str, Array]
 
 
 @dataclass(frozen=True)
@@ -33,26 +45,47 @@ class Filters:
     dropped_last: Array | None = None
 
 
-def read_column(shard: Shard, name: str) -> Array:
-    """One of a shard's NumPy columns: "causes", or a value's role."""
-    return np.concatenate([Bundle(uri).read(name, *rows) for uri, *rows in shard.slices])
+def read_rows(shard: Shard, *, ordered: bool) -> ShardRows:
+    """The users ascend, if `ordered`."""
+    plan, users, causes = Bundle(shard.plan_uri), [], []
+    values: dict[str, list[Array]] = {role: [] for role in shard.values}
+    for uri, start, stop in shard.slices:
+        run = Bundle(uri)
+        if "packed" in run:
+            own_users, own_causes = map(from_numpy, read_packed(run, start, stop))
+        else:
+            own_users, own_causes = (run.read_keys(n, start, stop) for n in ("users", "causes"))
+        users.append(own_users)
+        causes.append(own_causes)
+        for role, arrays in values.items():
+            arrays.append(run.read(role, start, stop))
+    indexes = keys.finder(plan.read_keys("catalogue"))(pa.chunked_array(causes))
+    del causes
+    distinct, codes = keys.encode(pa.chunked_array(users), ordered=ordered)
+    del users
 
-
-def read_users(shard: Shard, *, ordered: bool) -> tuple[Any, Array]:
-    """An unpacked shard's distinct users, and each row's position among them."""
-    users = [Bundle(uri).read_keys("users", *rows) for uri, *rows in shard.slices]
-    return keys.encode(pa.chunked_array(users), ordered=ordered)
+    # The slices' ends reach into the neighbouring shards.
+    own_splitters = plan.read_keys("splitters")[max(shard.number - 1, 0) : shard.number + 1]
+    is_own = keys.interval_of(distinct, own_splitters) == min(shard.number, 1)
+    rows = np.flatnonzero(is_own.take(codes))
+    return ShardRows(
+        keys.take(distinct, np.flatnonzero(is_own)),
+        offsets_of(is_own).take(codes.take(rows)),
+        indexes.take(rows),
+        {role: np.concatenate(arrays).take(rows) for role, arrays in values.items()},
+    )
 
 
 def load_shard(shard: Shard, *, ordered: bool = False) -> Loaded:
     """Each user's causes ascend. Users do too, if `ordered`."""
-    users, packing = None, shard.packing
+    users, packing = None, _common_packing(shard)
     if packing:
-        packed = read_column(shard, "packed")
+        packed = _read_repacked(shard, packing)
     else:
-        users, codes = read_users(shard, ordered=ordered)
-        packing = Packing(0, shard.causes.bit_length())
-        packed = packing.pack(codes.astype(np.int64), read_column(shard, "causes"))
+        rows = read_rows(shard, ordered=ordered)
+        users, packing = rows.users, Packing(0, 0, shard.causes.bit_length())
+        packed = packing.pack(rows.user_codes, rows.causes, rows.user_codes)
+        del rows
     packed.sort()
     is_new = run_starts(packed)
     if repeats := len(packed) - int(np.count_nonzero(is_new)):
@@ -62,8 +95,36 @@ def load_shard(shard: Shard, *, ordered: bool = False) -> Loaded:
     packed >>= packing.cause_bits
     starts = np.flatnonzero(run_starts(packed))
     if users is None:
-        users = from_numpy(packed.take(starts) + packing.lowest)
+        users = from_numpy(packed.take(starts) + packing.user_base)
     return Loaded(users, Memberships(np.append(starts, len(causes)), causes), repeats)
+
+
+def _common_packing(shard: Shard) -> Packing | None:
+    """Where every run is packed, user ids may serve as their own codes."""
+    extremes = []
+    for uri, start, stop in shard.slices:
+        run = Bundle(uri)
+        if "packed" not in run or start == stop:
+            return None
+        extremes += [int(read_packed(run, row, row + 1)[0][0]) for row in (start, stop - 1)]
+    return Packing.fitting((min(extremes), max(extremes)), (0, shard.causes - 1))
+
+
+def _read_repacked(shard: Shard, packing: Packing) -> Array:
+    plan = Bundle(shard.plan_uri)
+    find, splitters = (
+        keys.finder(plan.read_keys("catalogue")),
+        to_numpy(plan.read_keys("splitters")),
+    )
+    packed, filled = np.empty(sum(stop - start for _, start, stop in shard.slices), np.int64), 0
+    for uri, start, stop in shard.slices:
+        users, causes = read_packed(Bundle(uri), start, stop)
+        cuts = [0, *users.searchsorted(splitters), len(users)]
+        own = slice(cuts[shard.number], cuts[shard.number + 1])
+        users, indexes = users[own], find(from_numpy(causes[own]))
+        packing.pack(users, indexes, packed[filled : filled + len(users)])
+        filled += len(users)
+    return packed[:filled]
 
 
 def surviving(memberships: Memberships, filters: Filters) -> tuple[Array, Array, Array] | None:

@@ -1,0 +1,125 @@
+"""The whole job against the oracle, cut into many runs, shards, ranges and batches."""
+
+import itertools
+import random
+import uuid
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import reco
+from reco.jobs import comparing, grain, machine_cache, scan
+from reco.kernels.measures import MEASURES
+from tests import oracle
+
+ID_FORMS = {
+    "small": lambda n: n,
+    "negative": lambda n: 7 * n - 60,
+    "past 2^53": lambda n: 2**53 + n,
+    "whole int64 range": lambda n: (n * 0x9E3779B97F4A7C15) % 2**64 - 2**63,
+    "short text": lambda n: "é\0z"[: n % 4] + str(n),
+    "one prefix": lambda n: f"customer-{n}",
+    "uuid text": lambda n: str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))),
+}
+
+pairs = st.lists(st.tuples(st.integers(0, 25), st.integers(0, 18)), min_size=1, max_size=160)
+
+
+def finely(patch, memory=2500, mapped=True):
+    patch.setattr(grain, "_SMALLEST_CAP", memory)
+    patch.setattr(scan, "BATCH_ROWS", 16)
+    if not mapped:
+        patch.setattr(comparing, "fits_mapped", lambda *_: False)
+
+
+@settings(max_examples=120)
+@given(
+    pairs=pairs,
+    forms=st.tuples(*[st.sampled_from(list(ID_FORMS))] * 2),
+    memory=st.sampled_from([1500, 4000, 10**8]),
+    mapped=st.booleans(),
+    bounds=st.none() | st.tuples(st.integers(0, 20), st.integers(0, 20)),
+    excluded=st.sets(st.integers(0, 20), max_size=4),
+    options=st.fixed_dictionaries(
+        {"measure": st.sampled_from(list(MEASURES)), "top": st.sampled_from([1, 3, 100])},
+        optional={
+            "of": st.just("users"),
+            "min_common": st.integers(1, 3),
+            "min_score": st.sampled_from([0.25, 1]),
+            "min_members": st.integers(1, 6),
+            "max_memberships": st.integers(1, 9),
+        },
+    ),
+)
+def test_equals_the_oracle(
+    tmp_path_factory, pairs, forms, memory, mapped, bounds, excluded, options
+):
+    folder = tmp_path_factory.mktemp("similar")
+    as_user, as_cause = (ID_FORMS[form] for form in forms)
+    as_listed = as_user if options.get("of") == "users" else as_cause
+    rows = [(as_user(user), as_cause(cause)) for user, cause in pairs]
+    if bounds:
+        options["begin_at"], options["end_at"] = sorted(map(as_listed, bounds))
+    excluded = [as_listed(each) for each in excluded]
+    expected = oracle.similar(rows, exclude=excluded, **options)
+    if excluded:
+        options["exclude"] = folder / "exclude.parquet"
+        pq.write_table(pa.table({"id": excluded}), options["exclude"])
+    with pytest.MonkeyPatch.context() as patch:
+        finely(patch, memory, mapped)
+        result = reco.similar(oracle.table_of(rows), folder / "out", **options)
+    oracle.assert_same(oracle.listed(result), expected)
+    kept = oracle.filtered(rows, options.get("max_memberships"), options.get("min_members", 1))
+    counts = {
+        "rows_read": len(rows),
+        "rows_merged": len(rows) - len(set(rows)),
+        "memberships": len(kept),
+        "users": len({user for user, _ in kept}),
+        "causes": len({cause for _, cause in kept}),
+        "lists": len({row[0] for row in expected}),
+    }
+    assert {name: result.counts[name] for name in counts} == counts
+
+
+@pytest.fixture(scope="module")
+def skewed():
+    chance = random.Random(0)
+    return [(int(300 * chance.random() ** 2), int(60 * chance.random() ** 3)) for _ in range(1500)]
+
+
+def test_fine_grain_makes_many_parts_in_id_order(tmp_path, monkeypatch, skewed):
+    finely(monkeypatch, 20_000)
+    result = reco.similar(oracle.table_of(skewed), tmp_path / "out", top=5)
+    parts = result.folder.manifest.parts
+    assert len(parts) > 2
+    assert all(int(a.last_id) < int(b.first_id) for a, b in itertools.pairwise(parts))
+    oracle.assert_same(oracle.listed(result), oracle.similar(skewed, top=5))
+
+
+def test_a_disk_too_full_for_the_joined_table_only_slows_the_job(tmp_path, monkeypatch, skewed):
+    monkeypatch.setattr(machine_cache, "_SPARE_DISK", 10**18)
+    result = reco.similar(oracle.table_of(skewed), tmp_path / "out", top=5)
+    oracle.assert_same(oracle.listed(result), oracle.similar(skewed, top=5))
+
+
+@pytest.mark.parametrize(("form", "second_pass"), [("uuid text", False), ("one prefix", True)])
+def test_only_ids_that_start_alike_are_read_twice(tmp_path, monkeypatch, skewed, form, second_pass):
+    finely(monkeypatch, 40_000)
+    rows = [(ID_FORMS[form](user), cause) for user, cause in skewed]
+    result = reco.similar(oracle.table_of(rows), tmp_path / "out")
+    assert ("exchange" in result.folder.manifest.seconds) == second_pass
+    oracle.assert_same(oracle.listed(result), oracle.similar(rows))
+
+
+def test_any_worker_count_and_row_order_give_the_same_rows(tmp_path, skewed):
+    expected = oracle.similar(skewed, measure="cosine", top=7)
+    for workers, rows in [(1, sorted(skewed)), (3, skewed[::-1])]:
+        source = tmp_path / f"{workers}.parquet"
+        pq.write_table(oracle.table_of(rows), source, row_group_size=100)
+        result = reco.similar(
+            source, tmp_path / str(workers), measure="cosine", top=7, workers=workers
+        )
+        assert oracle.listed(result) == expected
