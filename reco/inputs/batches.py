@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -50,10 +50,16 @@ def make_batch(
             if role not in raw:
                 arrays[role] = pa.repeat(arrays[role][0], rows)
 
-        arrays = _with_all_ids(arrays, found)
-        kept = len(arrays[role])
+        keep = _has_all_ids(arrays, found)
+        kept = rows if keep is None else keep.true_count
         if kept == 0:
             return Batch(dict.fromkeys(arrays, pa.nulls(0)), rows, {})
+        if keep is not None and from_text:
+            # Afresh, so that a skipped row such as "Total," has no say in the type of the ids.
+            raw = {role: array.filter(keep) for role, array in raw.items()}
+            return replace(make_batch(raw, kept, found, where, from_text=True), skipped=rows - kept)
+        if keep is not None:
+            arrays = {role: array.filter(keep) for role, array in arrays.items()}
         for each in found:
             if each.column.kind != "id":
                 arrays[each.column.role] = _converted(arrays[each.column.role], each, from_text)
@@ -76,15 +82,15 @@ def _folder_column(found: Found) -> Any:
     return buffers.from_texts([(found.folder_value or "").replace(_HIVE_NULL, "")])
 
 
-def _with_all_ids(arrays: dict[str, Any], found: Sequence[Found]) -> dict[str, Any]:
+def _has_all_ids(arrays: dict[str, Any], found: Sequence[Found]) -> Any | None:
+    """A flag for each row, or None if no id is missing."""
     ids = [arrays[each.column.role] for each in found if each.column.kind == "id"]
     present = [array.is_valid() for array in ids if array.null_count]
     if not present:
-        return arrays
+        return None
     import pyarrow.compute as pc
 
-    keep = functools.reduce(pc.and_, present)
-    return {role: array.filter(keep) for role, array in arrays.items()}
+    return functools.reduce(pc.and_, present)
 
 
 def _converted(array: Any, found: Found, from_text: bool) -> Any:

@@ -92,12 +92,20 @@ class TextSpan:
             return table
         import pyarrow.compute as pc
 
-        matches = [
-            pc.equal(pc.utf8_lower(trimmed(columns[at])), buffers.text_scalar(name.lower()))
-            for at, name in names.items()
+        lowered = buffers.from_texts([name.lower() for name in names.values()])
+        which = [
+            pc.index_in(pc.utf8_lower(trimmed(column)), lowered) for column in columns.values()
         ]
-        is_header = functools.reduce(pc.and_, matches)
-        return table.filter(pc.invert(is_header)) if is_header.true_count else table
+        is_header = functools.reduce(pc.and_, [each.is_valid() for each in which])
+        if not is_header.true_count:
+            return table
+        for order in set(zip(*(each.filter(is_header).to_pylist() for each in which), strict=True)):
+            if order != tuple(range(len(names))):
+                raise InputError(
+                    f"Further down, {self.file.where} has a header with its columns in another "
+                    "order. Give the files that were joined one by one."
+                )
+        return table.filter(pc.invert(is_header))
 
 
 def _may_hold(texts: Any, name: str) -> bool:
@@ -172,12 +180,15 @@ def _head(file: TextFile) -> tuple[bytes, bool]:
 
 def _record_starts(opened: Any, separator: str, aims: Sequence[int], size: int) -> list[int]:
     """The start of a record soon after each offset, where one is certain."""
-    dialect, starts = dialect_of(separator), set()
+    dialect, starts, reached = dialect_of(separator), [], 0
     for aim in aims:
-        window = opened.read_at(min(2 * MAX_LINE_BYTES, size - aim), aim)
-        if (start := dialect.certain_start(window + b"\n")) is not None and aim + start < size:
-            starts.add(aim + start)
-    return sorted(starts)
+        if aim >= reached:
+            window = opened.read_at(min(2 * MAX_LINE_BYTES, size - aim), aim)
+            start = dialect.certain_start(window + b"\n")
+            reached = aim + (start or MAX_LINE_BYTES)
+            if start and reached < size:
+                starts.append(reached)
+    return starts
 
 
 def check_together(spans: Sequence[TextSpan]) -> None:

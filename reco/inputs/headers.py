@@ -69,6 +69,8 @@ def is_header(cells: Cells, below: Sequence[Cells], positions: Sequence[int]) ->
     below = [row for row in below if row != cells]  # Joined files repeat their header.
     if any(_is_value(cells[at], _values(below, at)) for at in positions):
         return False
+    if is_plainly_header(cells, below, positions):
+        return True
     others = [at for at in range(len(cells)) if at not in positions]
     header_like = any(_stands_out(cell, _values(below, at)) for at, cell in enumerate(cells))
     row_like = any(_is_value(cells[at], _values(below, at)) for at in others)

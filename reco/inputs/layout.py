@@ -121,6 +121,8 @@ def _is_tight_comment(line: Line, sample: Sample, positions: Sequence[int]) -> b
         return False
     if len(line.cells) != sample.width:
         return True
+    if sample.width == 1:
+        return False
     below = [cells for cells in sample.below(line) if not cells[0].startswith("#")]
     return bool(below) and not any(headers.resembles(line.cells, below, [at]) for at in positions)
 
@@ -141,6 +143,8 @@ def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: 
         found = locate_by_header(reading.columns, header.cells, reading.keys, reading.where)
     except InputError as error:
         hint = "" if is_certain else " If that line is a row of data, give --no-header."
+        if len(header.cells) == 1:
+            hint = " If the fields were not told apart, give --separator."
         raise InputError(f"{error}{hint}") from None
     ids = {each.position: each for each in found if each.column.kind == "id"}
     positions = [at for at in ids if at is not None]
@@ -149,7 +153,7 @@ def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: 
     below = sample.below(header) if len(header.cells) == sample.width else []
     for line in titles:
         is_wide = len(line.cells) == len(header.cells)
-        if is_wide and headers.resembles(line.cells, below, positions):
+        if is_wide and headers.resembles(line.cells, below or [line.cells], positions):
             raise InputError(
                 f"In {reading.where}, {line.text[:100]!r} looks like a row but stands above the "
                 "header. Move it below, or begin it with '# ' if it is a title."

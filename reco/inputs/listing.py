@@ -36,12 +36,12 @@ def _files_of(source: str) -> list[Entry]:
         if found := _matching(source):
             return found
         raise InputError(f"No data file matches {files.shown(source)}.")
+    if os.path.exists(source) and not (os.path.isfile(source) or os.path.isdir(source)):
+        raise InputError(f"{source} is a pipe or a device. Save the data to a file first.")
     if found := _data_below(source, files.list_files(source)):
         return found
     if not files.exists(source):
         raise InputError(f"There is no file or folder {files.shown(source)}.")
-    if files.is_local(source) and not os.path.isdir(source):
-        raise InputError(f"{source} is a pipe or a device. Save the data to a file first.")
     raise InputError(f"The input is empty: {files.shown(source)} holds no data files.")
 
 

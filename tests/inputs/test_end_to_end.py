@@ -1,0 +1,74 @@
+import uuid
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import reco
+
+
+def pairs(source, out, **options):
+    reco.similar(source, out, **options)
+    lists = pq.read_table(out / "lists")
+    return lists.schema.types[0], [
+        tuple(row.values()) for row in lists.select([0, 1, 4]).to_pylist()
+    ]
+
+
+@pytest.mark.parametrize(
+    "causes",
+    [
+        pa.array([-5, 7], pa.int32()),
+        pa.array([7, 2**64 - 1], pa.uint64()),
+        pa.array([Decimal(-5), Decimal(7)], pa.decimal128(10, 0)),
+        pa.array([Decimal(-5), Decimal(10**37)], pa.decimal128(38, 0)),
+        pa.array(["007", "7"]),
+        pa.array([b"\0", b"\xff"]),
+        pa.array([uuid.UUID(int=1).bytes, uuid.UUID(int=2**127).bytes], pa.uuid()),
+    ],
+    ids=lambda array: str(array.type),
+)
+def test_ids_come_back_as_they_went_in(save, tmp_path, causes):
+    path = save({"user_id": causes.take([0, 0, 1, 1]), "cause_id": causes.take([0, 1, 0, 1])})
+    a, b = causes.to_pylist()
+    assert pairs(path, tmp_path / "out") == (causes.type, [(a, b, 2), (b, a, 2)])
+
+
+def test_numbers_that_turn_to_text_between_files(save, tmp_path):
+    sources = [
+        save({"user_id": [1, 2], "cause_id": [7, 7]}),
+        save("1,007\n2,007\nann,7\nann,007\n"),
+    ]
+    assert pairs(sources, tmp_path / "out") == (pa.string(), [("007", "7", 3), ("7", "007", 3)])
+
+
+def test_numbers_that_turn_to_text_late(save, tmp_path):
+    path = save("1,7\n2,7\n" * 600_000 + "1,NA\n2.0,NA\n")
+    assert pairs(path, tmp_path / "out") == (pa.string(), [("7", "NA", 2), ("NA", "7", 2)])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("1,2\n3,4.5\n", "4.5 is a fraction"), ("1,2\n3\n4,5\n", "line 2, is a broken row")],
+)
+def test_bad_input_is_exit_status_2(cli, save, tmp_path, text, message):
+    assert message in cli("similar", save(text), "-o", tmp_path / "out", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "counts"),
+    [
+        ("movietweetings-ratings.dat", {}, [10_000, 3_794, 3_096, 0]),
+        ("wiki-Vote.txt", {}, [20_001, 666, 1_977, 0]),
+        (
+            "online-retail-2010-12-01.csv",
+            {"user_column": "CustomerID", "item_column": "StockCode"},
+            [1_797, 98, 946, 1_140],
+        ),
+    ],
+)
+def test_files_as_saved(reference_data, tmp_path, name, options, counts):
+    result = reco.similar(reference_data / "as-saved" / name, tmp_path / "out", **options)
+    found = result.folder.manifest.counts
+    assert [found[key] for key in ("memberships", "users", "causes", "rows_skipped")] == counts
