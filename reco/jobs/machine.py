@@ -53,6 +53,8 @@ class Job:
     """Runs the stages. On a dry run it prints its findings and returns None."""
     also_reads: Sequence[str] = ()
     """Fingerprints of whatever else it reads."""
+    follows_clock: bool = False
+    """Whether its rows change as time passes, so that its own earlier result is replaced."""
 
 
 def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
@@ -63,7 +65,8 @@ def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
     fingerprint = digest(job.name, job.settings, source.fingerprint, job.also_reads)
     with claim(out) as output, (workspace := Workspace(output, execution)).advising():
         output.finish_commit()
-        if is_complete(output, job.name, job.settings, fingerprint, execution):
+        done = is_complete(output, job.name, job.settings, fingerprint, execution)
+        if done and not job.follows_clock:
             say(f"{files.shown(out)} is already complete.")
             workspace.remove()
             return ResultFolder.open(out)

@@ -34,7 +34,9 @@ class Roles:
     catalogued: str
     sharded: str
     values: tuple[str, ...] = ()
-    """Numeric columns that travel with each row."""
+    """Columns that travel with each row."""
+    wanted_texts: tuple[str, ...] = ()
+    """A column of text travels as whether each value is one of these."""
 
 
 @dataclass(frozen=True)
@@ -118,8 +120,14 @@ def rows_of(batch: Batch, roles: Roles, id_types: dict[str, Any]) -> Rows:
     return {
         "users": ids.to_keys(batch.arrays[roles.sharded], id_types[roles.sharded]),
         "causes": ids.to_keys(batch.arrays[roles.catalogued], id_types[roles.catalogued]),
-        **{role: buffers.to_numpy(batch.arrays[role]) for role in roles.values},
+        **{role: _as_numbers(batch.arrays[role], roles) for role in roles.values},
     }
+
+
+def _as_numbers(array: Any, roles: Roles) -> Any:
+    if ids.is_text(array.type):
+        return keys.is_among(array, buffers.from_texts(roles.wanted_texts))
+    return buffers.to_numpy(array)
 
 
 def write_runs(task: ScanTask, batches: Iterator[Rows], splitters: Any) -> list[files.Stored]:
