@@ -7,3 +7,5 @@ from reco.api.inspecting import split as split
 from reco.api.job_files import run as run
 from reco.api.serving import publish as publish
 from reco.api.serving import pull as pull
+from reco.api.summing import recommend as recommend
+from reco.api.summing import suggest as suggest

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import click
 
-from reco.cli import computing, generating, inspecting, serving
+from reco.cli import computing, generating, inspecting, serving, summing
 from reco.errors import InputError, RecoError
 from reco.progress import say
 from reco.version import VERSION
@@ -43,7 +43,7 @@ def reco() -> None:
     """Exact "people who joined this also joined" lists from membership data of any size."""
 
 
-for module in (computing, inspecting, serving, generating):
+for module in (computing, summing, inspecting, serving, generating):
     for command in module.COMMANDS:
         reco.add_command(command)
 

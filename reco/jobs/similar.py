@@ -1,6 +1,7 @@
 """`reco similar`: scan, exchange, index, compare."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -15,11 +16,14 @@ from reco.jobs.comparing import CompareTask, compare_range
 from reco.jobs.dry_run import print_projection
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import plan_filters
-from reco.jobs.indexing import Census, index
+from reco.jobs.indexing import Census, Index, index
 from reco.jobs.machine import Job, Outcome
-from reco.jobs.ranges import plan_ranges, run_ranges
+from reco.jobs.ranges import Range, plan_ranges, run_ranges
 from reco.jobs.scan import Roles, Scan, scan
 from reco.jobs.stages import Run
+from reco.jobs.sums.adding import bytes_for_lists
+from reco.jobs.sums.profiles import weight_columns
+from reco.jobs.sums.weighted_similar import WeightedIndex, compare_by_sums, weighted_index
 from reco.kernels.counting import Tuning
 from reco.kernels.index import CELL, blank_cell
 from reco.kernels.measures import Scorer
@@ -29,16 +33,9 @@ from reco.progress import say
 from reco.settings.similar import Similar
 from reco.storage import files, ids
 from reco.storage.bundles import write_bundle
+from reco.storage.manifest import Part
 
 _RESULT_COLUMNS = ("rank", "score", "common")
-
-
-@dataclass(frozen=True)
-class Scope:
-    """Which catalogued ids get a list, and which may not be in one."""
-
-    listed: slice
-    excluded: Array
 
 
 def similar_job(source: Any, settings: Similar) -> Job:
@@ -46,37 +43,55 @@ def similar_job(source: Any, settings: Similar) -> Job:
     if settings.exclude:
         recorded["exclude"] = files.shown(files.absolute(settings.exclude))
         also_reads.append(_file_fingerprint(settings.exclude))
-    opener = partial(open_input, source, membership_columns(settings), settings)
+    columns = membership_columns(settings) + weight_columns(settings.weight_column)
+    opener = partial(open_input, source, columns, settings)
     return Job("similar", recorded, opener, partial(_compute, settings), also_reads)
 
 
 def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
-    roles = Roles("user", "item") if settings.of == "users" else Roles("item", "user")
-    id_column = source.names[roles.catalogued]
+    catalogued, sharded = ("user", "item") if settings.of == "users" else ("item", "user")
+    id_column = source.names[catalogued]
     if id_column in _RESULT_COLUMNS:
         raise InputError(
             f"The id column is called {id_column!r}, as a result column is. Rename it."
         )
+    roles = Roles(catalogued, sharded, ("weight",) if settings.weight_column else ())
     scanned = scan(run, source, roles)
-    id_type = scanned.id_types[roles.catalogued]
-    scope = _scope(settings, scanned.catalogue, id_type)
+    id_type = scanned.id_types[catalogued]
+    listed, excluded = _scope(settings, scanned.catalogue, id_type)
     exchange = Exchange(run, scanned)
-    built = index(
-        run, exchange, plan_filters(run, exchange, settings), scanned.id_types[roles.sharded]
-    )
-    exchange.discard()
+    filters = plan_filters(run, exchange, settings)
+
+    compare: Callable[[list[Range]], list[Part]]
+    built: Index | WeightedIndex
+    if settings.weight_column or settings.measure == "rp3beta":
+        built = weighted_index(run, exchange, filters, scanned.id_types[sharded], settings)
+        compare = partial(compare_by_sums, run, settings, scanned, built, excluded, id_column)
+        table_bytes = bytes_for_lists(built.shelves, run.grain.memory, run.workers.count)
+    else:
+        built = index(run, exchange, filters, scanned.id_types[sharded])
+        exchange.discard()
+        compare = partial(_compare_by_counts, run, settings, scanned, built, excluded, id_column)
+        cells = sum(shard.cells for shard in built.shards)
+        table_bytes = cells * blank_cell(len(built.sizes)).nbytes
 
     counts = _counts(settings, scanned, built.sizes, built.census)
-    ranges = plan_ranges(
-        run, scanned.catalogue, id_type, scope.listed, built.cells * CELL, settings.top
-    )
+    ranges = plan_ranges(run, scanned.catalogue, id_type, listed, built.cells * CELL, settings.top)
     if run.dry:
-        table_bytes = (
-            sum(shard.cells for shard in built.shards) * blank_cell(len(built.sizes)).nbytes
-        )
         print_projection(run, counts, len(ranges), table_bytes, built.census.busiest)
         return None
+    return Outcome(id_column, id_type, f"similar_{id_column}", counts, compare(ranges))
 
+
+def _compare_by_counts(
+    run: Run,
+    settings: Similar,
+    scanned: Scan,
+    built: Index,
+    excluded: Array,
+    id_column: str,
+    ranges: list[Range],
+) -> list[Part]:
     top = min(settings.top, len(built.sizes))
     scorer = Scorer(settings.measure, settings.shrink, built.census.users)
     rules = Rules(scorer, top, min(settings.min_common, 2**31 - 1), settings.min_score)
@@ -84,7 +99,7 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
         "keys": scanned.catalogue,
         "sizes": built.sizes,
         "cells": built.cells,
-        "neighbours": number_neighbours(built.sizes, scope.excluded, rules).astype(np.int32),
+        "neighbours": number_neighbours(built.sizes, excluded, rules).astype(np.int32),
     }
     catalogue = write_bundle(run.uri("catalogue"), arrays)
     files.remove(table_folder := run.uri("table"))  # No receipt vouches for an earlier attempt's.
@@ -98,15 +113,15 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
             run.grain.memory,
             table_folder,
             id_column,
-            ids.type_name(id_type),
+            ids.type_name(scanned.id_types[scanned.roles.catalogued]),
         )
         for span in ranges
     ]
-    parts = run_ranges(run, "compare", compare_range, tasks, [span.cost for span in ranges])
-    return Outcome(id_column, id_type, f"similar_{id_column}", counts, parts)
+    return run_ranges(run, "compare", compare_range, tasks, [span.cost for span in ranges])
 
 
-def _scope(settings: Similar, catalogue: Any, id_type: Any) -> Scope:
+def _scope(settings: Similar, catalogue: Any, id_type: Any) -> tuple[slice, Array]:
+    """Which catalogued ids get a list, and which may not be in one."""
     first, last = (
         None if text is None else ids.parse_key(text, id_type)
         for text in (settings.begin_at, settings.end_at)
@@ -122,7 +137,7 @@ def _scope(settings: Similar, catalogue: Any, id_type: Any) -> Scope:
     if settings.exclude:
         excluded = keys.is_among(catalogue, read_ids(settings.exclude, id_type))
         say(f"Excluding {np.count_nonzero(excluded):,} of the input's ids as neighbours.")
-    return Scope(slice(begin, end), excluded)
+    return slice(begin, end), excluded
 
 
 def _counts(settings: Similar, scanned: Scan, sizes: Array, census: Census) -> dict[str, int]:

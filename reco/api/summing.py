@@ -1,0 +1,39 @@
+"""The calls that add up lists: recommendations for users, and suggestions in a graph."""
+
+import os
+from typing import Any
+
+from reco.api.computing import finish
+from reco.api.signature import takes
+from reco.options import pick
+from reco.results.result import Result
+from reco.settings.execution import Execution
+from reco.settings.recommend import Recommend
+from reco.settings.suggest import Suggest
+from reco.storage import files
+
+
+@takes(Recommend, Execution)
+def recommend(source: Any, out: str | os.PathLike[str], **options: Any) -> Result | None:
+    """Write the best causes that each user lacks to the folder `out`, and return the result.
+
+    `source` is as for `similar`. The keywords are the flags of `reco recommend`, and one of
+    `lists` and `factors` is needed. A dry run returns None.
+    """
+    from reco.jobs.sums.recommend import recommend_job
+
+    settings, execution = pick(Recommend, options), pick(Execution, options)
+    job, execution = recommend_job(source, files.absolute(out), settings, execution)
+    return finish(job, out, execution)
+
+
+@takes(Suggest, Execution)
+def suggest(source: Any, out: str | os.PathLike[str], **options: Any) -> Result | None:
+    """Write each node's friends of friends to the folder `out`, and return the result.
+
+    `source` holds edges, in any form that `similar` reads. The keywords are the flags of
+    `reco suggest`. A dry run returns None.
+    """
+    from reco.jobs.sums.suggest import suggest_job
+
+    return finish(suggest_job(source, pick(Suggest, options)), out, pick(Execution, options))

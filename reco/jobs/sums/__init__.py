@@ -1,0 +1,1 @@
+"""The jobs of the summing kernel: `recommend`, `suggest`, and `similar` with weights."""

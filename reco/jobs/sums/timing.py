@@ -1,0 +1,99 @@
+"""The times of `reco recommend`: the present, who counts as active, and how old a row is."""
+
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import numpy as np
+
+from reco.errors import InputError
+from reco.inputs.times import parse_time
+from reco.jobs.exchange import Exchange, Shard
+from reco.jobs.receipts import Receipt
+from reco.jobs.stages import Run
+from reco.jobs.sums.profiles import Weighing
+from reco.progress import say
+from reco.settings.recommend import Recommend
+from reco.storage import files
+from reco.storage.bundles import Bundle
+from reco.units import parse_duration
+
+_MICROSECONDS = 1_000_000
+_EARLIEST, _LATEST = int(np.iinfo(np.int64).min), int(np.iinfo(np.int64).max)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """All in microseconds, and None where it was not given."""
+
+    now: int | None
+    since: int | None
+    window: float | None
+    half_life: float | None
+
+    @classmethod
+    def of(cls, settings: Recommend) -> "Timing":
+        window, half_life = (
+            None if (seconds := parse_duration(text or "")) is None else seconds * _MICROSECONDS
+            for text in (settings.active_since, settings.half_life)
+        )
+        now = None if settings.now is None else parse_time(settings.now, "--now")
+        since = None
+        if settings.active_since is not None and window is None:
+            try:
+                since = parse_time(settings.active_since, "--active-since")
+            except InputError as error:
+                raise InputError(f"{error} An age is written like 90m, 24h or 7d.") from None
+            if now is not None and since > now:
+                raise InputError(
+                    f"--active-since {settings.active_since} comes after --now {settings.now}."
+                )
+        return cls(now, since, window, half_life)
+
+    @property
+    def follows_clock(self) -> bool:
+        """Whether the same input gives lists to other users as time goes by."""
+        return self.window is not None and self.now is None
+
+    def present(self, run: Run) -> int:
+        """`--now`, or the clock when this run first began, which a resumed run must keep to."""
+        if self.now is not None:
+            return self.now
+        if files.exists(record := run.uri("clock")):
+            written = files.read(record).to_pybytes()
+            if written.isdigit() and written.endswith(b"000000"):
+                began = datetime.fromtimestamp(int(written) // _MICROSECONDS, UTC)
+                say(f"Resuming with the time of the first attempt: {began:%Y-%m-%d %H:%M:%S} UTC.")
+                return int(written)
+            files.remove(run.uri("receipts"))  # They vouch for work done at an unknown time.
+        now = int(time.time()) * _MICROSECONDS
+        files.write(record, [b"%d" % now])
+        return now
+
+    def weighing(self, run: Run, exchange: Exchange, present: int) -> Weighing:
+        since = self.since if self.window is None else max(present - int(self.window), _EARLIEST)
+        window = None if since is None else (since, _LATEST if self.now is None else self.now)
+        age_from = _newest(run, exchange) if self.half_life and self.now is None else present
+        return Weighing(0.0, self.half_life, age_from, window)
+
+
+@dataclass(frozen=True)
+class NewestTask:
+    label: str
+    shard: Shard
+
+
+def _newest(run: Run, exchange: Exchange) -> int:
+    def tasks() -> list[NewestTask]:
+        return [
+            NewestTask(f"shard {number + 1} of {exchange.count}", shard)
+            for number, shard in enumerate(exchange.shards)
+        ]
+
+    receipts = run.stage("newest", find_newest, exchange.count, tasks)
+    return int(max(receipt.facts["newest"] for receipt in receipts))
+
+
+def find_newest(task: NewestTask) -> Receipt:
+    times = (Bundle(uri).read("time", start, stop) for uri, start, stop in task.shard.slices)
+    return Receipt([], {"newest": max(int(each.max(initial=_EARLIEST)) for each in times)})

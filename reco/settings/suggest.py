@@ -1,0 +1,12 @@
+"""Options that decide the rows of `reco suggest`."""
+
+from dataclasses import dataclass
+
+from reco.options import option
+from reco.settings.edges import EdgeFormat
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suggest(EdgeFormat):
+    top: int = option(50, "Length of each list.", minimum=1)
+    cutoff: float = option(1.0, "List only scores above this.", minimum=0)
