@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from reco.options import REQUIRED, Options, option
+from reco.units import parse_duration
 
-_UNIT_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _MAX_TTL_DAYS = 36500
 _GLOB_TOKEN = re.compile(r"(?P<wild>[*?]|\[(?:\\.|[^\]\\])*\])|\\?(?P<literal>.)", re.DOTALL)
 
@@ -49,11 +49,10 @@ def _text(value: Any) -> str:
 
 def _lifetime(value: Any) -> int:
     text = f"{value.total_seconds():f}" if isinstance(value, timedelta) else str(value)
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) *([smhdw]?)", text.strip())
-    if not found:
+    seconds = parse_duration(text) or parse_duration(f"{text}s")
+    if seconds is None:
         raise ValueError(f"{value!r} is not a duration; write it like 3600, 90m, 36h or 7d.")
-    seconds = float(found[1]) * _UNIT_SECONDS[found[2]]
-    if not 1 <= seconds <= _MAX_TTL_DAYS * _UNIT_SECONDS["d"]:
+    if not 1 <= seconds <= timedelta(days=_MAX_TTL_DAYS).total_seconds():
         raise ValueError(f"{value!r} is not between 1s and {_MAX_TTL_DAYS}d.")
     return round(seconds)
 
