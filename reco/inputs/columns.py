@@ -123,7 +123,7 @@ def _absent(columns: Sequence[Column], names: Sequence[str], where: str) -> Inpu
     remedy = (
         f"Choose with {flags}, by name or by position from 1."
         if any(each.chosen or each.default_name for each in columns)
-        else f"{flags} needs more."
+        else f"{flags} needs a file with that column too."
     )
     return InputError(f"{where} has no column {wanted}. Its columns are {listed(names)}. {remedy}")
 

@@ -33,6 +33,8 @@ class Record:
     start: int
     end: int
     cells: list[bytes]
+    is_closed: bool
+    """If not, a quote stays open to the end of the block, and this is only the first line."""
 
 
 class Dialect:
@@ -64,12 +66,13 @@ class Dialect:
     def records(self, block: bytes, start: int = 0) -> Iterator[Record]:
         """Every record but the blank ones, comments included. The block ends in a line end."""
         while start < len(block):
-            matched = self._record.match(block, start) or _LINE_END.search(block, start)
+            closed = self._record.match(block, start)
+            matched = closed or _LINE_END.search(block, start)
             end = matched.end() if matched else len(block)
             if text := block[start:end].strip(b"\r\n"):
                 cells = self.cells(text)
                 if text.strip(b" \t") or len(cells) > 1:
-                    yield Record(start, end, cells)
+                    yield Record(start, end, cells, bool(closed))
             start = end
 
     def cells(self, text: bytes) -> list[bytes]:

@@ -39,6 +39,8 @@ class FrameSpan:
 
 
 def is_frame(source: Any) -> bool:
+    if isinstance(source, pa.ChunkedArray):
+        return False
     return hasattr(source, "__arrow_c_stream__") or _library(source) == "pandas"
 
 
@@ -65,7 +67,12 @@ def whole_frame(frame: Any, columns: Sequence[Column]) -> FrameSpan:
 def _column(frame: Any, header: Sequence[Any], found: Found) -> Any:
     at = found.position or 0
     if _library(frame) == "polars":
-        return frame.to_series(at).to_arrow()
+        series = frame.to_series(at)
+        if str(series.dtype) == "Object":  # Polars would hand over the objects' addresses.
+            values = [value if value is None else _text(value) for value in series]
+            return pa.array(values, pa.large_string())
+        is_wide = str(series.dtype) in ("Int128", "UInt128")  # Arrow has no such integers.
+        return (series.cast(str) if is_wide else series).to_arrow()
     if _library(frame) != "pandas":
         return frame.column(at)
     is_level = at >= len(frame.columns)

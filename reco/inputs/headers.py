@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 Cells = Sequence[str]
 
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[-+]?([0-9]++[.,]?[0-9]*+|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _DIGITS = re.compile("[0-9]+")
 _COLUMN_NAME = re.compile(
     r"(?i:([a-z_ ]*[_ ])?ids?|_c[0-9]+|col(umn)?[_ ]?[0-9]+"
@@ -69,6 +69,8 @@ def is_header(cells: Cells, below: Sequence[Cells], positions: Sequence[int]) ->
     below = [row for row in below if row != cells]  # Joined files repeat their header.
     if any(_is_value(cells[at], _values(below, at)) for at in positions):
         return False
+    if any(cells[at] in _values(below, other) for at in positions for other in positions):
+        return False  # A node of a graph, at the other end of an edge.
     if is_plainly_header(cells, below, positions):
         return True
     others = [at for at in range(len(cells)) if at not in positions]

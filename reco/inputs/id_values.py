@@ -14,8 +14,8 @@ _MISSING = ["", "\\N"]
 _WHOLE = "(0|-?[1-9][0-9]*)"
 _FRACTION = r"^[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)|[0-9]+([.,][0-9]+)?[eE][-+]?[0-9]+)$"
 _NOT_EXACT = (
-    "is a fraction, or a float too large to be exact (the limit is {limit:,}), so it cannot be "
-    "an id. Check the choice of column, or export the ids as integers or text."
+    "is a fraction, has an exponent or is a float too large to be exact (the limit is {limit:,}), "
+    "so it cannot be an id. Check the choice of column, or export the ids as integers or text."
 )
 
 

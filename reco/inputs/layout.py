@@ -12,6 +12,9 @@ from reco.inputs.dialect import dialect_of
 from reco.inputs.samples import Line, Reading, Sample, candidates, likeliest, sample_of
 from reco.settings.reading import TextFormat
 
+_JSON = re.compile(rb'(\xef\xbb\xbf)?\s*+[\[{]\s*+["{\[]')
+_RULE = re.compile(r"[-+|,;:\s]*+")
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -31,6 +34,8 @@ def find_layout(
     head: bytes, columns: Sequence[Column], text: TextFormat, keys: dict[str, str], where: str
 ) -> Layout | None:
     """From whole lines at the start of a file. None if they hold only comments and blanks."""
+    if _JSON.match(head):
+        raise InputError(f"{where} looks like JSON. Convert it to Parquet or CSV.")
     reading = Reading(columns, keys, text.no_header, where)
     samples = []
     for separator in [text.separator] if text.separator else candidates(head):
@@ -166,7 +171,10 @@ def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: 
             "If it is a row, give --no-header."
         )
     header_ids = tuple((ids[at].column.role, header.cells[at]) for at in positions)
-    return Layout(sample.separator, len(header.cells), header.end, found, True, header_ids, notice)
+    # Database shells underline the header.
+    under = next((line for line in sample.lines if line.start > header.start), header)
+    start = under.end if "---" in under.text and _RULE.fullmatch(under.text) else header.end
+    return Layout(sample.separator, len(header.cells), start, found, True, header_ids, notice)
 
 
 def _without_header(sample: Sample, reading: Reading) -> Layout:

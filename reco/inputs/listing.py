@@ -100,7 +100,7 @@ def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
 
 def folder_keys(uri: str) -> dict[str, str]:
     """The `key=value` folders above a file."""
-    pairs = (name.partition("=") for name in _path(uri).split("/")[:-1])
+    pairs = (name.partition("=") for name in files.shown(uri).split("/")[:-1])
     return {unquote(key): unquote(value) for key, mark, value in pairs if key and mark}
 
 

@@ -17,7 +17,7 @@ from reco.storage import files
 MAGIC = b"PAR1"
 
 # Unbuffered, Arrow holds each column of a row group whole. That is fastest, up to a point.
-_MOST_UNBUFFERED_ROWS = 2_000_000
+_MOST_UNBUFFERED_BYTES = 48 << 20
 _BUFFER_BYTES = 4 << 20
 
 
@@ -61,11 +61,12 @@ def parquet_spans(
     with _explained(where):
         reader = _open(file, 0)
         header, footer = reader.schema_arrow.names, reader.metadata
-        sizes = [footer.row_group(group).num_rows for group in range(footer.num_row_groups)]
+        groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+    sizes = [group.num_rows for group in groups]
     if not any(sizes):
         return []
     found = locate_by_header(columns, header, folder_keys(uri), where)
-    streamed = max(sizes) > _MOST_UNBUFFERED_ROWS
+    streamed = max(group.total_byte_size for group in groups) > _MOST_UNBUFFERED_BYTES
     spans, first, rows = [], 0, 0
     for group, size in enumerate(sizes):
         if rows and rows + size > piece_rows * 1.25:

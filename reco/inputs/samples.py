@@ -75,6 +75,8 @@ def sample_of(head: bytes, separator: str) -> Sample:
     lines: list[Line] = []
     start = 3 * head.startswith("\N{BYTE ORDER MARK}".encode())
     for record in dialect_of(separator).records(head, start):
+        if not record.is_closed and any(len(line.cells) > 1 for line in lines):
+            break  # The head ends inside a quoted field, whose lines are no rows.
         text = head[record.start : record.end].decode().strip("\r\n")
         line = Line(record.start, record.end, text, [c.decode().strip() for c in record.cells])
         if not _COMMENT.match(text):

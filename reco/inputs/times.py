@@ -17,6 +17,7 @@ EPOCH_FORMAT = "%s"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UTC = pa.timestamp("us", "UTC")
 _MOST_SECONDS = 10**11  # The year 5138, or 1973 in milliseconds.
+_DAYS_TO_1990, _DAYS_TO_2050 = 32_874, 54_789  # As spreadsheets count them.
 _NUMBER = r"^-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?$"
 _YEAR_FIRST = (
     r"^(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)"
@@ -70,6 +71,11 @@ def _from_seconds(array: Any, time_format: str | None) -> Any:
         raise BadValue(
             f"{seconds[0]:.0f} could be a date or seconds since 1970. "
             f"Give --time-format %Y%m%d or --time-format {EPOCH_FORMAT}."
+        )
+    if time_format is None and ((seconds >= _DAYS_TO_1990) & (seconds < _DAYS_TO_2050)).all():
+        raise BadValue(
+            f"{seconds[0]:g} could be a spreadsheet's count of days or seconds since 1970. "
+            f"Export the column as dates, or give --time-format {EPOCH_FORMAT} for seconds."
         )
     return buffers.from_numpy(np.rint(seconds * 1e6).astype(np.int64))
 

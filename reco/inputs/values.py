@@ -10,6 +10,7 @@ from reco.storage import buffers, ids
 
 # With three digits after it, a comma might as well group thousands.
 _DECIMAL_COMMA = r"^(?:(0),([0-9]+)|([0-9]+),([0-9]{1,2}|[0-9]{4,}))$"
+_UNCLEAR = "is unclear. Write all weights like 1234.5, with no digit grouping."
 
 
 def first_refused(texts: Any, target: Any) -> Any:
@@ -47,6 +48,9 @@ def _numbers(texts: Any, rule: str) -> Any:
     import pyarrow.compute as pc
 
     if (buffers.offsets_and_bytes(texts)[1] == ord(",")).any():
+        grouped = texts.filter(pc.match_substring_regex(texts, r"^[1-9][0-9]{0,2}\.[0-9]{3}\b"))
+        if len(grouped):
+            raise BadValue(f"beside decimal commas, {grouped[0].as_py()[:60]!r} {_UNCLEAR}")
         texts = pc.replace_substring_regex(texts, _DECIMAL_COMMA, r"\1\3.\2\4")
     try:
         return texts.cast(pa.float64())
@@ -55,7 +59,7 @@ def _numbers(texts: Any, rule: str) -> Any:
     if value in ("", "\\N"):
         raise BadValue(f"a weight is missing. {rule}")
     if "," in value:
-        raise BadValue(f"{value[:60]!r} is unclear. Write 1234 or 1.234, with no digit grouping.")
+        raise BadValue(f"{value[:60]!r} {_UNCLEAR}")
     raise BadValue(f"{value[:60]!r} is not a number. {rule}")
 
 

@@ -42,6 +42,7 @@ FORMS = {
     "padded title": "Memberships,\n,\n" + CLEAN,
     "title, no header": "All memberships\n" + BODY,
     "Excel's separator line": "sep=,\n" + CLEAN,
+    "underlined header": HEADER + "-------,--------\n" + BODY,
     "quoted": '"user_id","cause_id"\n' + lines('"{}","{}"\n'),
     "quoted, no header": lines('"{}","{}"\n'),
     "letter case": "USER_ID,Cause_Id\n" + BODY,
@@ -192,6 +193,11 @@ def test_a_large_file_is_cut_into_even_pieces(save, row):
     assert [batch.rows for batch in read.batches] == pytest.approx([125_000] * 2, abs=3)
     assert read.input.estimated_rows == pytest.approx(250_000, rel=0.01)
     assert all(piece.parses_text for piece in read.input.pieces)
+
+
+def test_long_quoted_fields_without_a_header(save):
+    note = '"' + "a line\n" * 4000 + '"'
+    assert Read(save(lines("{},{}," + note + "\n")), piece_rows=5000).rows == ROWS
 
 
 notes = st.lists(st.sampled_from(['"', ",", "\n", "\r\n", "7", "a", " ", "# ", '","']), max_size=8)

@@ -18,6 +18,7 @@ UUIDS = ["0b1f4c1e-9a77-4c0e-8d53-2f6a1c9e7b10", "f3d2a9b8-1c44-4e6f-a0b7-95c8d7
         [("alice", 1), ("bob", 2)],
         [("NA", 5), ("7", 6)],
         [("alice", "cats"), ("bob", "cats")],
+        [("alice", "bob"), ("bob", "carol")],
         [(UUIDS[0], "cats"), (UUIDS[1], "dogs")],
         [("#topic", 5), ("#other", 6)],
         [("#topic", 5), ("word", 6)],
@@ -131,6 +132,12 @@ def test_what_cannot_be_settled_names_the_flag(save, text, options, message):
 )
 def test_other_separators_inside_values(save, row):
     assert rows_of(save(row.format(1, 2) + row.format(3, 4))) == [(1, 2), (3, 4)]
+
+
+@pytest.mark.parametrize("text", ['{"user_id":1,"cause_id":2}\n' * 2, '[\n {"user_id": 1}\n]'])
+def test_json_is_not_taken_for_text_with_commas(save, text):
+    with pytest.raises(InputError, match="looks like JSON"):
+        Read(save(text))
 
 
 def test_each_file_has_its_own_layout(save):

@@ -171,6 +171,12 @@ def test_text_ids_in_frames():
     assert Read(categories).items == ["b", "a"]
 
 
+@pytest.mark.parametrize("dtype", [pl.Object, pl.Int128])
+def test_polars_types_that_arrow_lacks(dtype):
+    frame = pl.DataFrame({"user_id": [1, 2], "cause_id": pl.Series([2**70, None], dtype=dtype)})
+    assert Read(frame).rows == [(1, str(2**70))]
+
+
 def test_reading_imports_neither_pandas_nor_datasets(save, tmp_path):
     save(COLUMNS, "a.parquet")
     save({"user_id": [1.0, None]}, "cause_id=x/b.parquet")
