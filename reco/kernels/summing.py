@@ -127,7 +127,8 @@ def _sum_block(
     notes = summed.terms.take(winners) if goal.scoring else np.zeros_like(winners)
     if goal.because:
         notes = np.repeat(entries, cell_count).take(summed.largest_terms(winners) // CELL)
-    return Ranked(lengths, summed.targets.take(winners), scores.take(winners), notes)
+    targets = summed.targets.take(winners).astype(np.int64)
+    return Ranked(lengths, targets, scores.take(winners), notes)
 
 
 def _gathered(
