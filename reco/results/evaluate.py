@@ -18,11 +18,13 @@ from reco.storage import ids
 
 
 def evaluate(lists: Lists, test_source: Any, source: Any, settings: Evaluate) -> dict[str, Any]:
-    top = lists.manifest.settings["top"]
+    top = lists.full_length
     at = settings.at or top
     test = _read_test(lists, test_source, settings)
     if at > top:
-        say(f"--at {at} is past the result's --top {top}. The missing places count as misses.")
+        say(
+            f"--at {at} is past the lists' full length of {top}. The missing places count as misses."
+        )
     figures, offered, users_with_list = _measure(lists, test, at)
     listable = max(lists.populations[1], 1)
     try:

@@ -51,7 +51,7 @@ def _recommended(question: Question, answer: Explanation) -> Explanation:
         answer.steps.append(("because", f"{because} gave the largest part of it"))
     elif lists.manifest.settings.get("factors"):
         answer.steps.append(("because", "the score is the product of their two vectors"))
-    else:
+    elif question.stored("score") <= 0:
         answer.steps.append(("because", "it is popular, and tops up a short list"))
     return answer
 
@@ -61,6 +61,8 @@ def _not_recommended(question: Question, rows: Rows, answer: Explanation) -> str
     answer.size = len(owned)
     if _holds(owned["partner"], question.keys[1]):
         return "the user already has it"
+    if question.list is not None and "recommended_at" in question.list.column_names:
+        return "no run so far has scored it highly enough, or newer ones have since displaced it"
     if question.cut is not None:
         top = question.lists.manifest.settings["top"]
         return f"it does not pass the score at the cut (--top {top}), {number(question.cut)}"

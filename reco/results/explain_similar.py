@@ -148,6 +148,8 @@ def _why_unlisted(question: Question, answer: Explanation, settings: Similar) ->
         )
     if answer.score is None:
         return "they have no more in common than chance would give (U·c ≤ a·b), as llr requires"
+    if answer.score == 0 and settings.weight_column:
+        return "their weights give a score of 0"
     if question.row is not None:
         return None
     if settings.min_score is not None and answer.score < settings.min_score:

@@ -70,9 +70,13 @@ class Lists:
     @property
     def populations(self) -> tuple[int, int]:
         """How many could have a list, and how many could be in one."""
-        counts = self.manifest.counts
-        owner, listed = (counts.get(f"{noun}s", counts.get("causes", 0)) for noun in self.nouns)
-        return owner, listed
+        owner, listed = self.nouns if self.manifest.job == "similar" else ("user", "cause")
+        return self.manifest.counts[f"{owner}s"], self.manifest.counts[f"{listed}s"]
+
+    @property
+    def full_length(self) -> int:
+        length: int = self.manifest.settings.get("keep") or self.manifest.settings["top"]
+        return length
 
     @property
     def rows(self) -> int:

@@ -65,7 +65,9 @@ def _page(lists: Lists) -> str:
 def _tiles(lists: Lists, summary: Summary) -> list[str]:
     owner, listed = lists.nouns
     owners, listable = lists.populations
-    top = lists.manifest.settings["top"]
+    # Lists merged from an earlier result can bring ids that this input lacks.
+    owners, listable = max(owners, lists.count), max(listable, summary.listed)
+    top = lists.full_length
     tiles = [
         (f"{lists.count:,}", f"lists, of {lists.rows:,} rows"),
         (_share(lists.count, owners), f"of {owners:,} {owner}s have a list"),

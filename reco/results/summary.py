@@ -66,7 +66,7 @@ def summarise(lists: Lists) -> Summary:
     return Summary(
         scores=_score_histogram(lists, extremes, whole_scores),
         lengths=_length_histogram(lengths),
-        full_lists=lengths[lists.manifest.settings["top"]],
+        full_lists=lengths[lists.full_length],
         listed=len(keys),
         leaders=[Leader(id, label, int(count)) for id, label, count in leaders],
         top_percent_share=float(counts[: -(-len(counts) // 100)].sum() / max(lists.rows, 1)),

@@ -21,7 +21,7 @@ class Export(Writing):
 class Evaluate(TextFormat):
     at: int | None = option(
         None,
-        "How much of each list counts. [default: the result's --top]",
+        "How much of each list counts. [default: all of it]",
         minimum=1,
         maximum=2**62,
     )

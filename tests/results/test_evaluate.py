@@ -97,7 +97,7 @@ def test_the_command_on_a_case_worked_by_hand(out, tmp_path, cli):
     ]
     done = cli("evaluate", out, "--test", tmp_path / "test.csv", "--at", 20, "--json")
     assert json.loads(done.stdout)["precision"] == 0.025
-    assert "--at 20 is past the result's --top 2" in done.stderr
+    assert "--at 20 is past the lists' full length of 2" in done.stderr
 
 
 def test_text_and_integer_ids_match_only_if_written_alike(out, tmp_path):

@@ -1,0 +1,14 @@
+import reco
+from reco.synthetic.demo import demo_data
+from tests.benchmarks import accuracy
+
+
+def test_the_table_shows_lists_beating_popularity_on_data_with_topics(
+    tmp_path, capsys, monkeypatch
+):
+    reco.split(demo_data()[0], tmp_path)
+    monkeypatch.setattr(accuracy, "METHODS", accuracy.METHODS[-1:])
+    accuracy.main([str(tmp_path), "--at", "5"])
+    walk, popular = (row.split("|") for row in capsys.readouterr().out.strip().splitlines()[-2:])
+    assert "rp3beta" in walk[1]
+    assert float(walk[3]) > 2 * float(popular[3]) > 0
