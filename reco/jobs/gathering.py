@@ -38,7 +38,7 @@ class Shards:
         return self.neighbours.blank.nbytes
 
     def joined_table(self, folder: str) -> Array | None:
-        """All shards' cells as numbers, and a blank one. None if the disk has no room for it."""
+        """All shards' cells as numbers. None if the disk has no room for it."""
         path, starts = os.path.join(folder, "table"), offsets_of(np.array(self.cells))
         if not os.path.exists(path) and not has_room(folder, starts[-1] * self.cell_bytes):
             return None
@@ -46,8 +46,7 @@ class Shards:
             (f"table-{number}", partial(self._copy_table, uri, path, starts[number]))
             for number, uri in enumerate(self.uris)
         ]
-        blank = partial(_write_at, path, starts[-1] * self.cell_bytes, self.neighbours.blank)
-        once_each(folder, [*steps, ("table-blank", blank)])
+        once_each(folder, steps)
         with open(path, "rb") as file:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.frombuffer(mapping, self.neighbours.blank.dtype).reshape(-1, CELL)

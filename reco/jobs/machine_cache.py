@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from reco.cluster.allowance import allowance
+from reco.errors import RunError
 from reco.storage import files
 
 _SPARE_DISK = 1_000_000_000
@@ -50,4 +51,7 @@ def nearby(stored: Sequence[files.Stored]) -> list[str]:
 
 def _fetch(stored: files.Stored, path: str) -> None:
     if has_room(os.path.dirname(path), stored.size):
-        files.write(path, [files.read(stored.uri)])
+        content = files.read(stored.uri)
+        if files.checksum([content]) != stored.crc32:
+            raise RunError(f"{files.shown(stored.uri)} is damaged. Run again to rebuild it.")
+        files.write(path, [content])

@@ -14,7 +14,7 @@ from reco.kernels.neighbours import Lists, Neighbours
 from reco.kernels.ragged import Array, offsets_of, slices_within, spans
 from reco.kernels.sorted_rows import rank_by_sorting
 
-_ONE = np.int32(1)  # `add.at` is only fast when the dtypes match.
+_MOST_DENSE_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,10 @@ class Tuning:
 
     block_cells: int = 1 << 15
     """Cells gathered at once: few enough to stay in the processor's cache."""
-    dense_share: float = 0.25
+    dense_share: float = 0.1
     """A cause gets a row of counters once its work passes this share of the neighbours."""
+    block_counters: int = 1 << 21
+    """Counters ranked at once: enough to spread the cost of NumPy's calls over several rows."""
 
 
 def count_lists(
@@ -48,13 +50,10 @@ def count_lists(
         blocks.append(rank_by_sorting(rows, causes.take(order[block]), neighbours))
     if sparse < len(order):
         bands = band_starts(neighbours)
-        at_once = max(2 * tuning.block_cells * CELL // neighbours.width, 1)
+        at_once = min(max(tuning.block_counters // neighbours.width, 1), _MOST_DENSE_ROWS)
         for begin in range(sparse, len(order), at_once):
             chosen = order[begin : begin + at_once]
-            counters = np.zeros((len(chosen), neighbours.width), np.int32)
-            for row, cause in zip(counters, chosen, strict=True):
-                own = slice(*members.offsets[cause : cause + 2])
-                _count_into(row, table, members.first_cell[own], members.cell_count[own], tuning)
+            counters = _counted(table, members, chosen, neighbours.width, tuning)
             blocks.append(rank_counters(counters, causes.take(chosen), neighbours, bands))
     return _reordered(concatenate(blocks), np.argsort(order))
 
@@ -106,12 +105,25 @@ def _gather_rows(table: Array, members: Members, chosen: Array, cells: Array) ->
     return table.take(spans(first_cell, cell_count), axis=0, mode="clip").reshape(len(chosen), -1)
 
 
+def _counted(table: Array, members: Members, chosen: Array, width: int, tuning: Tuning) -> Array:
+    """One row of counters per chosen cause. No count exceeds its size, so most fit in 16 bits."""
+    starts, stops = members.offsets.take(chosen), members.offsets.take(chosen + 1)
+    counters = np.empty(
+        (len(chosen), width), np.uint16 if max(stops - starts) < 0xFFFF else np.int32
+    )
+    for row, own in zip(counters, map(slice, starts, stops), strict=True):
+        row.fill(0)  # Only now, so that the row is in the cache.
+        _count_into(row, table, members.first_cell[own], members.cell_count[own], tuning)
+    return counters
+
+
 def _count_into(
     counters: Array, table: Array, first_cell: Array, cell_count: Array, tuning: Tuning
 ) -> None:
+    one = counters.dtype.type(1)  # `add.at` is only fast when the dtypes match.
     for some in slices_within(cell_count, tuning.block_cells):
-        numbers = table.take(spans(first_cell[some], cell_count[some]), axis=0, mode="clip")
-        np.add.at(counters, numbers.ravel().astype(np.intp), _ONE)
+        numbers = table.take(spans(first_cell[some], cell_count[some]), axis=0, mode="wrap")
+        np.add.at(counters, numbers.ravel().astype(np.intp), one)
 
 
 def _reordered(lists: Lists, order: Array) -> Lists:

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reco.kernels.ragged import Array, offsets_of, spans, sum_by_row
+from reco.kernels.ragged import Array, offsets_of, row_numbers, slices_within, spans
 
 CELL = 8
+_ROWS_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,12 @@ class Members:
     cell_count: Array
 
     def cells_per_cause(self) -> Array:
-        return sum_by_row(self.cell_count, self.offsets)
+        cells, filled = (
+            np.zeros(len(self.offsets) - 1, np.int64),
+            np.flatnonzero(np.diff(self.offsets)),
+        )
+        cells[filled] = np.add.reduceat(self.cell_count, self.offsets.take(filled), dtype=np.int64)
+        return cells
 
 
 def blank_cell(causes: int) -> Array:
@@ -45,26 +51,31 @@ def blank_cell(causes: int) -> Array:
 
 
 def build_index(memberships: Memberships, causes: int) -> tuple[Array, Members]:
-    """The cell table and the members of all `causes`. Peaks at about 40 bytes a membership."""
-    lengths = memberships.lengths
-    # A user in one cause adds to no pair, and gets no cell.
-    cell_count = np.where(lengths > 1, (lengths + CELL - 1) // CELL, 0)
-    first_cell = offsets_of(cell_count)
-    cells = first_cell[-1]
-    table = np.tile(blank_cell(causes), (cells + 1, 1))
-    places = spans(np.where(lengths > 1, first_cell[:-1], cells) * CELL, lengths)
-    table.ravel()[places] = memberships.causes
-    del places
+    """The cell table, whose last cell is blank, and the members of all `causes`.
 
-    by_cause = memberships.causes.astype(np.int64)
-    sizes = np.bincount(by_cause, minlength=causes)
-    by_cause <<= 32
-    by_cause |= np.repeat(np.arange(len(lengths), dtype=np.uint32), lengths)
+    Peaks at about 30 bytes a membership.
+    """
+    lengths = memberships.lengths
+    cell_count = (lengths + CELL - 1) // CELL
+    # A user in one cause adds to no pair. All such users share the blank cell.
+    alone = lengths == 1
+    first_cell = offsets_of(cell_count - alone)
+    blank = first_cell[-1]
+    first_cell = np.where(alone, blank, first_cell[:-1])
+    table = np.empty((blank + 1, CELL), blank_cell(causes).dtype)
+    table.view(f"V{table[0].nbytes}")[:] = blank_cell(causes).tobytes()
+
+    by_cause = np.empty(len(memberships.causes), np.int64)
+    for users in slices_within(lengths, _ROWS_AT_ONCE):
+        rows = slice(memberships.offsets[users.start], memberships.offsets[users.stop])
+        table.ravel()[spans(first_cell[users] * CELL, lengths[users])] = memberships.causes[rows]
+        np.left_shift(memberships.causes[rows], 32, out=by_cause[rows], dtype=np.int64)
+        by_cause[rows] |= row_numbers(lengths[users]) + users.start
+    table[blank] = blank_cell(causes)
+
     by_cause.sort()
+    offsets = by_cause.searchsorted(np.arange(causes + 1) << 32)
     by_cause &= 0xFFFFFFFF
-    members = Members(
-        offsets_of(sizes),
-        first_cell.astype(np.uint32).take(by_cause),
-        cell_count.astype(np.min_scalar_type(cell_count.max(initial=0))).take(by_cause),
-    )
-    return table[:cells], members
+    cell_count = cell_count.astype(np.min_scalar_type(cell_count.max(initial=0)))
+    first_cell = first_cell.astype(np.uint32)
+    return table, Members(offsets, first_cell.take(by_cause), cell_count.take(by_cause))

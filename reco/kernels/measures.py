@@ -29,7 +29,7 @@ class Scorer:
     users: int
 
     def score(self, common: Array, size: Array, neighbour_size: Array) -> Array:
-        """Scores from float64 arrays that broadcast to the shape of `common`, which may be reused."""
+        """Scores from float64 arrays that broadcast to the shape of `common`."""
         return MEASURES[self.measure].score(self, common, size, neighbour_size)
 
 

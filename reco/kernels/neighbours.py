@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from reco.kernels.index import CELL, blank_cell
-from reco.kernels.measures import MEASURES, UNLISTED, Scorer
+from reco.kernels.measures import MEASURES, Scorer
 from reco.kernels.ragged import Array
-from reco.kernels.ranking import best
+from reco.kernels.ranking import contenders, ranked
 
 
 @dataclass(frozen=True)
@@ -79,18 +79,20 @@ class Neighbours:
         return len(self) + CELL
 
     def rank(self, causes: Array, offsets: Array, numbers: Array, common: Array) -> Lists:
-        """The lists of `causes`, from candidate `numbers` and `common` ragged by `offsets`."""
-        rules, lengths = self.rules, np.diff(offsets)
-        own = np.repeat(self.numbers.take(causes), lengths)
-        unlisted = (numbers == own) | (numbers >= len(self))
-        if rules.min_common > 1:
-            unlisted |= common < rules.min_common
-        numbers = numbers.astype(np.intp)
-        size = np.repeat(self.sizes.take(causes).astype(np.float64), lengths)
-        with np.errstate(divide="ignore"):  # A blank's count can exceed any size.
-            neighbour_size = self.size_by_number.take(numbers, mode="clip")
-            scores = rules.scorer.score(common.astype(np.float64), size, neighbour_size)
-        scores[np.flatnonzero(unlisted)] = UNLISTED
-        neighbours = self.indexes.take(numbers, mode="clip")
-        chosen, lengths = best(offsets, scores, neighbours, rules.top, rules.floor)
-        return Lists(lengths, neighbours.take(chosen), scores.take(chosen), common.take(chosen))
+        """The lists of `causes`, from candidate `numbers` and `common` ragged by `offsets`.
+
+        No candidate is a blank or has less than `min_common`, but a cause may be among its own.
+        """
+        rules, numbers = self.rules, numbers.astype(np.intp, copy=False)
+        size = np.repeat(self.sizes.take(causes).astype(np.float64), np.diff(offsets))
+        neighbour_size = self.size_by_number.take(numbers, mode="wrap")
+        scores = rules.scorer.score(common.astype(np.float64), size, neighbour_size)
+        kept = contenders(offsets, scores, rules.top + 1, rules.floor)
+
+        neighbours = self.indexes.take(numbers.take(kept), mode="wrap")
+        others = neighbours != np.repeat(causes, np.diff(kept.searchsorted(offsets)))
+        kept, neighbours = kept[others], neighbours[others]
+        scores = scores.take(kept)
+        chosen, lengths = ranked(kept.searchsorted(offsets), scores, neighbours, rules.top)
+        common = common.take(kept.take(chosen)).astype(np.int64, copy=False)
+        return Lists(lengths, neighbours.take(chosen), scores.take(chosen), common)

@@ -33,6 +33,14 @@ def spans(starts: Array, lengths: Array) -> Array:
     return np.cumsum(steps, out=steps)
 
 
+def row_numbers(lengths: Array) -> Array:
+    """The row of every value, for rows that are not empty: [2, 1] gives [0, 0, 1], as int64."""
+    offsets = offsets_of(lengths)
+    steps = np.zeros(offsets[-1], np.int64)
+    steps[offsets[1:-1]] = 1
+    return np.cumsum(steps, out=steps)
+
+
 def sum_by_row(values: Array, offsets: Array) -> Array:
     """Each row's integer total. Unlike `add.reduceat`, an empty row gives 0."""
     return np.diff(offsets_of(values).take(offsets))

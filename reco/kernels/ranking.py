@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reco.kernels.ragged import Array, spans
+from reco.kernels.ragged import Array, run_starts, spans
 
 
 def best(
@@ -14,17 +14,72 @@ def best(
     Scores under `floor`, which is at least 0, are left out. Memory is about 30 bytes × rows ×
     the longest row, so pass rows of similar length.
     """
+    kept = contenders(offsets, scores, top, floor)
+    chosen, lengths = ranked(
+        kept.searchsorted(offsets), scores.take(kept), neighbours.take(kept), top
+    )
+    return kept.take(chosen), lengths
+
+
+def contenders(offsets: Array, scores: Array, top: int, floor: float) -> Array:
+    """The first half of `best`: ascending positions of each row's `top`, and of few others."""
     lengths = np.diff(offsets)
-    cuts = np.repeat(_cuts(lengths, scores, top, floor), lengths)
-    kept = np.flatnonzero(scores >= cuts)
-    offsets = kept.searchsorted(offsets)
+    if lengths.max(initial=0) <= top + top // 4:
+        return np.flatnonzero(scores >= floor)
+    # Sorting in 32 bits beats `partition`, which crawls on ties. A step down undoes the rounding.
+    with np.errstate(over="ignore"):
+        matrix, _ = _as_matrix(lengths, scores.astype(np.float32).view(np.int32), -1)
+    matrix.sort(axis=1)
+    cuts = (np.maximum(matrix[:, -top], 1) - 1).view(np.float32).astype(np.float64)
+    return np.flatnonzero(scores >= np.repeat(np.maximum(cuts, floor), lengths))
+
+
+def ranked(offsets: Array, scores: Array, neighbours: Array, top: int) -> tuple[Array, Array]:
+    """The second half of `best`, for scores that are not negative.
+
+    One sort of (score, neighbour, place) in 64 bits ranks every row. Only the score's leading bits
+    fit, so the few rows where the rest matters are sorted again.
+    """
     lengths = np.diff(offsets)
-    if len(kept):
-        kept = kept.take(_order(offsets, scores.take(kept), neighbours.take(kept)))
-    if lengths.max(initial=0) > top:  # Ties at the cut.
+    if not len(scores):
+        return np.empty(0, np.int64), lengths
+    starts = np.repeat(offsets[:-1], lengths)
+    place_bits = int(lengths.max() - 1).bit_length()
+    keys = _sort_keys(scores, neighbours, place_bits)
+    keys += np.arange(len(keys))
+    keys -= starts
+    matrix, mask = _as_matrix(lengths, keys, np.iinfo(np.int64).max)
+    matrix.sort(axis=1)
+    order: Array = matrix[mask]
+    order &= (1 << place_bits) - 1
+    order += starts
+
+    in_order = scores.take(order)
+    rising = np.flatnonzero(in_order[1:] > in_order[:-1])
+    rising = rising[starts.take(rising) == starts.take(rising + 1)]
+    if len(rising):
+        rows = offsets.searchsorted(rising, side="right") - 1
+        rows = rows[run_starts(rows)]
+        places = spans(offsets.take(rows), lengths.take(rows))
+        exact = np.lexsort((neighbours.take(places), -scores.take(places), starts.take(places)))
+        order[places] = places.take(exact)
+
+    if lengths.max() > top:
         lengths = np.minimum(lengths, top)
-        kept = kept.take(spans(offsets[:-1], lengths))
-    return kept, lengths
+        order = order.take(spans(offsets[:-1], lengths))
+    return order, lengths
+
+
+def _sort_keys(scores: Array, neighbours: Array, place_bits: int) -> Array:
+    neighbour_bits = int(neighbours.max()).bit_length()
+    bits = scores.view(np.int64)  # Floats that are not negative sort as their bits do.
+    highest, lowest = int(bits.max()), int(bits.min())
+    keys: Array = highest - bits
+    keys >>= max((highest - lowest).bit_length() + neighbour_bits + place_bits - 63, 0)
+    keys <<= neighbour_bits
+    keys |= neighbours
+    keys <<= place_bits
+    return keys
 
 
 def _as_matrix(lengths: Array, values: Array, filler: float) -> tuple[Array, Array]:
@@ -35,50 +90,3 @@ def _as_matrix(lengths: Array, values: Array, filler: float) -> tuple[Array, Arr
     matrix = np.full(mask.shape, filler, values.dtype)
     matrix[mask] = values
     return matrix, mask
-
-
-def _cuts(lengths: Array, scores: Array, top: int, floor: float) -> Array:
-    """Per row, a score that its first `top` all reach, and few others."""
-    if lengths.max(initial=0) <= top + top // 4:
-        return np.full(len(lengths), floor)
-    # Selecting in float32 is twice as fast. One step down then undoes its rounding.
-    with np.errstate(over="ignore"):
-        matrix, _ = _as_matrix(lengths, scores.astype(np.float32), -1)
-    matrix.partition(-top, axis=1)
-    cuts = np.nextafter(matrix[:, -top], np.float32(-1)).astype(np.float64)
-    return np.maximum(cuts, floor)
-
-
-def _order(offsets: Array, scores: Array, neighbours: Array) -> Array:
-    """The permutation that ranks every row, by one sort of (score, neighbour, place) in 64 bits.
-
-    Only the score's leading bits fit. The few rows where the rest matters are sorted again.
-    """
-    lengths = np.diff(offsets)
-    starts = np.repeat(offsets[:-1], lengths)
-    place_bits = int(lengths.max() - 1).bit_length()
-    low_bits = place_bits + int(neighbours.max()).bit_length()
-
-    bits = scores.view(np.int64)  # Floats that are not negative sort as their bits do.
-    keys = bits.max() - bits
-    keys >>= max(int(keys.max()).bit_length() + low_bits - 63, 0)
-    keys <<= low_bits - place_bits
-    keys |= neighbours
-    keys <<= place_bits
-    keys |= np.arange(len(keys)) - starts
-
-    matrix, mask = _as_matrix(lengths, keys, np.iinfo(np.int64).max)
-    matrix.sort(axis=1)
-    order: Array = matrix[mask]
-    order &= (1 << place_bits) - 1
-    order += starts
-
-    ranked = scores.take(order)
-    rising = np.flatnonzero(ranked[1:] > ranked[:-1])
-    rising = rising[starts.take(rising) == starts.take(rising + 1)]
-    if len(rising):
-        rows = np.unique(offsets.searchsorted(rising, side="right") - 1)
-        places = spans(offsets.take(rows), lengths.take(rows))
-        exact = np.lexsort((neighbours.take(places), -scores.take(places), starts.take(places)))
-        order[places] = places.take(exact)
-    return order

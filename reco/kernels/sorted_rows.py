@@ -4,26 +4,31 @@ import numpy as np
 
 from reco.kernels.measures import MEASURES
 from reco.kernels.neighbours import Lists, Neighbours
-from reco.kernels.ragged import Array, run_starts
+from reco.kernels.ragged import Array
 
 
 def rank_by_sorting(rows: Array, causes: Array, neighbours: Neighbours) -> Lists:
     """The lists of `causes`. Row i of the 2-D `rows` holds every number gathered for cause i."""
     rows.sort(axis=1)
-    flat = rows.ravel()
-    starts = run_starts(flat).reshape(rows.shape)
-    starts[:, 0] = True
-    ends = np.roll(starts, -1)
+    flat, width = rows.ravel(), rows.shape[1]
+    boundaries = np.ones(len(flat) + 1, bool)
+    np.not_equal(flat[1:], flat[:-1], out=boundaries[1:-1])
+    boundaries[::width] = True
+    starts, ends = boundaries[:-1], boundaries[1:]
 
     # A run of one both starts and ends. Past the leading columns it is no candidate.
-    lone = starts & ends
-    lone[:, : _leading_columns(starts, neighbours)] = False
-    first = np.flatnonzero(starts ^ lone)
-    common = np.flatnonzero(ends ^ lone)
+    wanted = ~(starts & ends)
+    wanted.reshape(rows.shape)[:, : _leading_columns(starts.reshape(rows.shape), neighbours)] = True
+    wanted &= flat < len(neighbours)
+    first = np.flatnonzero(starts & wanted)
+    common = np.flatnonzero(ends & wanted)
     common -= first
     common += 1
-    offsets = first.searchsorted(np.arange(len(rows) + 1) * rows.shape[1])
-    return neighbours.rank(causes, offsets, flat.take(first), common)
+    if neighbours.rules.min_common > 2:
+        enough = np.flatnonzero(common >= neighbours.rules.min_common)
+        first, common = first.take(enough), common.take(enough)
+    offsets = first.searchsorted(np.arange(len(rows) + 1) * width)
+    return neighbours.rank(causes, offsets, flat.take(first, mode="wrap"), common)
 
 
 def _leading_columns(starts: Array, neighbours: Neighbours) -> int:
@@ -32,12 +37,14 @@ def _leading_columns(starts: Array, neighbours: Neighbours) -> int:
     A later run of one loses to each of those, by the numbering and because a longer run never
     scores less. One of them may be the cause itself. If any of them fails a filter, so does it.
     """
-    rules, width = neighbours.rules, starts.shape[1]
+    rules, width = neighbours.rules, int(starts.shape[1])
     if rules.min_common > 1:
         return 0
     if MEASURES[rules.scorer.measure].at_equal_common == "either":
         return width
-    columns = rules.top + rules.top // 8 + 1
-    while columns < width and np.count_nonzero(starts[:, :columns], axis=1).min() <= rules.top:
-        columns += columns // 2 + 1
-    return min(columns, width)
+    columns, runs = 0, np.zeros(len(starts), np.int64)
+    while columns < width and (missing := rules.top + 1 - int(runs.min())) > 0:
+        step = missing + columns // 4 + 8
+        runs += starts[:, columns : columns + step].view(np.uint8).sum(axis=1, dtype=np.uint32)
+        columns += step
+    return columns
