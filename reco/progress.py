@@ -26,6 +26,7 @@ def _bar(name: str, total: int) -> Iterator[Callable[[int], None]]:
     from rich.progress import Progress
 
     with Progress(console=Console(stderr=True), redirect_stdout=False) as display:
+        display.console.show_cursor()  # A killed run could not bring it back.
         bar = display.add_task(f"{name:<9}", total=total)
         yield lambda amount: display.advance(bar, amount)
 

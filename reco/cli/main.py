@@ -49,15 +49,19 @@ for module in (computing, summing, inspecting, serving, generating):
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _terminate)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _unwind)
     try:
         reco(prog_name="reco")
     finally:
         _drop_unwritten_output()
 
 
-def _terminate(signal_number: int, frame: FrameType | None) -> None:
-    raise _Terminated
+def _unwind(number: int, frame: FrameType | None) -> None:
+    # Unwinding may wait for running tasks. The same signal again does not, and is just as safe.
+    signal.signal(number, signal.SIG_DFL)
+    raise _Terminated if number == signal.SIGTERM else KeyboardInterrupt
 
 
 def _die_of(interruption: KeyboardInterrupt) -> NoReturn:

@@ -22,7 +22,7 @@ def print_projection(
         "users": f"{counts['users']:,}",
         "causes": f"{counts['causes']:,}",
         "work": f"{counts['work']:,} co-memberships",
-        "ranges": f"{ranges:,}, on {workers.count:,} workers",
+        "ranges": f"{ranges:,}, on {workers.count:,} worker{'s' * (workers.count > 1)}",
         "memory": _memory(run, table_bytes),
         "scratch disk": f"about {format_bytes(_scratch(run, table_bytes))}",
     }

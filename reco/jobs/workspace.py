@@ -29,8 +29,10 @@ class Workspace:
         self.output, self._dry = output, execution.dry_run
         self._name_outside = f"reco-scratch-{digest(files.shown(output.uri))[:16]}"
         self._home = output.work
+        self._folders = [output.work]
         if execution.scratch is not None:
             self._home = files.join(files.absolute(execution.scratch), self._name_outside)
+            self._folders.insert(0, self._home)  # It goes first, while the pointer leads to it.
         # A dry run keeps apart, so that it never costs a real run its finished work.
         self.scratch = files.join(self._home, "dry-run" if self._dry else "scratch")
         self._pointer = files.join(output.work, "scratch.txt")
@@ -38,7 +40,7 @@ class Workspace:
     @contextmanager
     def entered(self) -> Iterator[None]:
         """Make the folders. After a dry run or bad input, remove whatever was not here before."""
-        new = [uri for uri in (self._home, self.output.work) if not files.exists(uri)]
+        new = [uri for uri in self._folders if not files.exists(uri)]
         keep = not self._dry
         try:
             self._make()
@@ -97,8 +99,8 @@ class Workspace:
 
     def remove(self) -> None:
         self._remove_scratch_elsewhere()
-        files.remove(self._home)
-        files.remove(self.output.work)
+        for folder in self._folders:
+            files.remove(folder)
 
     def _remove_scratch_elsewhere(self) -> bool:
         """Remove an earlier attempt's files, if it had another `--scratch`. Say if it had."""

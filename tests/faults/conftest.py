@@ -1,0 +1,17 @@
+import pytest
+
+from tests.faults.scene import Scene, memberships, write_input
+from tests.faults.scripts import Script
+
+
+@pytest.fixture
+def script(tmp_path, monkeypatch):
+    script = Script(str(tmp_path))
+    script.install(monkeypatch.setattr)
+    return script
+
+
+@pytest.fixture
+def scene(tmp_path, script):
+    write_input(source := tmp_path / "memberships.parquet", memberships())
+    return Scene(source, tmp_path / "out", script)
