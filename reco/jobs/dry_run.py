@@ -13,8 +13,12 @@ def print_projection(
     ranges: int,
     table_bytes: int,
     busiest: Sequence[tuple[int, str]] = (),
+    of: str = "causes",
 ) -> None:
-    """`table_bytes` is what range tasks map if it fits; `busiest` are (memberships, id)."""
+    """`table_bytes` is what range tasks map if it fits; `busiest` are (memberships, id).
+
+    They are users, except in a job that makes lists `of` users.
+    """
     workers = run.workers
     figures = {
         "rows": f"{counts['rows_read']:,} ({counts['rows_skipped']:,} skipped, "
@@ -29,7 +33,8 @@ def print_projection(
     for name, figure in figures.items():
         print(f"{name:<13} {figure}")
     if busiest:
-        print("Most work comes from (see --max-memberships):")
+        who = "these causes" if of == "users" else "these users (see --max-memberships)"
+        print(f"Most work comes from {who}:")
     for memberships, name in busiest:
         share = memberships**2 / counts["work"]
         print(f"  {name!r}: {memberships:,} memberships, {share:.1%} of the work")

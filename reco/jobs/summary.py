@@ -2,6 +2,9 @@
 
 from reco.storage.manifest import Manifest
 
+_USED_MEMBERSHIPS = "Used {memberships:,} memberships of {users:,} users in {causes:,} causes."
+_USED_EDGES = "Used {memberships:,} edges from {users:,} nodes to {causes:,}."
+
 
 def summary(manifest: Manifest, out: str, total_seconds: float) -> str:
     counts = manifest.counts
@@ -9,8 +12,7 @@ def summary(manifest: Manifest, out: str, total_seconds: float) -> str:
     lines = [
         f"Read {counts['rows_read']:,} rows: {counts['rows_skipped']:,} skipped for a missing id, "
         f"{counts['rows_merged']:,} merged as repeats.",
-        f"Used {counts['memberships']:,} memberships of {counts['users']:,} users "
-        f"in {counts['causes']:,} causes.",
+        (_USED_EDGES if manifest.job == "suggest" else _USED_MEMBERSHIPS).format_map(counts),
         f"Wrote {counts['lists']:,} lists ({counts['rows_written']:,} rows) to {out}.",
         f"Took {total_seconds:.1f} s" + (f": {stages}." if stages else "."),
     ]

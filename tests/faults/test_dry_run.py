@@ -48,7 +48,7 @@ def test_a_bot_comes_first(scene, capsys):
     write_input(scene.source, memberships() + [("bot", cause) for cause in range(1000)])
     scene.run(dry_run=True, min_members=1)
     lines = capsys.readouterr().out.splitlines()
-    first = lines[lines.index("Most work comes from (see --max-memberships):") + 1]
+    first = lines[lines.index("Most work comes from these users (see --max-memberships):") + 1]
     assert re.fullmatch(r"  'bot': 1,000 memberships, 9\d\.\d% of the work", first)
 
 
