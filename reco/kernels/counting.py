@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
+from reco.kernels.crowd import Crowd, find_crowd
 from reco.kernels.dense_rows import band_starts, rank_counters
 from reco.kernels.index import CELL, Members
 from reco.kernels.neighbours import Lists, Neighbours
@@ -27,6 +28,10 @@ class Tuning:
     """A cause gets a row of counters once its work passes this share of the neighbours."""
     block_counters: int = 1 << 21
     """Counters ranked at once: enough to spread the cost of NumPy's calls over several rows."""
+    popular: int = 4096
+    """Causes that a crowd's rows cover."""
+    crowd_reuse: float = 12
+    """How often a busy user must be met, on average, to repay building its row."""
 
 
 def count_lists(
@@ -49,12 +54,7 @@ def count_lists(
         rows = _gather_rows(table, members, order[block], cells[block])
         blocks.append(rank_by_sorting(rows, causes.take(order[block]), neighbours))
     if sparse < len(order):
-        bands = band_starts(neighbours)
-        at_once = min(max(tuning.block_counters // neighbours.width, 1), _MOST_DENSE_ROWS)
-        for begin in range(sparse, len(order), at_once):
-            chosen = order[begin : begin + at_once]
-            counters = _counted(table, members, chosen, neighbours.width, tuning)
-            blocks.append(rank_counters(counters, causes.take(chosen), neighbours, bands))
+        blocks += _dense_lists(table, members, order[sparse:], causes, neighbours, tuning)
     return _reordered(concatenate(blocks), np.argsort(order))
 
 
@@ -105,16 +105,50 @@ def _gather_rows(table: Array, members: Members, chosen: Array, cells: Array) ->
     return table.take(spans(first_cell, cell_count), axis=0, mode="clip").reshape(len(chosen), -1)
 
 
-def _counted(table: Array, members: Members, chosen: Array, width: int, tuning: Tuning) -> Array:
-    """One row of counters per chosen cause. No count exceeds its size, so most fit in 16 bits."""
-    starts, stops = members.offsets.take(chosen), members.offsets.take(chosen + 1)
-    counters = np.empty(
-        (len(chosen), width), np.uint16 if max(stops - starts) < 0xFFFF else np.int32
+def _dense_lists(
+    table: Array,
+    members: Members,
+    dense: Array,
+    causes: Array,
+    neighbours: Neighbours,
+    tuning: Tuning,
+) -> Iterator[Lists]:
+    bands = band_starts(neighbours)
+    crowd = find_crowd(
+        table,
+        members.first_cell,
+        members.cell_count,
+        neighbours,
+        tuning.popular,
+        tuning.crowd_reuse,
     )
-    for row, own in zip(counters, map(slice, starts, stops), strict=True):
-        row.fill(0)  # Only now, so that the row is in the cache.
-        _count_into(row, table, members.first_cell[own], members.cell_count[own], tuning)
-    return counters
+    at_once = min(max(tuning.block_counters // neighbours.width, 1), _MOST_DENSE_ROWS)
+    for begin in range(0, len(dense), at_once):
+        chosen = dense[begin : begin + at_once]
+        starts, stops = members.offsets.take(chosen), members.offsets.take(chosen + 1)
+        # No count exceeds the cause's size. A blank's may, but is not used.
+        dtype = np.uint16 if (stops - starts).max() < 0xFFFF else np.int32
+        counters = np.empty((len(chosen), neighbours.width), dtype)
+        for row, own in zip(counters, map(slice, starts, stops), strict=True):
+            row.fill(0)  # Only now, so that the row is in the cache.
+            others = members.first_cell[own], members.cell_count[own]
+            if crowd:
+                others = _count_crowd(row, crowd, *others, tuning)
+            _count_into(row, table, *others, tuning)
+        yield rank_counters(counters, causes.take(chosen), neighbours, bands)
+
+
+def _count_crowd(
+    counters: Array, crowd: Crowd, first_cell: Array, cell_count: Array, tuning: Tuning
+) -> tuple[Array, Array]:
+    """Count the members who are in the crowd, and return the others."""
+    rows = crowd.row_by_start.take(first_cell // crowd.least_cells)
+    rows *= cell_count >= crowd.least_cells
+    others, rows = np.flatnonzero(rows == 0), rows.take(np.flatnonzero(rows))
+    crowd.count_popular(counters, rows)
+    rare = crowd.rare_first_cell.take(rows), crowd.rare_cell_count.take(rows)
+    _count_into(counters, crowd.rare_table, *rare, tuning)
+    return first_cell.take(others), cell_count.take(others)
 
 
 def _count_into(

@@ -50,6 +50,10 @@ def blank_cell(causes: int) -> Array:
     return np.arange(causes, causes + CELL, dtype=dtype)
 
 
+def blank_table(cells: int, causes: int) -> Array:
+    return np.repeat(blank_cell(causes)[None], cells, axis=0)
+
+
 def build_index(memberships: Memberships, causes: int) -> tuple[Array, Members]:
     """The cell table, whose last cell is blank, and the members of all `causes`.
 
@@ -62,8 +66,7 @@ def build_index(memberships: Memberships, causes: int) -> tuple[Array, Members]:
     first_cell = offsets_of(cell_count - alone)
     blank = first_cell[-1]
     first_cell = np.where(alone, blank, first_cell[:-1])
-    table = np.empty((blank + 1, CELL), blank_cell(causes).dtype)
-    table.view(f"V{table[0].nbytes}")[:] = blank_cell(causes).tobytes()
+    table = blank_table(blank + 1, causes)
 
     by_cause = np.empty(len(memberships.causes), np.int64)
     for users in slices_within(lengths, _ROWS_AT_ONCE):

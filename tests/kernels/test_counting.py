@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reco.kernels import crowd
 from reco.kernels.counting import Tuning, count_lists, count_one_list
 from reco.kernels.index import Memberships, build_index
 from reco.kernels.measures import MEASURES, Scorer
@@ -10,7 +13,12 @@ from reco.kernels.neighbours import Neighbours, Rules, number_neighbours
 from reco.kernels.ragged import offsets_of
 from tests import oracle
 
-PATHS = {"sorted": 1e9, "dense": 0.0, "both": 2.0}
+PATHS = {
+    "sorted": Tuning(dense_share=1e9),
+    "dense": Tuning(dense_share=0, crowd_reuse=1e9, block_counters=100),
+    "crowd": Tuning(dense_share=0, crowd_reuse=0, popular=17),
+    "all": Tuning(dense_share=2, crowd_reuse=0),
+}
 
 
 @st.composite
@@ -61,7 +69,9 @@ def run_kernel(rows, tuning, causes=None, **options):
     exclude=st.sets(st.integers(0, 20), max_size=6),
 )
 def test_every_measure_and_filter_on_every_path(measure, path, rows, block_cells, **options):
-    actual = run_kernel(rows, Tuning(block_cells, PATHS[path]), measure=measure, **options)
+    actual = run_kernel(
+        rows, replace(PATHS[path], block_cells=block_cells), measure=measure, **options
+    )
     oracle.assert_same(actual, oracle.similar(rows, measure=measure, **options))
 
 
@@ -71,7 +81,7 @@ def test_enough_causes_for_bands_of_many_neighbours(measure, path):
     random = np.random.default_rng(1)
     causes = random.permutation(400)[(400 * random.random(3000) ** 3).astype(int)]
     rows = set(zip(random.integers(0, 500, 3000).tolist(), causes.tolist(), strict=True))
-    actual = run_kernel(rows, Tuning(dense_share=PATHS[path]), measure=measure, top=3)
+    actual = run_kernel(rows, PATHS[path], measure=measure, top=3)
     oracle.assert_same(actual, oracle.similar(rows, measure=measure, top=3))
 
 
@@ -95,3 +105,22 @@ def test_one_cause_counted_in_pieces(rows, measure):
     actual = rows_from(count_one_list(pieces, cause, neighbours, Tuning(4)), [cause])
     expected = oracle.similar(rows, measure=measure, top=3, begin_at=cause, end_at=cause)
     oracle.assert_same(actual, expected)
+
+
+@pytest.mark.parametrize("most_bytes", [20_000, 1 << 30])
+@pytest.mark.parametrize("measure", ["common", "cosine"])
+def test_a_crowd_whose_counts_pass_four_and_eight_bits(monkeypatch, measure, most_bytes):
+    random = np.random.default_rng(2)
+    chances = np.outer(random.random(700), random.permutation(3 / np.arange(1, 331) ** 0.5))
+    rows = set(map(tuple, np.argwhere(random.random(chances.shape) < chances).tolist()))
+    counted, count_popular = [], crowd.Crowd.count_popular
+
+    def spy(self, counters, members):
+        counted.append(len(members))
+        count_popular(self, counters, members)
+
+    monkeypatch.setattr(crowd.Crowd, "count_popular", spy)
+    monkeypatch.setattr(crowd, "_MOST_BYTES", most_bytes)
+    actual = run_kernel(rows, Tuning(popular=300), measure=measure, top=20)
+    oracle.assert_same(actual, oracle.similar(rows, measure=measure, top=20))
+    assert (max(counted) > 2 * 255) == (most_bytes > 20_000)
