@@ -29,11 +29,13 @@ store = fs.S3FileSystem(
     allow_bucket_creation=True,
     retry_strategy=fs.AwsStandardS3RetryStrategy(1),
 )
-for _ in range(400):
+for _ in range(300):
     try:
         store.create_dir("{BUCKET}")
-        with store.open_output_stream("{BUCKET}/ready") as stream:
-            stream.write(b"yes")
+        # A new server holds its second write back for 15 s, then carries out each retry of it too.
+        for name in ["first", "second"]:
+            with store.open_output_stream("{BUCKET}/" + name) as stream:
+                stream.write(bytes(100_000))
         break
     except OSError:
         time.sleep(0.1)
@@ -98,7 +100,7 @@ def running_s3(folder, address="127.0.0.1", enter=()):
 
 @pytest.fixture(scope="session")
 def s3_server(need, tmp_path_factory, pytestconfig):
-    """One for all modules that import this, since a new server holds writes back for 15 s."""
+    """One for all modules that import this, since it is slow to start."""
     need(shutil.which("weed"), "SeaweedFS's `weed` is not on PATH")
     if _RUNNING not in pytestconfig.stash:
         cleanup = ExitStack()

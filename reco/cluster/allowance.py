@@ -13,7 +13,7 @@ class Allowance:
     sharers: int
     """Tasks that count mapped pages only once between them."""
     local_folder: str | None
-    """For cached files, shared by the machine's workers. None in a local run."""
+    """For cached files, shared by the machine's workers. None if all storage is local."""
 
 
 _current: ContextVar[Allowance] = ContextVar("allowance")

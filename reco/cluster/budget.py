@@ -25,9 +25,8 @@ class Budget:
     workers: int
     task_memory: int
 
-    @property
-    def allowance(self) -> Allowance:
-        return Allowance(self.task_memory, self.workers, None)
+    def allowance(self, local_folder: str | None) -> Allowance:
+        return Allowance(self.task_memory, self.workers, local_folder)
 
 
 def divide(memory: int | None, workers: int | None, *, in_process: bool) -> Budget:

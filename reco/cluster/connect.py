@@ -1,13 +1,15 @@
 """Choosing where a job's tasks run."""
 
 import os
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from tempfile import TemporaryDirectory
 
 from reco.cluster.budget import divide
 from reco.cluster.workers import Workers
 from reco.progress import say
 from reco.settings.execution import Execution
+from reco.storage.uris import is_local
 
 __all__ = ["Workers", "connect"]
 
@@ -31,11 +33,18 @@ def connect(
         if execution.memory is not None or execution.workers is not None:
             say("--memory and --workers are for local runs. The cluster's own limits apply.")
         return remote_cluster(cluster, shared, readable)
-    if small and execution.workers is None:
-        from reco.cluster.threads import Threads
+    return _on_this_machine(execution, small, caches=not all(map(is_local, shared)))
 
-        return nullcontext(Threads(divide(execution.memory, None, in_process=True)))
 
-    from reco.cluster.local import local_cluster
+@contextmanager
+def _on_this_machine(execution: Execution, small: bool, caches: bool) -> Iterator[Workers]:
+    with TemporaryDirectory(prefix="reco-cache-") if caches else nullcontext() as folder:
+        if small and execution.workers is None:
+            from reco.cluster.threads import Threads
 
-    return local_cluster(execution.memory, execution.workers)
+            yield Threads(divide(execution.memory, None, in_process=True), folder)
+        else:
+            from reco.cluster.local import local_cluster
+
+            with local_cluster(execution.memory, execution.workers, folder) as workers:
+                yield workers

@@ -1,5 +1,7 @@
 """Cluster files: a cluster class, its arguments and a worker count."""
 
+import asyncio
+import logging
 import os
 import pkgutil
 import sys
@@ -16,6 +18,7 @@ from distributed import SpecCluster
 from reco.cluster.keeper import WORKER_ENVIRONMENT
 from reco.errors import InputError, RunError
 from reco.options import refuse_unknown
+from reco.progress import say
 from reco.storage.uris import SECRET_NAME, redacted
 
 _KEYS = {
@@ -69,23 +72,49 @@ def started(definition: Definition) -> Iterator[Any]:
     cluster_class = definition.cluster_class()
     with _settings_for_workers(), ExitStack() as opened:
         try:
-            cluster = opened.enter_context(cluster_class(**definition.arguments))
-            if definition.workers:
+            cluster = cluster_class(**definition.arguments).__enter__()
+            opened.callback(_close, cluster, definition)
+            if definition.workers and isinstance(cluster, SpecCluster):
+                cluster.sync(_scale, cluster, definition)
+            elif definition.workers:
                 cluster.scale(definition.workers)
-            if isinstance(cluster, SpecCluster):
-                cluster.sync(_submitted, cluster, callback_timeout=definition.wait_seconds)
             client = opened.enter_context(cluster.get_client())
         except Exception as error:
-            # Each cluster manager has its own exceptions, and some quote their arguments.
-            words = redacted(f"{type(error).__name__}: {error}", *_secrets(definition.arguments))
             failure = InputError if isinstance(error, TypeError | ValueError) else RunError
+            words = _words(error, definition)
             raise failure(f"{definition.import_path} did not start. {words}") from None
         yield client
 
 
-async def _submitted(cluster: Any) -> None:
-    """`scale` works in the background, where a refused request would only be logged."""
-    await cluster
+async def _scale(cluster: Any, definition: Definition) -> None:
+    """`scale` alone works in the background, where a refused request would only be logged."""
+    logger = logging.getLogger("tornado.application")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        cluster.scale(definition.workers)
+        # Not cancelled when the time is up: machines that it had started would be forgotten.
+        scaling = cluster._correct_state()
+        await asyncio.wait([scaling], timeout=definition.wait_seconds)
+        if scaling.done():
+            scaling.result()
+    finally:
+        logger.disabled = was_disabled
+
+
+def _close(cluster: Any, definition: Definition) -> None:
+    """A failure here must hide neither a finished job nor the error that ended one."""
+    try:
+        cluster.__exit__(None, None, None)
+    except Exception as error:
+        say(
+            "Warning: the cluster did not shut down cleanly. Check that none of it is still "
+            f"running. ({_words(error, definition)})"
+        )
+
+
+def _words(error: Exception, definition: Definition) -> str:
+    """Each cluster manager has its own exceptions, and some quote their arguments."""
+    return redacted(f"{type(error).__name__}: {error}", *_secrets(definition.arguments))
 
 
 def _secrets(arguments: Mapping[str, Any]) -> Iterator[str]:
@@ -102,7 +131,9 @@ def _settings_for_workers() -> Iterator[None]:
     """Hand our malloc settings to Dask's nannies, and undo what they do to this process."""
     key = "distributed.nanny.pre-spawn-environ"
     environ = dask.config.get(key) | WORKER_ENVIRONMENT
-    before = {name: os.environ.get(name) for name in [*environ, "PYTHONHASHSEED"]}
+    before = {
+        name: os.environ.get(name) for name in [*environ, "PYTHONHASHSEED", "__DASK_PARENT_PID"]
+    }
     main = sys.modules["__main__"]
     main_spec = main.__spec__
     # A spawned process imports the user's script again, unless that goes by this name.

@@ -34,25 +34,30 @@ _CONFIG = {
 
 
 @contextmanager
-def local_cluster(memory: int | None, workers: int | None) -> Iterator[Workers]:
+def local_cluster(
+    memory: int | None, workers: int | None, local_folder: str | None
+) -> Iterator[Workers]:
     with Keeper() as keeper:
         # Dask is imported only from here on, while the keeper imports on another core.
         budget = divide(memory, workers, in_process=False)
 
         import dask.config
         from distributed import Client, LocalCluster
+        from distributed.utils import silence_logging_cmgr
 
         from reco.cluster.on_client import OnClient
 
         with (
             dask.config.set(_CONFIG),
+            # The cluster's own silence ends before it has finished closing.
+            silence_logging_cmgr(logging.CRITICAL),
             LocalCluster(
                 n_workers=0,
                 protocol="tcp://",
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",
                 scheduler_kwargs={"dashboard": False},
-                silence_logs=logging.CRITICAL,
+                silence_logs=False,
             ) as cluster,
         ):
             keeper.start_workers(cluster.scheduler_address, budget.workers, _CONFIG)
@@ -68,7 +73,7 @@ def local_cluster(memory: int | None, workers: int | None) -> Iterator[Workers]:
                         memory=budget.task_memory,
                         patience=lambda: _SECONDS_TO_REPLACE_A_WORKER if keeper.is_alive() else 0,
                         budget=budget.total,
-                        allowance=budget.allowance,
+                        allowance=budget.allowance(local_folder),
                     )
                 finally:
                     keeper.kill()

@@ -16,11 +16,14 @@ from reco.cluster.workers import R, T
 class Threads:
     in_process = True
 
-    def __init__(self, budget: Budget) -> None:
+    def __init__(self, budget: Budget, local_folder: str | None) -> None:
         self.count = budget.workers
         self.memory = budget.task_memory
         self.budget: int | None = budget.total
-        self._allowance = budget.allowance
+        self._allowance = budget.allowance(local_folder)
+        # Once glibc has freed one block this large, it keeps smaller ones for reuse. Worker
+        # processes get the same from their environment.
+        bytes(32_000_000)
 
     def map(
         self, stage: str, function: Callable[[T], R], tasks: Sequence[T], label: Callable[[T], str]

@@ -7,6 +7,7 @@ import io
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -156,4 +157,6 @@ def remove(uri: str) -> None:
         elif kind == fs.FileType.Directory:
             store.delete_dir(path)
 
-    _attempt("remove", uri, delete)
+    # Some stores drop an emptied folder by themselves, at any moment.
+    with suppress(FileNotFoundError):
+        _attempt("remove", uri, delete)

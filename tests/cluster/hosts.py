@@ -15,11 +15,23 @@ from pathlib import Path
 
 from distributed import Security
 
+from tests.s3_server import running_s3
+
+NEEDS = "needs root, iproute2 and SeaweedFS"
 BIN = Path(sys.executable).parent
+
+_COPY = """
+import sys
+from reco.storage import files
+
+source, target = sys.argv[1:]
+for entry in files.list_files(source):
+    files.write(target + entry.uri.removeprefix(source), [files.read(entry.uri)])
+"""
 
 
 def can_make_hosts():
-    tools = all(map(shutil.which, ["ip", "unshare", "nsenter"]))
+    tools = all(map(shutil.which, ["ip", "unshare", "nsenter", "setpriv", "weed"]))
     probe = ["unshare", "--net", "--mount", "ip", "link", "add", "type", "bridge"]
     return tools and subprocess.run(probe, capture_output=True).returncode == 0
 
@@ -41,8 +53,9 @@ class Host:
 
     @property
     def enter(self):
-        """The prefix that runs a command on this host."""
-        return ["nsenter", f"--target={self.pid}", "--net", "--mount", "--wd=."]
+        """The prefix that runs a command on this host, and ends it if the test itself dies."""
+        on_host = ["nsenter", f"--target={self.pid}", "--net", "--mount", "--wd=."]
+        return [*on_host, "setpriv", "--pdeathsig=KILL"]
 
     @property
     def disk(self):
@@ -61,6 +74,15 @@ class Host:
             )
         self.network.cleanup.callback(kill, process)
         return process
+
+    def python(self, code, *arguments):
+        done = self.run("python", "-c", code, *arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def copy(self, source, target):
+        """A folder, to or from the S3 server."""
+        self.python(_COPY, source, target)
 
     def log(self):
         return (self.network.folder / f"{self.name}.log").read_text()
@@ -103,6 +125,12 @@ class Network:
             ip = ["nsenter", f"--target={target}", "--net", "ip", "-batch", "-"]
             subprocess.run(ip, input=commands, text=True, check=True)
         return Host(self, name, address, pid)
+
+    def add_s3(self):
+        """Every command started from now on is pointed at it."""
+        host = self.add_host("s3")
+        server = running_s3(self.folder / "s3", host.address, host.enter)
+        self.environment |= self.cleanup.enter_context(server)
 
     def _namespace(self, script, *arguments):
         """It lasts as long as a process that waits for the end of its input."""

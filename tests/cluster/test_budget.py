@@ -29,7 +29,7 @@ def test_a_refusal_names_a_budget_that_is_accepted_and_nearly_the_least(workers,
 def test_a_tight_budget_means_fewer_workers_unless_a_number_was_asked_for():
     assert budget.divide(10**11, None, in_process=False).workers == 8
     assert budget.divide(10**9, None, in_process=False).workers == 2
-    with pytest.raises(InputError, match="too small for 8 workers.*or use --workers 2"):
+    with pytest.raises(InputError, match=r"too small for 8 workers.*or use --workers 2"):
         budget.divide(10**9, 8, in_process=False)
 
 

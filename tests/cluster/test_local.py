@@ -72,6 +72,14 @@ def test_tasks_start_in_the_order_given(options):
     assert starts == sorted(starts)
 
 
+@pytest.mark.parametrize("options", [{"small": True}, {"workers": 1}])
+def test_a_run_on_object_storage_has_a_cache_for_as_long_as_it_lasts(options):
+    with connected(shared=["/out", "s3://bucket/scratch"], **options) as caching:
+        [path] = results(caching, tasks.cache_a_file, ["shard"])
+        assert path.exists()
+    assert not path.parent.exists()
+
+
 def test_a_tasks_refusal_reaches_the_caller_and_the_workers_carry_on(workers):
     with pytest.raises(InputError, match=r"^7 is bad$"):
         results(workers, tasks.refuse, [7])

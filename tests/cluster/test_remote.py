@@ -214,6 +214,7 @@ def test_a_scheduler_without_reco_is_refused(tmp_path):
 def test_a_cluster_that_vanishes_ends_the_run(lose, message, monkeypatch):
     monkeypatch.setattr(on_client, "_SECONDS_BETWEEN_CHECKS", 0.1)
     with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
         threaded_cluster() as doomed,
         dask.config.set({"distributed.scheduler.no-workers-timeout": "300ms"}),
         connected(cluster=doomed.scheduler.address) as workers,

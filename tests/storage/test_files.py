@@ -17,6 +17,8 @@ from reco import InputError, RunError
 from reco.storage import files, retries, uris
 from tests.s3_server import READER_KEY, READER_SECRET, s3, s3_server  # noqa: F401
 
+UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
+
 
 @pytest.fixture(params=["disk", "s3"])
 def folder(request, tmp_path):
@@ -140,7 +142,7 @@ def test_a_foreign_message_loses_every_secret(monkeypatch):
 
 @pytest.fixture
 def outage(s3, s3_server):  # noqa: F811
-    """A relay to the server that drops every connection while it `is_down`."""
+    """A relay to the server that answers 503 while it `is_down`."""
     port = int(s3_server["AWS_ENDPOINT_URL"].rpartition(":")[2])
 
     class Relay(socketserver.BaseRequestHandler):
@@ -149,9 +151,12 @@ def outage(s3, s3_server):  # noqa: F811
                 other = {server: self.request, self.request: server}
                 while True:
                     sender = select.select(list(other), [], [])[0][0]
-                    if relay.is_down or not (data := sender.recv(1 << 16)):
+                    if not (data := sender.recv(1 << 16)):
                         return
-                    other[sender].sendall(data)
+                    if not relay.is_down:
+                        other[sender].sendall(data)
+                    elif b" HTTP/1.1\r\n" in data:
+                        sender.sendall(UNAVAILABLE)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
         relay.is_down, relay.daemon_threads = False, True
