@@ -33,11 +33,11 @@ spec:
           containers:
             - name: worker
               image: registry.example.com/reco:latest
-              args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 8GB]
+              args: [dask, worker, --name, $(DASK_WORKER_NAME), --nthreads, "1", --memory-limit, 10GB]
               resources:
                 # The disk holds the cached index.
-                requests: { cpu: "1", memory: 8G, ephemeral-storage: 20G }
-                limits: { memory: 8G }
+                requests: { cpu: "1", memory: 10G, ephemeral-storage: 20G }
+                limits: { memory: 10G }
       scheduler:
         spec:
           containers:
