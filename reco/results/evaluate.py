@@ -22,9 +22,7 @@ def evaluate(lists: Lists, test_source: Any, source: Any, settings: Evaluate) ->
     at = settings.at or top
     test = _read_test(lists, test_source, settings)
     if at > top:
-        say(
-            f"--at {at} is past the lists' full length of {top}. The missing places count as misses."
-        )
+        say(f"--at {at} is past the lists' full length of {top}. The rest are misses.")
     figures, offered, users_with_list = _measure(lists, test, at)
     listable = max(lists.populations[1], 1)
     try:

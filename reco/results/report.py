@@ -63,7 +63,7 @@ def _page(lists: Lists) -> str:
 
 
 def _tiles(lists: Lists, summary: Summary) -> list[str]:
-    owner, listed = lists.nouns
+    owner, listed = ("source", "target") if lists.manifest.job == "suggest" else lists.nouns
     owners, listable = lists.populations
     # Lists merged from an earlier result can bring ids that this input lacks.
     owners, listable = max(owners, lists.count), max(listable, summary.listed)

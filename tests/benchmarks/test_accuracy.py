@@ -12,3 +12,9 @@ def test_the_table_shows_lists_beating_popularity_on_data_with_topics(
     walk, popular = (row.split("|") for row in capsys.readouterr().out.strip().splitlines()[-2:])
     assert "rp3beta" in walk[1]
     assert float(walk[3]) > 2 * float(popular[3]) > 0
+
+
+def test_the_published_recall_on_citeulike(reference_data):
+    flags = "--measure jaccard --shrink 93 --top 612"
+    figures = accuracy.measure(reference_data / "citeulike-a", flags, "", at=50)
+    assert abs(figures["recall"] - 0.0917) < 0.001
