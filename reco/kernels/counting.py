@@ -24,12 +24,15 @@ class Tuning:
 
     block_cells: int = 1 << 15
     """Cells gathered at once: few enough to stay in the processor's cache."""
+    dense_work: int = 16_000
     dense_share: float = 0.1
-    """A cause gets a row of counters once its work passes this share of the neighbours."""
+    """A cause gets a row of counters past `dense_work` plus this share of the neighbours."""
     block_counters: int = 1 << 21
     """Counters ranked at once: enough to spread the cost of NumPy's calls over several rows."""
     popular: int = 4096
     """Causes that a crowd's rows cover."""
+    crowd_cells: int = 10_000
+    """A cause with fewer cells gains less from a crowd than the extra NumPy calls cost."""
     crowd_reuse: float = 12
     """How often a busy user must be met, on average, to repay building its row."""
 
@@ -44,7 +47,7 @@ def count_lists(
     cells = members.cells_per_cause()
     order = np.argsort(cells, kind="stable")
     cells = cells.take(order)
-    dense_cells = tuning.dense_share * len(neighbours) / CELL
+    dense_cells = (tuning.dense_work + tuning.dense_share * len(neighbours)) / CELL
     idle, sparse = cells.searchsorted([0, dense_cells], side="right")
     if not len(neighbours):
         idle = sparse = len(order)
@@ -132,7 +135,7 @@ def _dense_lists(
         for row, own in zip(counters, map(slice, starts, stops), strict=True):
             row.fill(0)  # Only now, so that the row is in the cache.
             others = members.first_cell[own], members.cell_count[own]
-            if crowd:
+            if crowd and others[1].sum() > tuning.crowd_cells:
                 others = _count_crowd(row, crowd, *others, tuning)
             _count_into(row, table, *others, tuning)
         yield rank_counters(counters, causes.take(chosen), neighbours, bands)

@@ -17,12 +17,15 @@ def part_name(number: int) -> str:
 
 def write_part(uri: str, table: Any, lists: int) -> Part:
     """Write rows that are in their final order, with the id in the first column."""
+    # Columns that are declared never null skip a third of the writer's work.
+    schema = pa.schema([field.with_nullable(field.name == "because") for field in table.schema])
     buffer = pa.BufferOutputStream()
     pq.write_table(
-        table,
+        pa.Table.from_arrays(table.columns, schema=schema),
         buffer,
         row_group_size=_ROW_GROUP_ROWS,
         use_dictionary=False,
+        compression={field.name: _compression(field, schema) for field in schema},
         write_statistics=table.column_names[:1],
     )
     stored = files.write(uri, [buffer.getvalue()])
@@ -31,3 +34,10 @@ def write_part(uri: str, table: Any, lists: int) -> Part:
         column = table.column(0)
         first_id, last_id = (ids.to_text(end)[0].as_py() for end in (column[:1], column[-1:]))
     return Part(files.name_of(uri), first_id, last_id, lists, len(table), stored.size, stored.crc32)
+
+
+def _compression(field: Any, schema: Any) -> str:
+    """Scores and numeric neighbours are near random: Snappy would cost much and save little."""
+    is_neighbour = field.name == schema.names[1]
+    noisy = field.name == "score" or (is_neighbour and pa.types.is_integer(field.type))
+    return "none" if noisy else "snappy"

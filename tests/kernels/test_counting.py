@@ -15,9 +15,9 @@ from tests import oracle
 
 PATHS = {
     "sorted": Tuning(dense_share=1e9),
-    "dense": Tuning(dense_share=0, crowd_reuse=1e9, block_counters=100),
-    "crowd": Tuning(dense_share=0, crowd_reuse=0, popular=17),
-    "all": Tuning(dense_share=2, crowd_reuse=0),
+    "dense": Tuning(dense_work=0, dense_share=0, crowd_reuse=1e9, block_counters=100),
+    "crowd": Tuning(dense_work=0, dense_share=0, crowd_cells=0, crowd_reuse=0, popular=17),
+    "all": Tuning(dense_work=0, dense_share=2, crowd_cells=0, crowd_reuse=0),
 }
 
 
@@ -121,6 +121,6 @@ def test_a_crowd_whose_counts_pass_four_and_eight_bits(monkeypatch, measure, mos
 
     monkeypatch.setattr(crowd.Crowd, "count_popular", spy)
     monkeypatch.setattr(crowd, "_MOST_BYTES", most_bytes)
-    actual = run_kernel(rows, Tuning(popular=300), measure=measure, top=20)
+    actual = run_kernel(rows, replace(PATHS["crowd"], popular=300), measure=measure, top=20)
     oracle.assert_same(actual, oracle.similar(rows, measure=measure, top=20))
     assert (max(counted) > 2 * 255) == (most_bytes > 20_000)
