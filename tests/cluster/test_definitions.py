@@ -94,7 +94,7 @@ def talkative_cluster(**arguments):
 def test_a_cluster_managers_error_loses_its_secrets(definition):
     arguments = {"hosts": [{"user": "me", "password": "hush-hush"}], "api_token": "mum's-the-word"}
     definition(Definition(f"{__name__}.talkative_cluster", arguments=arguments))
-    with pytest.raises(RunError, match="Login failed.*'me'") as failure, connected(cluster="file"):
+    with pytest.raises(RunError, match=r"Login failed.*'me'") as failure, connected(cluster="file"):
         pass
     assert not re.search("hush|mum", str(failure.value))
 

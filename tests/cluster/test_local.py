@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import re
@@ -146,6 +147,14 @@ print(json.dumps([settings, list(hosts), idle, heavy, os.environ == before]))
     assert hosts == ["127.0.0.1"]
     assert idle < budget.DRIVER + budget.SCHEDULER_AND_KEEPER + 2 * budget.WORKER
     assert (heavy, environment_kept) == ([], True)
+
+
+def test_a_cluster_starts_inside_a_running_event_loop_as_in_a_notebook():
+    async def cell():
+        with connected(workers=1) as workers:
+            return results(workers, abs, [-1])
+
+    assert asyncio.run(cell()) == [1]
 
 
 def test_a_small_job_never_imports_distributed(tmp_path):

@@ -101,6 +101,10 @@ def test_one_worker_is_killed_and_another_joins(network, address, tls, driver, e
     assert not [path for host in (steady, late) for path in host.disk.rglob("reco-cache-*")]
     input_bytes = sum(path.stat().st_size for path in (network.folder / "data").glob("*.parquet"))
     assert through_driver < input_bytes / 4
+    # The index takes about 10 bytes a row. Fetching it for each range would pass this bound.
+    manifest = reco.open(tmp_path / "out").folder.manifest
+    assert len(manifest.parts) >= 8
+    assert steady.bytes_received() + late.bytes_received() < 50 * manifest.counts["rows_read"]
 
 
 def test_a_client_without_a_certificate_is_refused(address, tls, driver):

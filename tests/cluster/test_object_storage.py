@@ -1,5 +1,7 @@
 """Whole jobs with their input, scratch and output on an S3 server."""
 
+import gzip
+
 import pytest
 
 import reco
@@ -56,6 +58,13 @@ def test_a_job_gives_a_local_runs_rows_and_can_be_shown(bucket, expected, cli):
 
     [first] = expected[:1].to_pylist()
     assert str(first["similar_cause_id"]) in cli("show", out, first["cause_id"]).stdout
+
+
+def test_text_files_are_read_by_pattern(s3):  # noqa: F811
+    files.write(f"{s3}/in/a.csv", [b"user_id,cause_id\n1,A\n2,A\n"])
+    files.write(f"{s3}/in/b.csv.gz", [gzip.compress(b"user_id,cause_id\n1,B\n2,B\n3,B\n")])
+    found = rows(reco.similar(f"{s3}/in/*.csv*", f"{s3}/out")).to_pydict()
+    assert (found["similar_cause_id"], found["common"]) == (["B", "A"], [2, 2])
 
 
 def test_an_interrupted_job_is_refused_and_then_resumes(bucket, expected, monkeypatch, capsys):
