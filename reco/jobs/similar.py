@@ -78,7 +78,7 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
     counts = _counts(settings, scanned, built.sizes, built.census)
     ranges = plan_ranges(run, scanned.catalogue, id_type, listed, built.cells * CELL, settings.top)
     if run.dry:
-        print_projection(run, counts, len(ranges), table_bytes, built.census.busiest)
+        print_projection(run, counts, len(ranges), table_bytes, built.census.busiest, settings.of)
         return None
     return Outcome(id_column, id_type, f"similar_{id_column}", counts, compare(ranges))
 

@@ -1,58 +1,71 @@
 """Small rows of the summing kernel: sort each row's terms by target, and add up each run."""
 
-from functools import cached_property
-
 import numpy as np
 
 from reco.kernels.index import CELL
-from reco.kernels.ragged import Array, offsets_of, spans
+from reco.kernels.ragged import Array, offsets_of, row_numbers, run_starts
 
 
 class SortedSums:
-    """From a matrix of targets and their flat `terms`. Every row must hold a blank.
+    """From a matrix of targets, blanks among them, and their flat `terms`.
 
-    `targets` is the matrix with each row sorted. `sums` has each target's sum at the start of its
-    run, and 0 along the rest. Targets [7, 3, 7] with terms [1, 2, 4] give [3, 7, 7] and [2, 5, 0].
+    Row i of `sums` has the sum for each of its distinct targets in their order, and then zeros:
+    targets [7, 3, 7] with terms [1, 2, 4] give [2, 5]. A *place* is a flat position in `sums`.
+    A key is a target above its column, so equal targets keep their order through the sort.
     """
 
-    def __init__(self, targets: Array, terms: Array, first_blank: int) -> None:
+    def __init__(self, targets: Array, terms: Array, target_count: int) -> None:
         rows, width = targets.shape
-        place_bits = (width - 1).bit_length()
-        key_type = np.uint32 if (first_blank + CELL) << place_bits <= 1 << 32 else np.uint64
-        keys: Array = targets.astype(key_type)
-        keys <<= place_bits
+        self._width, self._bits = width, (width - 1).bit_length()
+        self._mask = (1 << self._bits) - 1
+        key_type = np.uint32 if (target_count + CELL) << self._bits <= 1 << 32 else np.uint64
+        keys: Array = np.left_shift(targets, self._bits, dtype=key_type)
         keys |= np.arange(width, dtype=key_type)
         keys.sort(axis=1)
-        self._terms = terms
-        self._places = (keys & ((1 << place_bits) - 1)).astype(np.intp)
-        self._places += np.arange(0, rows * width, width)[:, None]
-        keys >>= place_bits
-        self.targets: Array = keys
-        self.sums = terms.take(self._places, mode="wrap")
+        self._keys = keys.ravel()
 
-        flat = keys.ravel()
-        continues = np.zeros(len(flat), bool)
-        np.equal(flat[1:], flat[:-1], out=continues[1:])
-        continues &= flat < first_blank
-        edges = np.flatnonzero(continues[1:] != continues[:-1])
-        self._heads, self._later_terms = edges[::2], edges[1::2] - edges[::2]
-        later, sums = np.flatnonzero(continues), self.sums.ravel()
+        # The steps below share their buffers: the time goes into moving them through the cache.
+        narrow = keys & self._mask
+        narrow += np.arange(0, rows * width, width, dtype=key_type)[:, None]
+        narrow, wide = narrow.ravel(), narrow.ravel().astype(np.intp)
+        self._terms = terms.take(wide, mode="clip")
+        np.bitwise_xor(self._keys[1:], self._keys[:-1], out=narrow[1:])
+        starts = np.empty(len(narrow) + 1, bool)
+        np.greater(narrow, self._mask, out=starts[:-1])
+        starts[::width] = True
+
+        self._run_starts = starts.nonzero()[0]
+        first_runs = self._run_starts.searchsorted(np.arange(0, len(starts), width))
+        runs = first_runs[1:] - first_runs[:-1]
+        self._columns = int(runs.max())
+        self._place_to_run = first_runs[:-1] - np.arange(0, rows * self._columns, self._columns)
+        wide[:] = starts[:-1]
+        wide[0], wide[width::width] = 0, self._columns + 1 - runs[:-1]
         # Not `add.reduceat`, which adds long runs pairwise.
-        np.add.at(sums, np.repeat(self._heads, self._later_terms), sums.take(later))
-        sums[later] = 0
+        sums = np.bincount(wide.cumsum(out=wide), self._terms, rows * self._columns)
+        self.sums = sums.reshape(rows, -1)
 
-    @cached_property
-    def terms(self) -> Array:
-        """The length of each run, at its start."""
-        counts = np.ones(self.sums.shape, np.int32)
-        counts.ravel()[self._heads] = self._later_terms + 1
-        return counts
+    def runs_at(self, places: Array) -> tuple[Array, Array]:
+        """Where the terms of these sums start, and how many there are."""
+        runs = places + self._place_to_run.take(places // self._columns)
+        starts = self._run_starts.take(runs, mode="clip")
+        return starts, self._run_starts[1:].take(runs, mode="clip") - starts
 
-    def largest_terms(self, starts: Array) -> Array:
-        """For the runs at these flat `starts`, the first place in `terms` with their largest."""
-        lengths = self.terms.take(starts)
-        offsets = offsets_of(lengths)[:-1]
-        places = self._places.take(spans(starts, lengths))
-        terms = self._terms.take(places)
-        is_largest = terms == np.repeat(np.maximum.reduceat(terms, offsets), lengths)
-        return np.minimum.reduceat(np.where(is_largest, places, len(self._terms)), offsets)
+    def targets_of(self, starts: Array) -> Array:
+        targets: Array = self._keys.take(starts, mode="clip") >> self._bits
+        return targets.astype(np.int32)
+
+    def largest_terms(self, starts: Array, lengths: Array) -> Array:
+        """For each run, the position in the original `terms` of its first largest."""
+        runs = row_numbers(lengths)
+        positions = (starts - offsets_of(lengths)[:-1]).take(runs)
+        positions += np.arange(len(runs))
+        terms, largest = self._terms.take(positions), np.zeros(len(starts))
+        # Floats that are not negative compare as their bits do, and those need no check for NaN.
+        np.maximum.at(largest.view(np.int64), runs, terms.view(np.int64))
+        found = (terms == largest.take(runs)).nonzero()[0]
+        if len(found) > len(starts):
+            found = found[run_starts(runs.take(found))]
+        columns = self._keys.take(positions.take(found)) & self._mask
+        origins: Array = starts // self._width * self._width + columns.astype(np.intp)
+        return origins

@@ -6,12 +6,14 @@ in the order of `Held`, so that no choice of blocks, pieces or ranges can change
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from reco.kernels.best_columns import best_columns
 from reco.kernels.index import CELL, Memberships
-from reco.kernels.ragged import Array, offsets_of, slices_within, spans
-from reco.kernels.ranking import best
+from reco.kernels.ragged import Array, offsets_of, slices_within, spans, stable_order
 from reco.kernels.sorted_sums import SortedSums
 from reco.kernels.weighted_lists import Cells, Goal, Held, Ranked, cells_for
 
@@ -31,6 +33,18 @@ class Blocks:
 BLOCKS = Blocks()
 
 
+class _Block(NamedTuple):
+    """Rows that fill a matrix: each has its lists, and then blank cells up to a common width."""
+
+    rows: Array
+    entries: Array
+    """Where each list of `held` is in the whole."""
+    held: Held
+    removed: Array
+    spare: Array
+    """A flat position among its row's blanks for each of `removed`."""
+
+
 def sum_lists(
     cells: Cells, held: Held, removed: Memberships, goal: Goal, first_row: int, blocks: Blocks
 ) -> Ranked:
@@ -40,17 +54,16 @@ def sum_lists(
     few blocks and one dense row.
     """
     filled = held.cells_per_row()
-    # A sorted row ends in spare cells, for what it removes and at least one blank.
-    widths = np.where(filled > 0, filled + cells_for(removed.lengths + 1), 0)
-    order = np.argsort(widths, kind="stable")
+    # A sorted row ends in spare cells, for what it removes.
+    widths = np.where(filled > 0, filled + cells_for(removed.lengths), 0)
+    order = stable_order(np.minimum(widths, 1 << 30))
     widths = widths.take(order)
     widest_sorted = np.clip(goal.targets // (2 * CELL), *blocks.sorted_cells)
     idle, small = widths.searchsorted([0, widest_sorted], side="right")
 
     found = [Ranked.empty(idle)]
-    for block in _rows_of_like_width(widths, idle, small, blocks.cells):
-        rows, width = order[block], int(widths[block.stop - 1])
-        found.append(_sum_block(cells, held, removed, goal, rows, first_row, filled, width))
+    for block in _blocks(held, removed, order[idle:small], widths[idle:small], filled, blocks):
+        found.append(_sum_block(cells, block, goal, first_row))
     for row in order[small:]:
         pieces = [(cells, held.rows(slice(row, row + 1)))].copy
         own = removed.causes[removed.offsets[row] : removed.offsets[row + 1]]
@@ -76,90 +89,83 @@ def sum_one_row(pieces: Pieces, removed: Array, goal: Goal, row: int, blocks: Bl
     scores = sums[None]
     if goal.scoring:
         scores = goal.scoring.score(np.array([[row]]), every_target[None], scores, counts[None])
-    winners, lengths = _winners(scores, every_target, goal)
+    winners, lengths = best_columns(scores, goal.top, goal.cutoff)
     notes = counts.take(winners) if goal.scoring else np.zeros_like(winners)
     if goal.because:
         notes = _largest_terms(pieces, winners, goal, blocks)
-    return Ranked(lengths, winners, scores.take(winners), notes)
+    return Ranked(lengths, winners.astype(np.int32), scores.take(winners), notes)
 
 
-def _rows_of_like_width(widths: Array, begin: int, end: int, limit: int) -> Iterator[slice]:
-    """Slices of ascending `widths` that fill a block of `limit` cells with little padding."""
-    while begin < end:
-        widest = int(widths[begin]) * 5 // 4 + 1
-        stop = min(end, int(widths.searchsorted(widest, "right")), begin + limit // widest + 1)
-        yield slice(begin, stop)
-        begin = stop
+def _blocks(
+    held: Held, removed: Memberships, rows: Array, widths: Array, filled: Array, blocks: Blocks
+) -> Iterator[_Block]:
+    """Cut `rows`, whose `widths` ascend, into blocks with little padding."""
+    cuts = [0]
+    while (begin := cuts[-1]) < len(rows):
+        widest = int(widths[begin]) * 9 // 8 + 1
+        cuts.append(
+            min(int(widths.searchsorted(widest, "right")), begin + blocks.cells // widest + 1)
+        )
+    heights, filled = np.diff(cuts), filled.take(rows)
+    widths = np.repeat(widths.take(np.array(cuts[1:], np.intp) - 1), heights)
 
-
-def _sum_block(
-    cells: Cells,
-    held: Held,
-    removed: Memberships,
-    goal: Goal,
-    rows: Array,
-    first_row: int,
-    filled: Array,
-    width: int,
-) -> Ranked:
-    filled, starts = filled.take(rows), held.offsets.take(rows)
-    sizes = held.offsets.take(rows + 1) - starts
-    # Each row borrows one more entry, whose cells lie past the table and so clip to the blank.
-    entries = spans(starts, sizes + 1)
+    # Each row borrows one more entry, whose cells lie past any table and so clip to the blank.
+    sizes = np.diff(held.offsets).take(rows) + 1
+    entries, entry_starts = spans(held.offsets.take(rows), sizes), offsets_of(sizes)
     first_cell = held.first_cell.take(entries, mode="clip").astype(np.int64)
     cell_count = held.cell_count.take(entries, mode="clip").astype(np.int64)
-    borrowed = np.cumsum(sizes + 1) - 1
-    first_cell[borrowed], cell_count[borrowed] = len(cells.targets), width - filled
+    first_cell[entry_starts[1:] - 1], cell_count[entry_starts[1:] - 1] = 1 << 60, widths - filled
     weights = None if held.weights is None else held.weights.take(entries, mode="clip")
-    targets, terms = _gathered(cells, first_cell, cell_count, weights, goal)
+    padded = Held(entry_starts, first_cell, cell_count, weights)
 
+    sizes = removed.lengths.take(rows)
+    gone, gone_starts = (
+        removed.causes.take(spans(removed.offsets.take(rows), sizes)),
+        offsets_of(sizes),
+    )
+    spare = spans((spans(np.zeros_like(heights), heights) * widths + filled) * CELL, sizes)
+    for begin, end in pairwise(cuts):
+        own, removals = (
+            slice(entry_starts[begin], entry_starts[end]),
+            slice(gone_starts[begin], gone_starts[end]),
+        )
+        yield _Block(
+            rows[begin:end], entries[own], padded.as_one_row(own), gone[removals], spare[removals]
+        )
+
+
+def _sum_block(cells: Cells, block: _Block, goal: Goal, first_row: int) -> Ranked:
+    targets, terms = _gathered(cells, block.held, goal)
     # What a row removes is one more term, which no others can outweigh.
-    starts = removed.offsets.take(rows)
-    sizes = removed.offsets.take(rows + 1) - starts
-    spare = spans((np.arange(len(rows)) * width + filled) * CELL, sizes)
-    targets[spare], terms[spare] = removed.causes.take(spans(starts, sizes)), -np.inf
-
+    targets[block.spare], terms[block.spare] = block.removed, -np.inf
+    rows = block.rows
     summed = SortedSums(targets.reshape(len(rows), -1), terms, goal.targets)
     scores = summed.sums
     if goal.scoring:
-        scores = goal.scoring.score(rows[:, None] + first_row, summed.targets, scores, summed.terms)
-    winners, lengths = _winners(scores, summed.targets, goal)
-    notes = summed.terms.take(winners) if goal.scoring else np.zeros_like(winners)
+        starts, counts = summed.runs_at(np.arange(scores.size).reshape(scores.shape))
+        scores = goal.scoring.score(
+            rows[:, None] + first_row, summed.targets_of(starts), scores, counts
+        )
+    winners, lengths = best_columns(scores, goal.top, goal.cutoff)
+    starts, notes = summed.runs_at(winners)
     if goal.because:
-        notes = np.repeat(entries, cell_count).take(summed.largest_terms(winners) // CELL)
-    targets = summed.targets.take(winners).astype(np.int64)
-    return Ranked(lengths, targets, scores.take(winners), notes)
+        notes = block.entries.repeat(block.held.cell_count).take(
+            summed.largest_terms(starts, notes) // CELL
+        )
+    return Ranked(lengths, summed.targets_of(starts), scores.take(winners), notes)
 
 
-def _gathered(
-    cells: Cells, first_cell: Array, cell_count: Array, weights: Array | None, goal: Goal
-) -> tuple[Array, Array]:
+def _gathered(cells: Cells, held: Held, goal: Goal) -> tuple[Array, Array]:
     """The targets and terms of some lists, flat and end to end, blanks included."""
-    chosen = spans(first_cell, cell_count)
+    chosen = spans(held.first_cell, held.cell_count)
     targets = cells.targets.take(chosen, axis=0, mode="clip").ravel()
     if cells.values is None:
         terms = (targets < goal.targets).astype(np.float64)
     else:
         terms = cells.values.take(chosen, axis=0, mode="clip").ravel()
-    if weights is not None:
-        terms *= np.repeat(weights, cell_count * np.int64(CELL))
+    if held.weights is not None:
+        terms *= np.repeat(held.weights, held.cell_count * np.int64(CELL))
     return targets, terms
-
-
-def _winners(scores: Array, targets: Array, goal: Goal) -> tuple[Array, Array]:
-    """The flat places of each row's best in the 2-D `scores`, in rank order, and their counts."""
-    rows, width = scores.shape
-    cuts = np.full((rows, 1), goal.floor)
-    # Fold each row onto itself. `top` of its columns' maxima are reached by as many targets.
-    if (folds := width // max(3 * goal.top, 64)) > 1:
-        maxima = scores[:, : width - width % folds].reshape(rows, folds, -1).max(axis=1)
-        maxima.partition(-goal.top, axis=1)
-        cuts = np.maximum(cuts, maxima[:, -goal.top, None])
-    places = np.flatnonzero(scores >= cuts)
-    offsets = places.searchsorted(np.arange(rows + 1) * width)
-    candidates = targets.take(places).astype(np.int64)
-    chosen, lengths = best(offsets, scores.take(places), candidates, goal.top, goal.floor)
-    return places.take(chosen), lengths
 
 
 def _terms_of(pieces: Pieces, goal: Goal, blocks: Blocks) -> Iterator[tuple[Array, Array, Array]]:
@@ -167,7 +173,7 @@ def _terms_of(pieces: Pieces, goal: Goal, blocks: Blocks) -> Iterator[tuple[Arra
     for cells, held in pieces():
         for some in slices_within(held.cell_count, blocks.cells):
             part = held.as_one_row(some)
-            targets, terms = _gathered(cells, part.first_cell, part.cell_count, part.weights, goal)
+            targets, terms = _gathered(cells, part, goal)
             yield targets.astype(np.intp), terms, part.cell_count
 
 

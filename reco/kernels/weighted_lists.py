@@ -71,10 +71,6 @@ class Goal:
     because: bool = False
     """Whether `notes` say where among the held lists the largest term came from."""
 
-    @property
-    def floor(self) -> float:
-        return float(np.nextafter(self.cutoff, np.inf))
-
 
 @dataclass(frozen=True)
 class Ranked:
@@ -88,7 +84,7 @@ class Ranked:
 
     @classmethod
     def empty(cls, rows: int) -> "Ranked":
-        nothing = np.empty(0, np.int64)
+        nothing = np.empty(0, np.int32)
         return cls(np.zeros(rows, np.int64), nothing, np.empty(0), nothing)
 
     @classmethod

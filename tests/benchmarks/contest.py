@@ -41,7 +41,8 @@ class Answer:
             scores = columns["score"].astype(np.float64)
             rows += len(table)
             score_sum += scores.sum()
-            placed_score_sum += (scores * (1 + columns["cause_id"] % 997) / columns["rank"]).sum()
+            row_ids = columns[table.column_names[0]]
+            placed_score_sum += (scores * (1 + row_ids % 997) / columns["rank"]).sum()
             for name, values in columns.items():
                 checksums[name] = zlib.crc32(values, checksums.get(name, 0))
         checksum = zlib.crc32(json.dumps(checksums).encode())

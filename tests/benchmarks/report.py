@@ -4,10 +4,15 @@ import argparse
 import json
 from pathlib import Path
 
-from tests.benchmarks import against_peers, scaling, variants
+from tests.benchmarks import against_peers, scaling, summing, variants
 from tests.benchmarks.figures import gigabytes, seconds
 
-_BENCHMARKS = {"against_peers": against_peers, "variants": variants, "scaling": scaling}
+_BENCHMARKS = {
+    "against_peers": against_peers,
+    "variants": variants,
+    "scaling": scaling,
+    "summing": summing,
+}
 _LABELS = {
     "scale-0.1": "91M rows",
     "scale-0.1:common": "91M rows, members in common",

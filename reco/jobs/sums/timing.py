@@ -24,12 +24,13 @@ _EARLIEST, _LATEST = int(np.iinfo(np.int64).min), int(np.iinfo(np.int64).max)
 
 @dataclass(frozen=True)
 class Timing:
-    """All in microseconds, and None where it was not given."""
+    """Times are in microseconds, and None where they were not given."""
 
     now: int | None
     since: int | None
     window: float | None
     half_life: float | None
+    is_dated: bool
 
     @classmethod
     def of(cls, settings: Recommend) -> "Timing":
@@ -48,7 +49,7 @@ class Timing:
                 raise InputError(
                     f"--active-since {settings.active_since} comes after --now {settings.now}."
                 )
-        return cls(now, since, window, half_life)
+        return cls(now, since, window, half_life, settings.is_dated)
 
     @property
     def follows_clock(self) -> bool:
@@ -59,16 +60,18 @@ class Timing:
         """`--now`, or the clock when this run first began, which a resumed run must keep to."""
         if self.now is not None:
             return self.now
+        if not self.is_dated and not self.follows_clock:
+            return 0  # Nothing depends on it.
         if files.exists(record := run.uri("clock")):
-            written = files.read(record).to_pybytes()
-            if written.isdigit() and written.endswith(b"000000"):
-                began = datetime.fromtimestamp(int(written) // _MICROSECONDS, UTC)
+            written, _, copy = files.read(record).to_pybytes().partition(b" ")
+            if written.isdigit() and written == copy:
+                began = datetime.fromtimestamp(int(written), UTC)
                 say(f"Resuming with the time of the first attempt: {began:%Y-%m-%d %H:%M:%S} UTC.")
-                return int(written)
-            files.remove(run.uri("receipts"))  # They vouch for work done at an unknown time.
-        now = int(time.time()) * _MICROSECONDS
-        files.write(record, [b"%d" % now])
-        return now
+                return int(written) * _MICROSECONDS
+        files.remove(run.uri("receipts"))  # Any that are there vouch for work at an unknown time.
+        seconds = int(time.time())
+        files.write(record, [b"%d %d" % (seconds, seconds)])  # Twice, so that damage shows.
+        return seconds * _MICROSECONDS
 
     def weighing(self, run: Run, exchange: Exchange, present: int) -> Weighing:
         since = self.since if self.window is None else max(present - int(self.window), _EARLIEST)

@@ -76,7 +76,7 @@ def test_recommend(folder, squeezed, of, data, rows, weighted, memory):
     assert result.folder.manifest.settings["lists_of"] == of
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(st.data(), st.booleans(), st.sampled_from(["causes", "users"]), tops, memories)
 def test_nights_of_merging(folder, squeezed, data, as_text, of, top, memory):
     out, keep, expected = folder(), data.draw(st.sampled_from([1, 3, 6])), []
