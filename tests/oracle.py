@@ -28,13 +28,18 @@ def g_squared(c, a, b, users):
     return float(2 * sum(terms))
 
 
+def cosine(c, a, b, h):
+    """In 28 digits, so that equal values round alike however they are written."""
+    return float(c / (Decimal(a * b).sqrt() + Decimal(h)))
+
+
 def score(measure, c, a, b, users, h):
     return {
         "common": lambda: c,
         "confidence": lambda: c / (a + h),
         "jaccard": lambda: c / (a + b - c + h),
         "dice": lambda: 2 * c / (a + b + h),
-        "cosine": lambda: c / (math.sqrt(a * b) + h) if h else math.sqrt(c * c / (a * b)),
+        "cosine": lambda: cosine(c, a, b, h),
         "overlap": lambda: c / (min(a, b) + h),
         "lift": lambda: users * c / (a * b + h),
         "llr": lambda: g_squared(c, a, b, users) if users * c > a * b else None,

@@ -8,6 +8,7 @@ from reco.jobs.exchange import Exchange, Shard
 from reco.jobs.receipts import Receipt
 from reco.jobs.shards import Filters, filtered, load_shard
 from reco.jobs.stages import Run
+from reco.kernels.ragged import Array
 from reco.settings.similar import Similar
 from reco.storage.bundles import Bundle, narrowed, write_bundle
 
@@ -40,24 +41,18 @@ def plan_filters(run: Run, exchange: Exchange, settings: Similar) -> FilterPlan:
     if settings.of == "users":
         if most is None:
             return FilterPlan(least_memberships=least)
-        masks = {"first": _sizes(run, exchange, FilterPlan()) > most}
+        masks = {"first": _sizes(exchange, FilterPlan()) > most}
         return FilterPlan(least, None, write_bundle(run.uri("dropped"), masks).uri)
     if least == 1:
         return FilterPlan(most_memberships=most)
-    masks = {"last": _sizes(run, exchange, FilterPlan(most_memberships=most)) < least}
+    masks = {"last": _sizes(exchange, FilterPlan(most_memberships=most)) < least}
     return FilterPlan(1, most, write_bundle(run.uri("dropped"), masks).uri)
 
 
-def _sizes(run: Run, exchange: Exchange, filters: FilterPlan) -> np.ndarray:
-    def tasks() -> list[SizesTask]:
-        return [
-            SizesTask(
-                f"shard {n + 1} of {exchange.count}", shard, filters, run.uri("filter", str(n))
-            )
-            for n, shard in enumerate(exchange.shards)
-        ]
-
-    receipts = run.stage("filter", count_sizes, exchange.count, tasks)
+def _sizes(exchange: Exchange, filters: FilterPlan) -> Array:
+    receipts = exchange.stage(
+        "filter", count_sizes, lambda label, shard, uri: SizesTask(label, shard, filters, uri)
+    )
     sizes = (Bundle(receipt.written[0].uri).read("sizes").astype(np.int64) for receipt in receipts)
     return sum(sizes, np.zeros(1, np.int64))
 

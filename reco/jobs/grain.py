@@ -3,8 +3,15 @@
 import math
 from dataclasses import dataclass
 
+from reco.cluster.budget import CATALOGUE
+from reco.cluster.workers import Workers
+from reco.errors import InputError
+from reco.units import format_bytes
+
 # Larger tasks only fall out of the cache, until there are so many that their number costs more.
-_SMALLEST_CAP, _LARGEST_CAP = 280_000_000, 1_200_000_000
+_SMALLEST_CAP, _LARGEST_CAP = 200_000_000, 1_200_000_000
+# Arrays as long as the catalogue, besides its keys.
+_TASK_BYTES_PER_CAUSE, _DRIVER_BYTES_PER_CAUSE = 48, 64
 
 
 @dataclass(frozen=True)
@@ -28,3 +35,29 @@ class Grain:
 def choose_grain(task_memory: int, workers: int, estimated_rows: int) -> Grain:
     cap = min(max(estimated_rows, _SMALLEST_CAP), _LARGEST_CAP)
     return Grain(min(task_memory, cap), workers)
+
+
+def catalogue_bytes(causes: int, key_bytes: int) -> int:
+    """What each task holds of the catalogue, on top of its grain."""
+    return causes * _TASK_BYTES_PER_CAUSE + 2 * key_bytes
+
+
+def refuse_large_catalogue(workers: Workers, causes: int, key_bytes: int, rows: int) -> None:
+    needed = catalogue_bytes(causes, key_bytes)
+    if workers.budget is not None:
+        on_driver = causes * _DRIVER_BYTES_PER_CAUSE + 2 * key_bytes
+        needed += max(on_driver - CATALOGUE, 0) // workers.count
+    # A task is planned with a quarter to spare.
+    least = min(4 * needed, needed + choose_grain(_LARGEST_CAP, 1, rows).memory * 3 // 4)
+    if least > workers.memory:
+        raise InputError(
+            f"There are {causes:,} distinct ids to compare, and every task holds a list of them. "
+            f"To make room, {memory_remedy(workers, least)}."
+        )
+
+
+def memory_remedy(workers: Workers, task_bytes: int) -> str:
+    if workers.budget is None:
+        return f"give each worker thread {format_bytes(2 * task_bytes)} of memory"
+    budget = workers.budget + workers.count * (task_bytes - workers.memory + 1)
+    return f"give at least --memory {format_bytes(budget)} with --workers {workers.count}"

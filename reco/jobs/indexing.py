@@ -10,7 +10,6 @@ from reco.jobs.exchange import Exchange, Shard
 from reco.jobs.filters import FilterPlan
 from reco.jobs.receipts import Receipt
 from reco.jobs.shards import Loaded, filtered, load_shard
-from reco.jobs.stages import Run
 from reco.kernels.index import build_index
 from reco.kernels.ragged import Array
 from reco.storage import files, ids
@@ -54,20 +53,13 @@ class Index:
     census: Census
 
 
-def index(run: Run, exchange: Exchange, filters: FilterPlan, user_type: Any) -> Index:
-    def tasks() -> list[IndexTask]:
-        return [
-            IndexTask(
-                f"shard {number + 1} of {exchange.count}",
-                shard,
-                filters,
-                ids.type_name(user_type),
-                run.uri("index", str(number)),
-            )
-            for number, shard in enumerate(exchange.shards)
-        ]
-
-    receipts = run.stage("index", index_shard, exchange.count, tasks)
+def index(exchange: Exchange, filters: FilterPlan, user_type: Any) -> Index:
+    type_name = ids.type_name(user_type)
+    receipts = exchange.stage(
+        "index",
+        index_shard,
+        lambda label, shard, uri: IndexTask(label, shard, filters, type_name, uri),
+    )
     member_offsets = cells = np.zeros(1, np.int64)
     for receipt in receipts:
         bundle = Bundle(receipt.written[0].uri)

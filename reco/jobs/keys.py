@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.kernels.ragged import Array, run_starts
+from reco.kernels.ragged import Array, sorted_distinct
 from reco.storage.buffers import from_numpy, offsets_and_bytes, to_numpy, whole
 
 # Integer ids within this span of each other are looked up in a plain array, without hashing.
@@ -24,16 +24,16 @@ def take(keys: Any, positions: Array) -> Any:
 
 
 def distinct(keys: Any) -> Any:
-    """Each key once, in any order."""
+    """Each key of an array or a chunked array once, in any order."""
     if not is_integer(keys) or not len(keys):
         return pc.unique(keys)
-    values = to_numpy(keys)
-    lowest, highest = int(values.min()), int(values.max())
+    chunks = [to_numpy(chunk) for chunk in getattr(keys, "chunks", [keys]) if len(chunk)]
+    lowest, highest = min(int(c.min()) for c in chunks), max(int(c.max()) for c in chunks)
     if highest - lowest >= _LOOKUP_SPAN:
-        values = np.sort(values)
-        return from_numpy(values[run_starts(values)])
+        return from_numpy(sorted_distinct(np.concatenate(chunks)))
     present = np.zeros(highest - lowest + 1, bool)
-    present[values - lowest] = True
+    for chunk in chunks:
+        present[chunk - lowest] = True
     return from_numpy(np.flatnonzero(present) + lowest)
 
 

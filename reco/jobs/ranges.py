@@ -22,7 +22,7 @@ _WORK_PER_ROW = 30
 """Ranking and writing one row of a list costs as much as counting this many co-memberships."""
 _MOST_WORK = 500_000_000
 _BYTES_PER_ROW = 160
-"""A part is built in memory, in at most half of the task's share."""
+"""A part is built in memory, once the kernel's own arrays are gone."""
 
 
 @dataclass(frozen=True)

@@ -33,8 +33,11 @@ class Slot:
     def __str__(self) -> str:
         return f"the check of {files.shown(self.uri)}"
 
-    def encode(self, receipt: Receipt) -> bytes:
-        return json.dumps(self._relative(asdict(receipt))).encode()
+    def store(self, receipt: Receipt) -> Receipt:
+        """Return it as a resumed run would read it."""
+        content = json.dumps(self._relative(asdict(receipt))).encode()
+        files.write(self.uri, [self.seal(content), b"\n", content])
+        return self.decode(content)
 
     def decode(self, content: bytes) -> Receipt:
         values = json.loads(content, object_hook=self._absolute)
@@ -72,10 +75,7 @@ class Assignment:
 
 def perform(assignment: Assignment) -> Receipt:
     """Runs on a worker. The receipt is written after the files that it vouches for."""
-    slot = assignment.slot
-    content = slot.encode(assignment.function(assignment.task))
-    files.write(slot.uri, [slot.seal(content), b"\n", content])
-    return slot.decode(content)
+    return assignment.slot.store(assignment.function(assignment.task))
 
 
 def verify(slot: Slot) -> Receipt | None:

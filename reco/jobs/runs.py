@@ -1,4 +1,4 @@
-"""Runs: the input's rows in scratch files, nearly sorted by user, so that a shard is a slice of each.
+"""Runs: the input's rows in scratch files, ordered by user, so that a shard is a slice of each.
 
 Rows are ordered by their user's *head*: a 64-bit number that never falls as the id rises. A run
 records the lowest and highest head in each block of rows, which tells where any range of users
@@ -6,16 +6,16 @@ lies. "User" and "cause" here mean the sharded and the catalogued id.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from reco.jobs import keys
-from reco.kernels.ragged import Array, stable_order
+from reco.kernels.ragged import Array, run_starts, sorted_distinct, stable_order
 from reco.storage import files
-from reco.storage.buffers import to_numpy
+from reco.storage.buffers import from_numpy, to_numpy
 from reco.storage.bundles import Bundle, write_bundle
 
 _BLOCKS = 2048
@@ -26,7 +26,7 @@ Rows = dict[str, Any]
 
 @dataclass(frozen=True)
 class Packing:
-    """A row of two integers as one int64: the user above `cause_bits` of cause, less their bases."""
+    """A row as one int64: the user above `cause_bits` of cause, each less its base."""
 
     user_base: int
     cause_base: int
@@ -51,47 +51,74 @@ class Packing:
         return (packed & ((1 << self.cause_bits) - 1)) + self.cause_base
 
 
+@dataclass(frozen=True)
+class Outline:
+    """What the driver knows of a run: each block's first row, lowest head and highest head."""
+
+    uri: str
+    packing: Packing | None
+    repeats: int
+    """Rows that were merged as the run was written."""
+    starts: Array
+    lows: Array
+    highs: Array
+
+    @classmethod
+    def read(cls, uri: str) -> "Outline":
+        run = Bundle(uri)
+        repeats, *packing = run.read("facts").tolist()
+        starts, lows, highs = (run.read(name) for name in ("starts", "lows", "highs"))
+        return cls(uri, Packing(*packing) if packing else None, repeats, starts, lows, highs)
+
+    def slices(self, lowest_heads: Array, highest_heads: Array) -> tuple[Array, Array]:
+        """For each range of heads, the start and stop of rows that include all those in it."""
+        first = np.maximum.accumulate(self.highs).searchsorted(lowest_heads)
+        past = np.minimum.accumulate(self.lows[::-1])[::-1].searchsorted(highest_heads, "right")
+        return self.starts.take(first), self.starts.take(np.maximum(past, first))
+
+
+@dataclass(frozen=True)
+class Slice:
+    uri: str
+    packing: Packing | None
+    start: int
+    stop: int
+
+    def read(self, values: Sequence[str] = ()) -> Rows:
+        """In a packed run, the users ascend."""
+        run, rows = Bundle(self.uri), (self.start, self.stop)
+        if self.packing:
+            packed = run.read("packed", *rows)
+            users, causes = self.packing.users(packed), self.packing.causes(packed)
+            return {"users": from_numpy(users), "causes": from_numpy(causes)}
+        ids = {name: run.read_keys(name, *rows) for name in ("users", "causes")}
+        return ids | {role: run.read(role, *rows) for role in values}
+
+
 def write_run(uri: str, batches: Sequence[Rows], splitters: Any | None) -> files.Stored:
     """With `splitters`, a user's head is its shard's number. The batches are emptied."""
-    packing = _packing(batches) if splitters is None else None
-    if packing:
-        packed = _packed(batches, packing)
-        starts = _block_starts(len(packed))
-        arrays = {
-            "packed": packed,
-            "packing": np.array([packing.user_base, packing.cause_base, packing.cause_bits]),
-            "lows": packing.users(packed[starts[:-1]]),
-            "highs": packing.users(packed[starts[1:] - 1]),
-        }
-    else:
-        heads = np.concatenate([heads_of(batch["users"], splitters) for batch in batches])
-        order = stable_order(_leading_bits(heads))
-        heads, starts = heads.take(order), _block_starts(len(heads))
-        arrays = {name: _taken(batches, name, order) for name in list(batches[0])}
-        arrays["lows"] = np.minimum.reduceat(heads, starts[:-1])
-        arrays["highs"] = np.maximum.reduceat(heads, starts[:-1])
-    return write_bundle(uri, arrays | {"starts": starts})
+    if splitters is not None:
+        shards = np.concatenate([keys.interval_of(batch["users"], splitters) for batch in batches])
+        return write_bundle(uri, _by_head(batches, shards, block_per_head=True))
+    if packing := _packing(batches):
+        return write_bundle(uri, _packed(batches, packing))
+    heads = np.concatenate([keys.heads(batch["users"]) for batch in batches])
+    return write_bundle(uri, _by_head(batches, heads, block_per_head=False))
 
 
-def heads_of(users: Any, splitters: Any | None) -> Array:
-    return keys.heads(users) if splitters is None else keys.interval_of(users, splitters)
-
-
-def slices_of(uri: str, lowest_heads: Array, highest_heads: Array) -> tuple[Array, Array]:
-    """For each range of heads, the start and stop of rows that include all of the run's in it."""
-    run = Bundle(uri)
-    highs = np.maximum.accumulate(run.read("highs"))
-    lows = np.minimum.accumulate(run.read("lows")[::-1])[::-1]
-    first = highs.searchsorted(lowest_heads)
-    past = np.maximum(lows.searchsorted(highest_heads, side="right"), first)
-    starts = run.read("starts")
-    return starts.take(first), starts.take(past)
-
-
-def read_packed(run: Bundle, start: int, stop: int) -> tuple[Array, Array]:
-    """The users, ascending, and the causes in a slice of a packed run."""
-    packing, packed = Packing(*run.read("packing").tolist()), run.read("packed", start, stop)
-    return packing.users(packed), packing.causes(packed)
+def _by_head(batches: Sequence[Rows], heads: Array, *, block_per_head: bool) -> dict[str, Any]:
+    order = stable_order(_leading_bits(heads))
+    heads = heads.take(order)
+    starts = _block_starts(len(heads))
+    if block_per_head:
+        starts = np.append(np.flatnonzero(run_starts(heads)), len(heads))
+    return {
+        **{name: _taken(batches, name, order) for name in list(batches[0])},
+        "facts": np.array([0]),
+        "starts": starts,
+        "lows": np.minimum.reduceat(heads, starts[:-1]),
+        "highs": np.maximum.reduceat(heads, starts[:-1]),
+    }
 
 
 def _block_starts(rows: int) -> Array:
@@ -110,19 +137,27 @@ def _packing(batches: Sequence[Rows]) -> Packing | None:
     return Packing.fitting(extremes("users"), extremes("causes"))
 
 
-def _packed(batches: Sequence[Rows], packing: Packing) -> Array:
+def _packed(batches: Sequence[Rows], packing: Packing) -> dict[str, Any]:
     packed, filled = np.empty(sum(len(batch["users"]) for batch in batches), np.int64), 0
     for batch in batches:
         users, causes = to_numpy(batch.pop("users")), to_numpy(batch.pop("causes"))
         packing.pack(users, causes, packed[filled : filled + len(users)])
         filled += len(users)
-    packed.sort()
-    return packed
+    # Merged already here, since one guest id can hold half the rows of an event log.
+    packed = sorted_distinct(packed)
+    starts = _block_starts(len(packed))
+    return {
+        "packed": packed,
+        "facts": np.array([filled - len(packed), *astuple(packing)]),
+        "starts": starts,
+        "lows": packing.users(packed[starts[:-1]]),
+        "highs": packing.users(packed[starts[1:] - 1]),
+    }
 
 
 def _leading_bits(heads: Array) -> Array:
     """The top 31 of the bits in which the heads differ."""
-    above_lowest = (heads - heads.min()).view(np.uint64)
+    above_lowest: Array = (heads - heads.min()).view(np.uint64)
     above_lowest >>= max(int(above_lowest.max()).bit_length() - 31, 0)
     return above_lowest
 

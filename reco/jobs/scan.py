@@ -17,16 +17,18 @@ from reco.inputs.batches import Batch
 from reco.inputs.id_types import Seen, seen, settle
 from reco.inputs.source import Input, Piece
 from reco.jobs import keys
+from reco.jobs.grain import refuse_large_catalogue
 from reco.jobs.receipts import Receipt
 from reco.jobs.runs import Rows, write_run
 from reco.jobs.stages import Run
 from reco.storage import buffers, files, ids
 from reco.storage.bundles import Bundle, write_bundle
 
-BATCH_ROWS = 1 << 18
+BATCH_ROWS = 1 << 17
 MAX_CATALOGUE = 100_000_000
 _ROWS_PER_TASK = 32_000_000
 _SAMPLES_PER_SHARD = 200
+_WAITING_BYTES = 16_000_000
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,13 @@ class Scan:
     rows: int
     skipped: int
     tasks: list[ScanTask]
-    runs: list[str] | None
-    """None if id types differ within a column, so that the runs' keys cannot be compared."""
+    receipts: list[Receipt]
+    """Each names its findings, and then its runs."""
+    runs: list[str]
+    """Empty if some are gone, or if id types differ within a column so that keys do not compare."""
 
 
-def scan(run: Run, source: Input, roles: Roles, name: str = "scan") -> Scan:
+def scan(run: Run, source: Input, roles: Roles) -> Scan:
     rows_per_shard = min(run.grain.memory // 500, source.estimated_rows // (2 * run.grain.workers))
     tasks = [
         ScanTask(
@@ -73,14 +77,14 @@ def scan(run: Run, source: Input, roles: Roles, name: str = "scan") -> Scan:
             roles,
             max(rows_per_shard // _SAMPLES_PER_SHARD, 1) | 1,
             run.grain.memory // 4,
-            run.uri(name, str(number)),
+            run.uri("scan", str(number)),
         )
         for number, group in enumerate(_grouped(run, source))
     ]
     if holds_frame(run, tasks):
         receipts = list(map(scan_pieces, tasks))
     else:
-        receipts = run.stage(name, scan_pieces, len(tasks), lambda: tasks)
+        receipts = run.stage("scan", scan_pieces, len(tasks), lambda: tasks)
 
     rows, skipped = (sum(r.facts[count] for r in receipts) for count in ("rows", "skipped"))
     if not rows:
@@ -99,13 +103,16 @@ def scan(run: Run, source: Input, roles: Roles, name: str = "scan") -> Scan:
         == {ids.type_name(id_types[role])}
         for what, role in (("catalogue", roles.catalogued), ("sample", roles.sharded))
     )
-    runs = [stored.uri for r in receipts for stored in r.written[1:]] if as_settled else None
+    usable = as_settled and all(len(r.written) > 1 for r in receipts if r.facts["rows"])
+    runs = [stored.uri for r in receipts for stored in r.written[1:]] if usable else []
     merged = keys.ascending(catalogue.merged())
-    return Scan(roles, id_types, merged, keys.ascending(sample), rows, skipped, tasks, runs)
+    refuse_large_catalogue(run.workers, len(merged), merged.nbytes, rows)
+    sample = keys.ascending(sample)
+    return Scan(roles, id_types, merged, sample, rows, skipped, tasks, receipts, runs)
 
 
 def holds_frame(run: Run, tasks: Sequence[ScanTask]) -> bool:
-    """Whether the driver must read the pieces itself: a frame reaches other processes by storage."""
+    """Whether the driver must read the pieces: a frame reaches other processes by storage."""
     return tasks[0].pieces[0].frame is not None and not run.workers.in_process
 
 
@@ -161,15 +168,16 @@ class _Catalogue:
 
     def __init__(self) -> None:
         self._arrays: list[Any] = []
+        self._waiting_bytes = 0
 
     def add(self, array: Any) -> None:
-        self._arrays.append(keys.distinct(array))
-        if sum(map(len, self._arrays)) > 2 * len(self._arrays[0]) + 4 * BATCH_ROWS:
+        self._arrays.append(array)
+        self._waiting_bytes += array.nbytes
+        if self._waiting_bytes > self._arrays[0].nbytes + _WAITING_BYTES:
             self.merged()
 
     def merged(self) -> Any:
-        if len(self._arrays) > 1:
-            self._arrays = [keys.distinct(pa.concat_arrays(self._arrays))]
+        self._arrays, self._waiting_bytes = [keys.distinct(pa.chunked_array(self._arrays))], 0
         if len(self._arrays[0]) > MAX_CATALOGUE:
             raise InputError(
                 f"The input has more than {MAX_CATALOGUE:,} distinct ids to compare, which is the "

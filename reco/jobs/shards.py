@@ -1,5 +1,6 @@
 """Loading one shard: its rows by user, with repeats merged and the filters applied."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +9,16 @@ import pyarrow as pa
 
 from reco.jobs import keys
 from reco.jobs.exchange import Shard
-from reco.jobs.runs import Packing, read_packed
+from reco.jobs.runs import Packing
 from reco.kernels.index import Memberships
-from reco.kernels.ragged import Array, offsets_of, run_starts, spans, sum_by_row
+from reco.kernels.ragged import Array, offsets_of, run_starts, sorted_distinct, spans, sum_by_row
 from reco.storage.buffers import from_numpy, to_numpy
 from reco.storage.bundles import Bundle
 
 
 @dataclass(frozen=True)
 class ShardRows:
-    """A shard's rows as they came: in no order, and with their repeats."""
+    """A shard's rows in no order, and with repeats."""
 
     users: Any
     """Distinct keys, which `user_codes` (int64) point into."""
@@ -47,38 +48,25 @@ class Filters:
 
 def read_rows(shard: Shard, *, ordered: bool) -> ShardRows:
     """The users ascend, if `ordered`."""
-    plan, users, causes = Bundle(shard.plan_uri), [], []
-    values: dict[str, list[Array]] = {role: [] for role in shard.values}
-    for uri, start, stop in shard.slices:
-        run = Bundle(uri)
-        if "packed" in run:
-            own_users, own_causes = map(from_numpy, read_packed(run, start, stop))
-        else:
-            own_users, own_causes = (run.read_keys(n, start, stop) for n in ("users", "causes"))
-        users.append(own_users)
-        causes.append(own_causes)
-        for role, arrays in values.items():
-            arrays.append(run.read(role, start, stop))
-    indexes = keys.finder(plan.read_keys("catalogue"))(pa.chunked_array(causes))
-    del causes
-    distinct, codes = keys.encode(pa.chunked_array(users), ordered=ordered)
-    del users
+    find, own_splitters = _plan(shard)
+    slices = [each.read(shard.values) for each in shard.slices]
+    indexes = find(pa.chunked_array([rows.pop("causes") for rows in slices]))
+    users = pa.chunked_array([rows.pop("users") for rows in slices])
+    users, codes = keys.encode(users, ordered=ordered)
 
-    # The slices' ends reach into the neighbouring shards.
-    own_splitters = plan.read_keys("splitters")[max(shard.number - 1, 0) : shard.number + 1]
-    is_own = keys.interval_of(distinct, own_splitters) == min(shard.number, 1)
-    rows = np.flatnonzero(is_own.take(codes))
+    is_own = keys.interval_of(users, own_splitters) == min(shard.number, 1)
+    own = np.flatnonzero(is_own.take(codes))
     return ShardRows(
-        keys.take(distinct, np.flatnonzero(is_own)),
-        offsets_of(is_own).take(codes.take(rows)),
-        indexes.take(rows),
-        {role: np.concatenate(arrays).take(rows) for role, arrays in values.items()},
+        keys.take(users, np.flatnonzero(is_own)),
+        offsets_of(is_own).take(codes.take(own)),
+        indexes.take(own),
+        {role: np.concatenate([rows[role] for rows in slices]).take(own) for role in shard.values},
     )
 
 
 def load_shard(shard: Shard, *, ordered: bool = False) -> Loaded:
     """Each user's causes ascend. Users do too, if `ordered`."""
-    users, packing = None, _common_packing(shard)
+    users, packing = None, shard.packing
     if packing:
         packed = _read_repacked(shard, packing)
     else:
@@ -86,43 +74,34 @@ def load_shard(shard: Shard, *, ordered: bool = False) -> Loaded:
         users, packing = rows.users, Packing(0, 0, shard.causes.bit_length())
         packed = packing.pack(rows.user_codes, rows.causes, rows.user_codes)
         del rows
-    packed.sort()
-    is_new = run_starts(packed)
-    if repeats := len(packed) - int(np.count_nonzero(is_new)):
-        packed = packed[is_new]
+    total, packed = shard.repeats + len(packed), sorted_distinct(packed)
     causes = packed.astype(np.uint32)
     causes &= (1 << packing.cause_bits) - 1
     packed >>= packing.cause_bits
     starts = np.flatnonzero(run_starts(packed))
     if users is None:
         users = from_numpy(packed.take(starts) + packing.user_base)
-    return Loaded(users, Memberships(np.append(starts, len(causes)), causes), repeats)
+    return Loaded(users, Memberships(np.append(starts, len(causes)), causes), total - len(causes))
 
 
-def _common_packing(shard: Shard) -> Packing | None:
-    """Where every run is packed, user ids may serve as their own codes."""
-    extremes = []
-    for uri, start, stop in shard.slices:
-        run = Bundle(uri)
-        if "packed" not in run or start == stop:
-            return None
-        extremes += [int(read_packed(run, row, row + 1)[0][0]) for row in (start, stop - 1)]
-    return Packing.fitting((min(extremes), max(extremes)), (0, shard.causes - 1))
+def _plan(shard: Shard) -> tuple[Callable[[Any], Array], Any]:
+    """A finder of causes, and the splitters beside this shard, since its slices reach past them."""
+    plan = Bundle(shard.plan_uri)
+    own_splitters = plan.read_keys("splitters")[max(shard.number - 1, 0) : shard.number + 1]
+    return keys.finder(plan.read_keys("catalogue")), own_splitters
 
 
 def _read_repacked(shard: Shard, packing: Packing) -> Array:
-    plan = Bundle(shard.plan_uri)
-    find, splitters = (
-        keys.finder(plan.read_keys("catalogue")),
-        to_numpy(plan.read_keys("splitters")),
-    )
-    packed, filled = np.empty(sum(stop - start for _, start, stop in shard.slices), np.int64), 0
-    for uri, start, stop in shard.slices:
-        users, causes = read_packed(Bundle(uri), start, stop)
-        cuts = [0, *users.searchsorted(splitters), len(users)]
-        own = slice(cuts[shard.number], cuts[shard.number + 1])
-        users, indexes = users[own], find(from_numpy(causes[own]))
-        packing.pack(users, indexes, packed[filled : filled + len(users)])
+    find, own_splitters = _plan(shard)
+    interval = min(shard.number, 1)
+    packed, filled = np.empty(sum(each.stop - each.start for each in shard.slices), np.int64), 0
+    for each in shard.slices:
+        rows = each.read()
+        users = to_numpy(rows["users"])
+        cuts = [0, *users.searchsorted(to_numpy(own_splitters)).tolist(), len(users)]
+        own = slice(cuts[interval], cuts[interval + 1])
+        users = users[own]
+        packing.pack(users, find(rows["causes"][own]), packed[filled : filled + len(users)])
         filled += len(users)
     return packed[:filled]
 

@@ -16,6 +16,7 @@ from reco.jobs.comparing import CompareTask, compare_range
 from reco.jobs.dry_run import print_projection
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import plan_filters
+from reco.jobs.grain import catalogue_bytes
 from reco.jobs.indexing import Census, Index, index
 from reco.jobs.machine import Job, Outcome
 from reco.jobs.ranges import Range, plan_ranges, run_ranges
@@ -69,7 +70,7 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
         compare = partial(compare_by_sums, run, settings, scanned, built, excluded, id_column)
         table_bytes = bytes_for_lists(built.shelves, run.grain.memory, run.workers.count)
     else:
-        built = index(run, exchange, filters, scanned.id_types[sharded])
+        built = index(exchange, filters, scanned.id_types[sharded])
         exchange.discard()
         compare = partial(_compare_by_counts, run, settings, scanned, built, excluded, id_column)
         cells = sum(shard.cells for shard in built.shards)
@@ -110,7 +111,7 @@ def _compare_by_counts(
             built.shards,
             rules,
             Tuning(),
-            run.grain.memory,
+            run.grain.memory + catalogue_bytes(len(built.sizes), scanned.catalogue.nbytes),
             table_folder,
             id_column,
             ids.type_name(scanned.id_types[scanned.roles.catalogued]),

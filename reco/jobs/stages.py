@@ -43,8 +43,7 @@ class Run:
         `tasks` is called only if some are left to do. It may run the stage that feeds this one,
         whose files can therefore go as soon as this one is done.
         """
-        folders = (self.scratch, self.staged)
-        slots = [Slot(self.uri("receipts", name, f"{n}.txt"), folders) for n in range(count)]
+        slots = [self._slot(name, number) for number in range(count)]
         receipts = self._finished(name, slots)
         if pending := [number for number in range(count) if number not in receipts]:
             planned = tasks()
@@ -58,6 +57,9 @@ class Run:
                     advance(weights[pending[position]])
             self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 3)
         return [receipts[number] for number in range(count)]
+
+    def _slot(self, name: str, number: int) -> Slot:
+        return Slot(self.uri("receipts", name, f"{number}.txt"), (self.scratch, self.staged))
 
     def _finished(self, name: str, slots: list[Slot]) -> dict[int, Receipt]:
         present = {entry.uri for entry in files.list_files(self.uri("receipts", name))}
@@ -76,6 +78,16 @@ class Run:
         self.discarded_bytes += sum(entry.size for entry in files.list_files(self.uri(name)))
         files.remove(self.uri("receipts", name))
         files.remove(self.uri(name))
+
+    def keep_first_files(self, name: str, receipts: list[Receipt]) -> None:
+        """Free the disk of all but each task's first file, and leave the stage finished."""
+        for number, receipt in enumerate(receipts):
+            if spent := receipt.written[1:]:
+                receipts[number] = Receipt(receipt.written[:1], receipt.facts)
+                self._slot(name, number).store(receipts[number])
+                for stored in spent:
+                    self.discarded_bytes += stored.size
+                    files.remove(stored.uri)
 
 
 def _label(assignment: Assignment) -> str:

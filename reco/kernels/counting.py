@@ -15,8 +15,6 @@ from reco.kernels.neighbours import Lists, Neighbours
 from reco.kernels.ragged import Array, offsets_of, slices_within, spans
 from reco.kernels.sorted_rows import rank_by_sorting
 
-_MOST_DENSE_ROWS = 256
-
 
 @dataclass(frozen=True)
 class Tuning:
@@ -125,7 +123,8 @@ def _dense_lists(
         tuning.popular,
         tuning.crowd_reuse,
     )
-    at_once = min(max(tuning.block_counters // neighbours.width, 1), _MOST_DENSE_ROWS)
+    # A band's bounds take as much memory as 16 counters.
+    at_once = tuning.block_counters // max(neighbours.width, 16 * len(bands)) + 1
     for begin in range(0, len(dense), at_once):
         chosen = dense[begin : begin + at_once]
         starts, stops = members.offsets.take(chosen), members.offsets.take(chosen + 1)

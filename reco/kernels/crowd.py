@@ -16,7 +16,8 @@ from reco.kernels.ragged import Array, offsets_of, row_numbers, slices_within, s
 _LOW_NIBBLES = np.uint64(0x0F0F_0F0F_0F0F_0F0F)
 # Four bits hold a sum of 15 rows, and a byte holds 17 such sums.
 _ROWS_PER_NIBBLE, _NIBBLES_PER_BYTE = 15, 17
-_MOST_BYTES = 64 << 20
+_MOST_BYTES = 48 << 20
+_BYTES_PER_SLOT = 12
 _CELLS_AT_ONCE = 1 << 14
 
 
@@ -57,11 +58,13 @@ def find_crowd(
 ) -> Crowd | None:
     """The crowd among these members, if each is met `reuse` times and it saves a third of the work.
 
-    It takes at most about `_MOST_BYTES`.
+    Its rows take at most `_MOST_BYTES`, and so does the lookup that finds them.
     """
     columns = min(columns, len(neighbours))
     # Adding a row costs about as much as counting a sixteenth of its columns one by one.
     least_cells = max(columns // (16 * CELL), 1)
+    if len(table) // least_cells * _BYTES_PER_SLOT > _MOST_BYTES:
+        return None
     busy = np.flatnonzero(cell_count >= least_cells)
     if (met := cell_count.take(busy).sum()) * 3 <= cell_count.sum():
         return None

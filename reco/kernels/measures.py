@@ -42,11 +42,14 @@ class Measure:
 
 
 def _cosine(scorer: Scorer, c: Array, a: Array, b: Array) -> Array:
-    # 3/√(9a) and 1/√a can differ in the last bit; √(9/9a) and √(1/a) cannot.
-    scores: Array = (
-        c / (np.sqrt(a * b) + scorer.shrink) if scorer.shrink else np.sqrt(c * c / (a * b))
-    )
-    return scores
+    product = a * b
+    root = np.sqrt(product)
+    if scorer.shrink:
+        shrunk: Array = c / (root + scorer.shrink)
+        return shrunk
+    # 3/√27 and 1/√3 differ in the last bit, and √(9/27) and √(1/3) do not. But √(49/10000) falls
+    # short of 0.07, so a whole root is divided by.
+    return np.where(root == np.floor(root), c / root, np.sqrt(c * c / product))
 
 
 def _llr(scorer: Scorer, c: Array, a: Array, b: Array) -> Array:

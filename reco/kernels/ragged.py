@@ -53,6 +53,13 @@ def run_starts(values: Array) -> Array:
     return starts
 
 
+def sorted_distinct(values: Array) -> Array:
+    """Sorts in place. `np.unique` hashes first, and takes many times as long."""
+    values.sort()
+    is_new = run_starts(values)
+    return values if is_new.all() else values[is_new]
+
+
 def stable_order(values: Array) -> Array:
     """A stable `argsort` of integers in [0, 2³¹), several times faster as one packed sort."""
     packed = values.astype(np.int64) << 32

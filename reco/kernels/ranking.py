@@ -1,28 +1,16 @@
-"""Each row's best candidates, by score descending and then neighbour ascending."""
+"""Each row's best candidates, by score descending and then neighbour ascending.
+
+Candidates are ragged by `offsets`: float64 scores, and neighbours that are distinct within a row
+and below 2³¹. Memory is about 10 bytes × rows × the longest row, so pass rows of like length.
+"""
 
 import numpy as np
 
 from reco.kernels.ragged import Array, run_starts, spans
 
 
-def best(
-    offsets: Array, scores: Array, neighbours: Array, top: int, floor: float
-) -> tuple[Array, Array]:
-    """The positions of each row's `top` candidates in rank order, and how many each row got.
-
-    `scores` (float64) and `neighbours` (distinct within a row, below 2³¹) are ragged by `offsets`.
-    Scores under `floor`, which is at least 0, are left out. Memory is about 30 bytes × rows ×
-    the longest row, so pass rows of similar length.
-    """
-    kept = contenders(offsets, scores, top, floor)
-    chosen, lengths = ranked(
-        kept.searchsorted(offsets), scores.take(kept), neighbours.take(kept), top
-    )
-    return kept.take(chosen), lengths
-
-
 def contenders(offsets: Array, scores: Array, top: int, floor: float) -> Array:
-    """The first half of `best`: ascending positions of each row's `top`, and of few others."""
+    """Ascending positions of each row's `top` scores of `floor` ≥ 0 or more, and of few others."""
     lengths = np.diff(offsets)
     if lengths.max(initial=0) <= top + top // 4:
         return np.flatnonzero(scores >= floor)
@@ -35,7 +23,7 @@ def contenders(offsets: Array, scores: Array, top: int, floor: float) -> Array:
 
 
 def ranked(offsets: Array, scores: Array, neighbours: Array, top: int) -> tuple[Array, Array]:
-    """The second half of `best`, for scores that are not negative.
+    """Positions of each row's `top` in rank order, and how many each got. No score is negative.
 
     One sort of (score, neighbour, place) in 64 bits ranks every row. Only the score's leading bits
     fit, so the few rows where the rest matters are sorted again.

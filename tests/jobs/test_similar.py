@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reco
+from reco.cluster import connect
+from reco.cluster.budget import Budget
 from reco.jobs import comparing, grain, machine_cache, scan
 from reco.kernels.measures import MEASURES
 from tests import oracle
@@ -115,11 +117,38 @@ def test_only_ids_that_start_alike_are_read_twice(tmp_path, monkeypatch, skewed,
 
 
 def test_any_worker_count_and_row_order_give_the_same_rows(tmp_path, skewed):
-    expected = oracle.similar(skewed, measure="cosine", top=7)
+    results = []
     for workers, rows in [(1, sorted(skewed)), (3, skewed[::-1])]:
         source = tmp_path / f"{workers}.parquet"
         pq.write_table(oracle.table_of(rows), source, row_group_size=100)
         result = reco.similar(
             source, tmp_path / str(workers), measure="cosine", top=7, workers=workers
         )
-        assert oracle.listed(result) == expected
+        results.append(oracle.listed(result))
+    assert results[0] == results[1]
+    oracle.assert_same(results[0], oracle.similar(skewed, measure="cosine", top=7))
+
+
+@pytest.fixture
+def small_workers(monkeypatch):
+    """Each task may use 50 kB, where a real budget would need millions of rows to fill it."""
+    monkeypatch.setattr(connect, "divide", lambda *_, **__: Budget(10**6, 2, 50_000))
+    monkeypatch.setattr(scan, "BATCH_ROWS", 500)
+
+
+def test_a_guest_id_with_most_rows_is_merged_before_it_fills_a_shard(tmp_path, small_workers):
+    rows = [(0, n % 3) for n in range(5000)] + [(n, n % 5) for n in range(1, 100)]
+    result = reco.similar(oracle.table_of(rows), tmp_path / "out")
+    oracle.assert_same(oracle.listed(result), oracle.similar(rows))
+    assert result.counts["rows_merged"] == 4997
+
+
+def test_a_user_too_large_for_a_task_is_named(tmp_path, small_workers):
+    rows = [("guest", n % 3) for n in range(5000)] + [(str(n), n % 5) for n in range(100)]
+    with pytest.raises(reco.InputError, match=r"'guest' has up to 5,0\d\d rows.*--memory 2MB"):
+        reco.similar(oracle.table_of(rows), tmp_path / "out")
+
+
+def test_a_catalogue_too_large_for_a_task_is_refused(tmp_path, small_workers):
+    with pytest.raises(reco.InputError, match=r"5,000 distinct ids.*--memory 4MB"):
+        reco.similar(oracle.table_of([(n, n) for n in range(5000)]), tmp_path / "out")

@@ -121,3 +121,9 @@ def test_the_sar_reference_matrices(reference_data, tmp_path, name, measure, sca
     actual = {(row[0], row[1]): row[3] for row in listed(result)}
     assert actual.keys() == expected.keys()
     np.testing.assert_allclose([actual[pair] for pair in expected], list(expected.values()), 1e-12)
+
+
+@pytest.mark.parametrize("common", [7, 14, 17, 56, 91])
+def test_min_score_is_inclusive_for_a_cosine_that_is_a_decimal(similar, common):
+    rows = rows_of(A=range(100), B=range(100 - common, 200 - common))
+    assert similar(rows, measure="cosine", min_score=common / 100)[0][3] == common / 100

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reco.kernels.ragged import offsets_of
-from reco.kernels.ranking import best
+from reco.kernels.ranking import contenders, ranked
 
 # Neighbouring floats and a vast range: what a packed sort key cannot tell apart.
 scores = st.sampled_from(
@@ -14,12 +14,12 @@ rows = st.lists(st.dictionaries(st.integers(0, 2**31 - 1), scores, max_size=12),
 
 @settings(max_examples=300)
 @given(rows, st.integers(1, 6), st.sampled_from([0.0, 0.3]))
-def test_best_equals_sorting_each_row(rows, top, floor):
+def test_equals_sorting_each_row(rows, top, floor):
     neighbours = np.array([neighbour for row in rows for neighbour in row], np.int64)
     values = np.array([score for row in rows for score in row.values()], np.float64)
-    chosen, lengths = best(
-        offsets_of(np.array(list(map(len, rows)))), values, neighbours, top, floor
-    )
+    offsets = offsets_of(np.array(list(map(len, rows))))
+    kept = contenders(offsets, values, top, floor)
+    chosen, lengths = ranked(kept.searchsorted(offsets), values[kept], neighbours[kept], top)
     expected = [sorted((-s, n) for n, s in row.items() if s >= floor)[:top] for row in rows]
     assert lengths.tolist() == list(map(len, expected))
-    assert neighbours[chosen].tolist() == [n for row in expected for _, n in row]
+    assert neighbours[kept][chosen].tolist() == [n for row in expected for _, n in row]

@@ -53,5 +53,5 @@ def retyped(scanned: Scan, id_types: dict[str, Any]) -> Scan:
         id_types=id_types,
         catalogue=converted(scanned.catalogue, scanned.roles.catalogued),
         sample=converted(scanned.sample, scanned.roles.sharded),
-        runs=None,
+        runs=[],
     )

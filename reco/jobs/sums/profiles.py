@@ -101,20 +101,12 @@ def weight_columns(chosen: str | None) -> list[Column]:
 def build_profiles(
     run: Run, exchange: Exchange, user_type: Any, weighing: Weighing, filters: FilterPlan
 ) -> Population:
-    def tasks() -> list[ProfileTask]:
-        return [
-            ProfileTask(
-                f"shard {number + 1} of {exchange.count}",
-                shard,
-                weighing,
-                filters,
-                ids.type_name(user_type),
-                run.uri("profiles", str(number)),
-            )
-            for number, shard in enumerate(exchange.shards)
-        ]
-
-    receipts = run.stage("profiles", profile_shard, exchange.count, tasks)
+    type_name = ids.type_name(user_type)
+    receipts = exchange.stage(
+        "profiles",
+        profile_shard,
+        lambda label, shard, uri: ProfileTask(label, shard, weighing, filters, type_name, uri),
+    )
     exchange.discard()
     shards = tuple(receipt.written[0] for receipt in receipts)
     sizes = sum((Bundle(shard.uri).read("sizes") for shard in shards), np.zeros(1, np.int64))

@@ -76,7 +76,7 @@ class Timing:
     def weighing(self, run: Run, exchange: Exchange, present: int) -> Weighing:
         since = self.since if self.window is None else max(present - int(self.window), _EARLIEST)
         window = None if since is None else (since, _LATEST if self.now is None else self.now)
-        age_from = _newest(run, exchange) if self.half_life and self.now is None else present
+        age_from = _newest(exchange) if self.half_life and self.now is None else present
         return Weighing(0.0, self.half_life, age_from, window)
 
 
@@ -86,17 +86,13 @@ class NewestTask:
     shard: Shard
 
 
-def _newest(run: Run, exchange: Exchange) -> int:
-    def tasks() -> list[NewestTask]:
-        return [
-            NewestTask(f"shard {number + 1} of {exchange.count}", shard)
-            for number, shard in enumerate(exchange.shards)
-        ]
-
-    receipts = run.stage("newest", find_newest, exchange.count, tasks)
+def _newest(exchange: Exchange) -> int:
+    receipts = exchange.stage(
+        "newest", find_newest, lambda label, shard, _: NewestTask(label, shard)
+    )
     return int(max(receipt.facts["newest"] for receipt in receipts))
 
 
 def find_newest(task: NewestTask) -> Receipt:
-    times = (Bundle(uri).read("time", start, stop) for uri, start, stop in task.shard.slices)
+    times = (Bundle(each.uri).read("time", each.start, each.stop) for each in task.shard.slices)
     return Receipt([], {"newest": max(int(each.max(initial=_EARLIEST)) for each in times)})
