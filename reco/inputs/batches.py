@@ -42,8 +42,7 @@ def make_batch(
             role = each.column.role
             array = arrays[role] = _plain(raw[role]) if role in raw else _folder_column(each)
             if each.column.kind == "id":
-                typed = from_text or role not in raw
-                converted = (id_values.typed_ids if typed else id_values.stored_ids)(array)
+                converted = _ids(array, each, from_text or role not in raw)
                 arrays[role] = converted.array
                 if converted.fault:
                     faults[role] = f"{where}, column {each.name!r}: {converted.fault}"
@@ -66,6 +65,14 @@ def make_batch(
     except BadValue as error:
         raise InputError(f"{where}, column {each.name!r} ({each.column.flag}): {error}") from None
     return Batch(arrays, rows - kept, faults)
+
+
+def _ids(array: Any, found: Found, from_text: bool) -> id_values.Ids:
+    if not from_text:
+        return id_values.stored_ids(array)
+    if found.column.keeps_spelling:
+        return id_values.stored_ids(id_values.trimmed(array))
+    return id_values.typed_ids(array)
 
 
 def _plain(array: Any) -> Any:

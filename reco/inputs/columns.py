@@ -27,6 +27,8 @@ class Column:
     time_format: str | None = None
     likely_names: str | None = None
     """For side files, which have no flags: a pattern of names that win over the position."""
+    keeps_spelling: bool = False
+    """Whether ids in delimited text stay as they are written, even those that look like numbers."""
 
     @property
     def chosen_position(self) -> int | None:

@@ -113,7 +113,7 @@ def typed_ids(texts: Any) -> Ids:
 
     texts = _checked_texts(trimmed(texts))
     if (buffers.offsets_and_bytes(texts)[1] == ord(".")).any():
-        texts = _without_zero_fractions(texts)
+        texts = without_zero_fractions(texts)
     if (integers := _as_integers(texts)) is not None:
         return Ids(integers)
 
@@ -152,7 +152,7 @@ def _as_integers(texts: Any) -> Any | None:
     return None if padded.any() else integers
 
 
-def _without_zero_fractions(texts: Any) -> Any:
+def without_zero_fractions(texts: Any) -> Any:
     """17850.0 as 17850, as far as a float is exact."""
     import pyarrow.compute as pc
 

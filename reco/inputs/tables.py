@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from reco.errors import InputError
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Column
 from reco.inputs.id_types import seen, settle
+from reco.inputs.id_values import without_zero_fractions
 from reco.inputs.source import EmptyInput, open_input
 from reco.progress import say
 from reco.settings.reading import TextFormat
@@ -33,16 +34,22 @@ _NAME = Column(
 )
 _EMPTY_TYPES = {"weight": pa.float64(), "time": pa.int64(), "text": pa.string()}
 
+Held = Callable[[Any], Any]
+"""From some keys, keys of the data's own ids: at least all that are among those."""
+
 
 def read_table(source: Any, columns: Sequence[Column], text: TextFormat) -> Any:
-    """A table with a column for each role. Rows with a missing id are left out."""
+    """A table with a column for each role. Rows with a missing id are left out, and reported."""
     batches = _batches(source, columns, text)
     return pa.table({column.role: _joined(batches, column) for column in columns})
 
 
 def _batches(source: Any, columns: Sequence[Column], text: TextFormat) -> list[Batch]:
     pieces = open_input(source, columns, text).pieces
-    return [batch for piece in pieces for batch in piece.read(_BATCH_ROWS) if batch.rows]
+    batches = [batch for piece in pieces for batch in piece.read(_BATCH_ROWS)]
+    if skipped := sum(batch.skipped for batch in batches):
+        say(f"Skipped {skipped:,} row{'s' * (skipped != 1)} with a missing id.")
+    return [batch for batch in batches if batch.rows]
 
 
 def _joined(batches: Sequence[Batch], column: Column) -> Any:
@@ -63,36 +70,55 @@ def _joined(batches: Sequence[Batch], column: Column) -> Any:
     return pa.chunked_array(arrays, _EMPTY_TYPES.get(column.kind, pa.null()))
 
 
-def read_ids(source: Any, id_type: Any) -> Any:
+def read_ids(source: Any, id_type: Any, held: Held | None = None, encoding: str = "utf-8") -> Any:
     """Keys of the ids in a file that lists one on each line, in the file's order.
 
     An id that cannot be of `id_type` names nothing, and is left out.
     """
     keys = [pa.nulls(0, ids.key_type(id_type))]
-    given = 0
+    column, given = dataclasses.replace(_ID, keeps_spelling=ids.is_text(id_type)), 0
     with contextlib.suppress(EmptyInput):
-        for batch in _batches(source, [_ID], TextFormat()):
+        for batch in _batches(source, [column], TextFormat(encoding=encoding)):
             keys.append(_possible_keys(batch.arrays["id"], id_type)[0])
             given += batch.rows
     if left_out := given - sum(map(len, keys)):
         say(f"Left out {left_out:,} of {given:,} listed ids, which cannot be {id_type} ids.")
-    return pa.concat_arrays(keys)
+    return _as_in_the_data(pa.concat_arrays(keys), id_type, held)
 
 
-def read_names(source: Any, id_type: Any) -> Any:
+def read_names(source: Any, id_type: Any, held: Held | None = None) -> Any:
     """A table of `id` and `name`, with the first name given for each id of `id_type`."""
     import pyarrow.compute as pc
 
     keys, names = [pa.nulls(0, ids.key_type(id_type))], [pa.nulls(0, pa.string())]
-    for batch in _batches(source, [dataclasses.replace(_ID, flag="--names"), _NAME], TextFormat()):
+    column = dataclasses.replace(_ID, flag="--names", keeps_spelling=ids.is_text(id_type))
+    for batch in _batches(source, [column, _NAME], TextFormat()):
         named = pc.invert(pc.is_in(batch.arrays["name"], buffers.from_texts(["", "\\N"])))
         possible, rows = _possible_keys(batch.arrays["id"].filter(named), id_type)
         keys.append(possible)
         names.append(batch.arrays["name"].filter(named).take(rows))
-    all_keys = pa.concat_arrays(keys)
-    distinct = all_keys.unique()
-    first_names = pa.concat_arrays(names).take(pc.index_in(distinct, all_keys))
+    written = pa.concat_arrays(keys)
+    meant = _as_in_the_data(written, id_type, held)
+    distinct = meant.unique()
+    rows = pc.coalesce(pc.index_in(distinct, written), pc.index_in(distinct, meant))
+    first_names = pa.concat_arrays(names).take(rows)
     return pa.table({"id": ids.from_keys(distinct, id_type), "name": first_names})
+
+
+def _as_in_the_data(keys: Any, id_type: Any, held: Held | None) -> Any:
+    """Among text ids, 17850.0 means itself if the data has it, and otherwise 17850.
+
+    Parquet keeps the first spelling, and delimited text is read as the second.
+    """
+    if not ids.is_text(id_type) or ord(".") not in buffers.offsets_and_bytes(keys)[1]:
+        return keys
+    import pyarrow.compute as pc
+
+    whole = without_zero_fractions(keys.cast(pa.string())).cast(keys.type)
+    doubtful = keys.filter(pc.not_equal(keys, whole))
+    if held is None or not len(doubtful):
+        return whole
+    return pc.if_else(pc.is_in(keys, held(doubtful)), keys, whole)
 
 
 def _possible_keys(given: Any, id_type: Any) -> tuple[Any, Any]:

@@ -55,7 +55,7 @@ def explain_similar(question: Question, rows: Rows, answer: Explanation) -> str 
     else:
         population = "users" if role == "item" else "causes"
         _score_counts(answer, population, question.lists.manifest.counts[population], settings)
-    return _why_unlisted(question, answer, settings)
+    return _why_unlisted(question, rows, answer, settings)
 
 
 def _intersect(one: Any, other: Any) -> tuple[Any, Any]:
@@ -135,7 +135,9 @@ def _state(
     answer.steps.append((settings.measure, " = ".join(stages)))
 
 
-def _why_unlisted(question: Question, answer: Explanation, settings: Similar) -> str | None:
+def _why_unlisted(
+    question: Question, rows: Rows, answer: Explanation, settings: Similar
+) -> str | None:
     id_type = question.lists.folder.id_type
     key, owner = question.keys[0][0].as_py(), question.labels[0]
     if settings.begin_at is not None and key < ids.parse_key(settings.begin_at, id_type):
@@ -156,8 +158,16 @@ def _why_unlisted(question: Question, answer: Explanation, settings: Similar) ->
         return f"its score, {number(answer.score)}, is below --min-score {settings.min_score:g}"
     if settings.exclude:
         try:
-            if pc.is_in(question.keys[1], read_ids(settings.exclude, id_type))[0].as_py():
+            if _is_excluded(question, rows, settings):
                 return f"it is in the --exclude file, {settings.exclude}"
         except InputError as error:
             answer.warnings.append(f"The --exclude file could not be checked. {error}")
     return question.below_the_cut(answer.score)
+
+
+def _is_excluded(question: Question, rows: Rows, settings: Similar) -> bool:
+    def held(keys: Any) -> Any:
+        return distinct_pairs(rows, listed_role(question.lists), keys)["key"]
+
+    excluded = read_ids(settings.exclude, question.lists.folder.id_type, held, settings.encoding)
+    return bool(pc.is_in(question.keys[1], excluded)[0].as_py())

@@ -168,7 +168,7 @@ class Lists:
     def _names(self) -> tuple[Any, Any]:
         from reco.inputs.tables import read_names
 
-        table = read_names(self._names_source, self.listed_type)
+        table = read_names(self._names_source, self.listed_type, self._held)
         if self.nouns[1] == "user":
             causes = self.manifest.settings["item_column"] or "cause_id"
             if self._names_have(causes) and not self._names_have(self.manifest.id_column):
@@ -177,6 +177,16 @@ class Lists:
                     "users. Give names of users, or none."
                 )
         return keys_of(table["id"]), buffers.whole(table["name"])
+
+    def _held(self, keys: Any) -> Any:
+        """Those of the keys that stand in a named column."""
+        import pyarrow.compute as pc
+
+        found = [keys[:0]]
+        for table in self.folder.tables(self.named_columns):
+            for column in table.columns:
+                found.append(keys.filter(pc.is_in(keys, keys_of(column.drop_null()))))
+        return pa.concat_arrays(found)
 
     def _names_have(self, heading: str) -> bool:
         from reco.inputs.columns import Column

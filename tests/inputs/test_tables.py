@@ -3,6 +3,7 @@ import uuid
 import pyarrow as pa
 import pytest
 
+import reco
 from reco.errors import InputError
 from reco.inputs.tables import read_ids, read_names
 from reco.storage import ids
@@ -95,3 +96,22 @@ def test_a_first_name_is_no_header(save):
 def test_names_need_two_columns(save, content):
     with pytest.raises(InputError, match="--names"):
         read_names(save(content), pa.int64())
+
+
+@pytest.mark.parametrize("content", ["1.0\n17850.0\n", {"id": ["1.0", "17850.0"]}])
+def test_a_text_id_is_matched_as_written_before_it_is_taken_for_a_number(save, content):
+    held = pa.array([b"1", b"1.0", b"17850", b"beta"], pa.large_binary())
+    assert read_ids(save(content), pa.string(), lambda keys: held).to_pylist() == [b"1.0", b"17850"]
+
+
+def test_names_go_to_the_id_as_written(save, tmp_path):
+    causes = ["1", "1.0", "17850", "2", "beta"]
+    reco.similar(pa.table({"user_id": [1] * 5, "cause_id": causes}), tmp_path / "out")
+    names = save("id,name\n1.0,Point\n17850.0,Sheet\n2.0,Float\n2,Two\n")
+    shown = reco.open(tmp_path / "out", names).show("beta")
+    assert shown["similar_cause_name"].to_pylist() == [None, "Point", "Sheet", "Two"]
+
+
+def test_ids_in_another_encoding(save):
+    keys = read_ids(save("café\nthé\n".encode("cp1252")), pa.string(), encoding="cp1252")
+    assert keys.to_pylist() == ["café".encode(), "thé".encode()]
