@@ -9,6 +9,7 @@ from typing import Any
 from reco.errors import InputError
 from reco.progress import say
 from reco.settings.execution import Execution
+from reco.settings.jobs import defaults
 from reco.storage import files
 from reco.storage.manifest import LISTS, WORK, DamagedManifest, Manifest
 from reco.storage.output import Output
@@ -72,7 +73,7 @@ def _difference(existing: Manifest, job: str, settings: dict[str, Any]) -> str:
     if existing.job != job:
         return f"of `reco {existing.job}`"
     settings = json.loads(json.dumps(settings))
-    for name, value in existing.settings.items():
+    for name, value in (defaults(job) | existing.settings).items():
         if settings.get(name) != value:
             return f"made with {name} = {value!r}, not {settings.get(name)!r}"
     return "made from other input, or from input that has changed since"

@@ -19,6 +19,7 @@ from reco.jobs.summary import summary
 from reco.jobs.workspace import Workspace, digest
 from reco.progress import say
 from reco.settings.execution import Execution
+from reco.settings.jobs import chosen
 from reco.storage import files, ids
 from reco.storage.manifest import Manifest, Part
 from reco.storage.output import claim
@@ -62,7 +63,9 @@ def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
     started = time.monotonic()
     source = job.open_input()
     refuse_nesting(source.sources, out, execution.scratch)
-    fingerprint = digest(job.name, job.settings, source.fingerprint, job.also_reads)
+    fingerprint = digest(
+        job.name, chosen(job.name, job.settings), source.fingerprint, job.also_reads
+    )
     with claim(out) as output, (workspace := Workspace(output, execution)).advising():
         output.finish_commit()
         done = is_complete(output, job.name, job.settings, fingerprint, execution)

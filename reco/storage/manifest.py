@@ -78,8 +78,9 @@ def load_manifest(uri: str) -> Manifest:
 
 
 def _fields(record: Any, content: dict[str, Any]) -> dict[str, Any]:
-    """A later reco may add keys without changing the format's version."""
-    return {field.name: content[field.name] for field in dataclasses.fields(record)}
+    """A release may add a field within one format version, if it gives the field a default."""
+    known = {field.name for field in dataclasses.fields(record)}
+    return {name: value for name, value in content.items() if name in known}
 
 
 def _checksum(content: dict[str, Any]) -> int:

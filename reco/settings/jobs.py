@@ -1,0 +1,20 @@
+"""Each job's options, by the name that a manifest gives the job."""
+
+import dataclasses
+from typing import Any
+
+from reco.settings.recommend import Recommend
+from reco.settings.similar import Similar
+from reco.settings.suggest import Suggest
+
+_GROUPS = {"similar": Similar, "recommend": Recommend, "suggest": Suggest}
+
+
+def defaults(job: str) -> dict[str, Any]:
+    return {field.name: field.default for field in dataclasses.fields(_GROUPS[job])}
+
+
+def chosen(job: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that are not at their defaults. An option added later leaves these the same."""
+    usual = defaults(job)
+    return {name: value for name, value in settings.items() if value != usual.get(name)}

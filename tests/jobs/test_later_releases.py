@@ -1,0 +1,43 @@
+"""What a later release may add without disowning the results of this one."""
+
+import dataclasses
+
+import pyarrow as pa
+import pytest
+
+import reco
+from reco.jobs.machine import run_job
+from reco.jobs.similar import similar_job
+from reco.options import option
+from reco.settings import jobs
+from reco.settings.execution import Execution
+from reco.settings.similar import Similar
+from reco.storage import manifest
+
+MEMBERSHIPS = pa.table({"user_id": [1, 1], "cause_id": [10, 20]})
+
+
+def test_a_new_option(tmp_path, monkeypatch, capsys):
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Later(Similar):
+        damping: float = option(0.5, "")
+
+    def run(**options):
+        run_job(similar_job(MEMBERSHIPS, Later(top=3, **options)), str(tmp_path), Execution())
+
+    reco.similar(MEMBERSHIPS, tmp_path, top=3)
+    monkeypatch.setitem(jobs._GROUPS, "similar", Later)
+    run()
+    assert "already complete" in capsys.readouterr().err
+    with pytest.raises(reco.InputError, match=r"made with damping = 0\.5, not 0\.0"):
+        run(damping=0)
+
+
+@pytest.mark.parametrize("record", ["Manifest", "Part"])
+def test_a_new_field_of_the_manifest(tmp_path, monkeypatch, record):
+    reco.similar(MEMBERSHIPS, tmp_path)
+    base = getattr(manifest, record)
+    later = dataclasses.make_dataclass(record, [("new", int, 7)], bases=(base,), frozen=True)
+    monkeypatch.setattr(manifest, record, later)
+    loaded = manifest.load_manifest(str(tmp_path / "manifest.json"))
+    assert (loaded if record == "Manifest" else loaded.parts[0]).new == 7
