@@ -21,6 +21,24 @@ class Cells:
     values: Array | None
     """None where every target is worth 1."""
 
+    @classmethod
+    def with_room(cls, cells: int, target_count: int, *, has_values: bool) -> "Cells":
+        """So many cells that are yet to be filled, and the blank one."""
+        blank = blank_cell(target_count)
+        targets = np.empty((cells + 1, CELL), blank.dtype)
+        targets[-1] = blank
+        return cls(targets, np.zeros(targets.shape) if has_values else None)
+
+    def copy_in(self, places: Array | slice, source: "Cells", cells: Array | slice) -> None:
+        for own, table in ((self.targets, source.targets), (self.values, source.values)):
+            if own is not None and table is not None:
+                _as_items(own)[places] = _as_items(table)[cells]
+
+
+def _as_items(table: Array) -> Array:
+    """A view with one item for each cell, which NumPy moves far faster than a row."""
+    return table.view(f"V{CELL * table.itemsize}").ravel()
+
 
 @dataclass(frozen=True)
 class Held:
@@ -117,10 +135,9 @@ def lay_out(lengths: Array, targets: Array, values: Array | None, target_count: 
     """Ragged lists as cells, in their order. List i fills `cells_for(lengths)[i]` of them."""
     first_cell = offsets_of(cells_for(lengths))
     places = spans(first_cell[:-1] * CELL, lengths)
-    table = np.tile(blank_cell(target_count), (first_cell[-1] + 1, 1))
-    table.ravel()[places] = targets
-    if values is None:
-        return Cells(table, None)
-    laid_out = np.zeros(table.shape)
-    laid_out.ravel()[places] = values
-    return Cells(table, laid_out)
+    cells = Cells.with_room(first_cell[-1], target_count, has_values=values is not None)
+    _as_items(cells.targets)[:] = blank_cell(target_count).tobytes()
+    cells.targets.ravel()[places] = targets.astype(cells.targets.dtype, copy=False)
+    if cells.values is not None:
+        cells.values.ravel()[places] = values
+    return cells

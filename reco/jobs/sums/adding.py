@@ -13,7 +13,7 @@ import numpy as np
 from reco.cluster.allowance import allowance
 from reco.jobs.machine_cache import nearby
 from reco.jobs.sums.shelves import Shelves, map_shelf
-from reco.kernels.index import CELL, Memberships, blank_cell
+from reco.kernels.index import CELL, Memberships
 from reco.kernels.lacking import rationed
 from reco.kernels.ragged import Array, offsets_of, slices_within, spans
 from reco.kernels.summing import BLOCKS, sum_lists, sum_one_row
@@ -100,7 +100,7 @@ class Adder:
         starts = self.shelves.starts
         whole = self._empty(starts[-1])
         for number, uri in enumerate(self._uris):
-            _copy(map_shelf(uri), slice(None), whole, slice(*starts[number : number + 2]))
+            whole.copy_in(slice(*starts[number : number + 2]), map_shelf(uri), slice(None))
         return whole
 
     def _collected(self, held: Held, removed: Memberships) -> tuple[Cells, Held]:
@@ -113,21 +113,9 @@ class Adder:
             counts = held.cell_count.take(entries)
             for some in slices_within(counts, _CELLS_AT_ONCE):
                 sources = spans(held.first_cell.take(entries[some]) - starts[number], counts[some])
-                _copy(shelf, sources, cells, spans(places.take(entries[some]), counts[some]))
+                cells.copy_in(spans(places.take(entries[some]), counts[some]), shelf, sources)
         held = replace(held, first_cell=places[:-1])
         return rationed(cells, held, removed), held
 
     def _empty(self, count: int) -> Cells:
-        """Room for `count` cells, and a blank one."""
-        blank = blank_cell(self.shelves.targets)
-        targets = np.empty((count + 1, CELL), blank.dtype)
-        targets[-1] = blank
-        return Cells(targets, np.zeros(targets.shape) if self.shelves.has_values else None)
-
-
-def _copy(source: Cells, cells: Array | slice, into: Cells, places: Array | slice) -> None:
-    for table, copy in ((source.targets, into.targets), (source.values, into.values)):
-        if table is not None and copy is not None:
-            # As one item for each cell, which NumPy moves far faster than a row.
-            cell = f"V{CELL * table.itemsize}"
-            copy.view(cell).ravel()[places] = table.view(cell).ravel()[cells]
+        return Cells.with_room(count, self.shelves.targets, has_values=self.shelves.has_values)

@@ -10,24 +10,26 @@ from reco.jobs.machine_cache import nearby
 from reco.jobs.receipts import Receipt
 from reco.jobs.stages import Run
 from reco.jobs.sums.directory import locate
-from reco.jobs.sums.lookup import Key, positions
+from reco.jobs.sums.lookup import positions
 from reco.jobs.sums.shelves import Shelves, write_shelf
 from reco.jobs.sums.side_inputs import Side
 from reco.kernels.index import CELL
-from reco.kernels.ragged import Array, slices_within
-from reco.kernels.weighted_lists import cells_for, lay_out, normalized
+from reco.kernels.ragged import Array, offsets_of, slices_within
+from reco.kernels.weighted_lists import Cells, cells_for, lay_out, normalized
 from reco.storage import files
 from reco.storage.bundles import Bundle, write_bundle
 
-_BYTES_PER_ROW = 48
+_BYTES_PER_CELL = 12 * CELL
+_CELLS_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True)
 class ShelveListsTask:
     label: str
     lists: Side
-    bounds: tuple[Key | None, Key | None]
+    causes: tuple[int, int]
     catalogue: files.Stored
+    """Every cause's `keys`, and the `cells` that its list fills."""
     normalize: bool
     uri: str
 
@@ -39,16 +41,14 @@ def shelve_lists(
     lengths = np.zeros(len(catalogue), np.int64)
     for owners, counts in lists.lengths():
         lengths[positions(catalogue, owners)] += counts
-    cuts = list(slices_within(cells_for(lengths) * CELL * _BYTES_PER_ROW, run.grain.memory))
-    stored = write_bundle(run.uri("catalogue"), {"keys": catalogue})
+    cells = cells_for(lengths)
+    cuts = list(slices_within(cells * _BYTES_PER_CELL, run.grain.memory // 2))
+    stored = write_bundle(run.uri("catalogue"), {"keys": catalogue, "cells": cells})
     tasks = [
         ShelveListsTask(
             f"shelf {number + 1} of {len(cuts)} of --lists",
             lists,
-            (
-                catalogue[cut.start].as_py(),
-                catalogue[cut.stop].as_py() if cut.stop < len(catalogue) else None,
-            ),
+            (cut.start, cut.stop),
             stored,
             normalize,
             run.uri("shelves", str(number)),
@@ -62,9 +62,17 @@ def shelve_lists(
 
 
 def shelve_some_lists(task: ShelveListsTask) -> Receipt:
-    catalogue = Bundle(*nearby([task.catalogue])).read_keys("keys")
-    lists = task.lists.between(*task.bounds)
-    targets, scores = keys.finder(catalogue)(lists.columns.pop("cause")), lists.columns["score"]
-    if task.normalize:
-        scores = normalized(lists.lengths, scores)
-    return write_shelf(task.uri, lay_out(lists.lengths, targets, scores, len(catalogue)), {})
+    bundle = Bundle(*nearby([task.catalogue]))
+    catalogue, cells = bundle.read_keys("keys"), bundle.read("cells", *task.causes)
+    find, starts = keys.finder(catalogue), offsets_of(cells)
+    shelf = Cells.with_room(starts[-1], len(catalogue), has_values=True)
+    for some in slices_within(cells, _CELLS_AT_ONCE):
+        low, high = (task.causes[0] + end for end in (some.start, some.stop))
+        lists = task.lists.between(
+            catalogue[low].as_py(), catalogue[high].as_py() if high < len(catalogue) else None
+        )
+        scores = lists.columns["score"]
+        scores = normalized(lists.lengths, scores) if task.normalize else scores
+        laid_out = lay_out(lists.lengths, find(lists.columns["cause"]), scores, len(catalogue))
+        shelf.copy_in(slice(starts[some.start], starts[some.stop]), laid_out, slice(-1))
+    return write_shelf(task.uri, shelf, {})

@@ -18,7 +18,7 @@ from reco.storage import files, ids
 from reco.storage.buffers import to_numpy
 from reco.storage.result_folder import ResultFolder
 
-_BATCH_ROWS = 1 << 19
+_BATCH_ROWS = 1 << 18
 _ROLES = {"causes": "item", "users": "user"}
 
 

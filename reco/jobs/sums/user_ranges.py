@@ -24,7 +24,7 @@ from reco.storage.parts import part_name
 _WORK_PER_ROW = 20
 """Ranking and writing one row of a list costs as much as adding this many terms."""
 _MOST_WORK = 300_000_000
-_RANGES_PER_WORKER = 6
+_RANGES_PER_WORKER = 4
 _BYTES_PER_ROW = 160
 _BYTES_PER_MEMBERSHIP = 48
 
