@@ -7,7 +7,8 @@ from reco.errors import InputError, RecoError, RunError
 from reco.version import VERSION
 
 if TYPE_CHECKING:
-    from reco.api import generate, open, publish, pull, recommend, run, similar, split, suggest
+    from reco.api import generate, publish, pull, recommend, run, similar, split, suggest
+    from reco.api import open as open
     from reco.results.result import Result
     from reco.serving.live import LiveGraph
 
@@ -19,7 +20,6 @@ __all__ = [
     "Result",
     "RunError",
     "generate",
-    "open",
     "publish",
     "pull",
     "recommend",
@@ -29,15 +29,17 @@ __all__ = [
     "suggest",
 ]
 
+# `from reco import *` must not replace the built-in `open`.
+_PUBLIC = [*__all__, "open"]
 _CLASS_MODULES = {"Result": "reco.results.result", "LiveGraph": "reco.serving.live"}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `reco --help` does not wait for NumPy and Arrow.
-    if name not in __all__:
+    if name not in _PUBLIC:
         raise AttributeError(f"module 'reco' has no attribute {name!r}")
     return getattr(import_module(_CLASS_MODULES.get(name, "reco.api")), name)
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_PUBLIC, "__version__"]

@@ -1,22 +1,19 @@
 """Calls that talk to Redis."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from reco.api.signature import takes
 from reco.options import pick
 from reco.settings.serving import Publish, Pull
 
-if TYPE_CHECKING:
-    from reco.serving.publish import Published
-    from reco.serving.pull import Pulled
-
 
 @takes(Publish)
-def publish(out: str | os.PathLike[str], **options: Any) -> "Published":
+def publish(out: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
     """Write each list of the result in `out` to Redis, as the sorted set NAME:ID.
 
-    Lists that an earlier result had under this name, and this one lacks, are removed.
+    Lists that an earlier result had under this name, and this one lacks, are removed. Returns the
+    keys' "prefix", and the counts "lists" and "removed".
     """
     from reco.serving.publish import publish
     from reco.storage import files
@@ -27,8 +24,11 @@ def publish(out: str | os.PathLike[str], **options: Any) -> "Published":
 
 
 @takes(Pull)
-def pull(out: str | os.PathLike[str], **options: Any) -> "Pulled":
-    """Read one set or sorted set per user from Redis into the Parquet file `out`."""
+def pull(out: str | os.PathLike[str], **options: Any) -> dict[str, int]:
+    """Read one set or sorted set per user from Redis into the Parquet file `out`.
+
+    Returns the counts "users" and "memberships".
+    """
     from reco.serving.pull import pull
     from reco.storage import files
 

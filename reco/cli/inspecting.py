@@ -46,12 +46,12 @@ def explain(out: str, id: str, neighbour: str, names: str | None, source: tuple[
 
 @click.command()
 @_out
-@click.option("-o", "--out", "page", metavar="FILE", help="The page to write. [default: OUT.html]")
+@click.argument("file", required=False)
 @_names
 @flags(Writing)
-def report(out: str, page: str | None, names: str | None, overwrite: bool) -> None:
-    """Write one HTML page about a result, and print its path."""
-    click.echo(reco.open(out, names).report(page, overwrite=overwrite))
+def report(out: str, file: str | None, names: str | None, overwrite: bool) -> None:
+    """Write one HTML page about a result, by default OUT.html, and print its path."""
+    click.echo(reco.open(out, names).report(file, overwrite=overwrite))
 
 
 @click.command()

@@ -15,7 +15,7 @@ from reco.settings.serving import Publish, Pull
 def publish(out: str, **options: Any) -> None:
     """Write a result's lists to Redis, as sorted sets."""
     done = reco.publish(out, **options)
-    click.echo(f"Published {done.lists:,} lists as {done.prefix}ID, and removed {done.removed:,}.")
+    click.echo("Published {lists:,} lists as {prefix}ID, and removed {removed:,}.".format(**done))
 
 
 @click.command()
@@ -24,7 +24,7 @@ def publish(out: str, **options: Any) -> None:
 def pull(out: str, **options: Any) -> None:
     """Read one Redis set or sorted set per user into a file of memberships."""
     done = reco.pull(out, **options)
-    click.echo(f"Pulled {done.memberships:,} memberships of {done.users:,} users.")
+    click.echo("Pulled {memberships:,} memberships of {users:,} users.".format(**done))
 
 
 COMMANDS: list[click.Command] = [publish, pull]

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from reco.errors import InputError
 from reco.progress import progress, say
 from reco.results.lists import Lists
-from reco.results.new_file import new_file, refuse_inside_result
 from reco.settings.inspecting import Export
 from reco.storage import files, ids
+from reco.storage.new_file import new_file, refuse_inside_result
 
 _SLICE_ROWS = 1 << 16
 _FIGURES = ("rank", "score", "common")

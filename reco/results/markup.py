@@ -6,6 +6,7 @@ from typing import Any
 
 from reco.results.lists import Lists, as_typed
 from reco.results.text import list_cells, list_heading, printable
+from reco.settings.jobs import defaults
 
 SAMPLE_ROWS = 8
 
@@ -41,11 +42,12 @@ def counts(lists: Lists) -> str:
 
 def settings(lists: Lists) -> str:
     """Those that are set, and the input."""
+    options = defaults(lists.manifest.job)
     idle = () if lists.manifest.settings.get("measure") == "rp3beta" else ("alpha", "beta")
     rows = [
         (name, "yes" if value is True else as_typed(value))
         for name, value in lists.manifest.settings.items()
-        if value is not None and value is not False and name not in idle
+        if name in options and name not in idle and value is not None and value is not False
     ]
     sources = lists.manifest.sources
     more = f" and {len(sources) - 1:,} more" if len(sources) > 1 else ""

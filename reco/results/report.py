@@ -10,9 +10,9 @@ from typing import Any
 from reco.results import markup, plots
 from reco.results.lists import Lists
 from reco.results.markup import tag
-from reco.results.new_file import new_file, refuse_inside_result
 from reco.results.summary import Summary, summarise
 from reco.storage import files, ids
+from reco.storage.new_file import new_file, refuse_inside_result
 
 _OPENING = (
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'

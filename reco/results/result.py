@@ -14,6 +14,7 @@ from reco.options import names as option_names
 from reco.options import pick, refuse_unknown
 from reco.results.lists import Lists
 from reco.settings.inspecting import Evaluate, Export, Writing
+from reco.settings.jobs import defaults
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 
@@ -30,31 +31,33 @@ class Result:
     """The lists in a result folder. Get one from `reco.open`, or from the job that wrote it."""
 
     def __init__(self, folder: ResultFolder, names: Any = None) -> None:
-        self.folder = folder
+        self._folder = folder
         self._names = names
 
     @cached_property
     def _lists(self) -> Lists:
-        return Lists(self.folder, self._names)
+        return Lists(self._folder, self._names)
 
     @property
     def path(self) -> str:
-        return files.shown(self.folder.uri)
+        return files.shown(self._folder.uri)
 
     @property
     def sources(self) -> list[str]:
         """Where the input was. Empty if it was a frame."""
-        return list(self.folder.manifest.sources)
+        return list(self._folder.manifest.sources)
 
     @property
     def settings(self) -> dict[str, Any]:
         """Every option that decided the rows."""
-        return copy.deepcopy(self.folder.manifest.settings)
+        manifest = self._folder.manifest
+        options = defaults(manifest.job)
+        return copy.deepcopy({n: value for n, value in manifest.settings.items() if n in options})
 
     @property
     def counts(self) -> dict[str, int]:
         """Rows read, skipped and merged, users, causes, lists and rows written."""
-        return dict(self.folder.manifest.counts)
+        return dict(self._folder.manifest.counts)
 
     def show(self, id: Any) -> Any:
         """One list as an Arrow table, best first. Raises InputError if the id has no list."""
@@ -62,7 +65,7 @@ class Result:
 
     def to_arrow(self) -> Any:
         """All the lists as one Arrow table, in memory."""
-        return self._lists.named(pa.concat_tables(self.folder.tables()))
+        return self._lists.named(pa.concat_tables(self._folder.tables()))
 
     def to_pandas(self) -> Any:
         """All the lists as one pandas frame, in memory."""
@@ -95,13 +98,13 @@ class Result:
 
         export(self._lists, files.absolute(file), Export(pairs=pairs, overwrite=overwrite))
 
-    def report(self, out: Location | None = None, *, overwrite: bool = False) -> str:
+    def report(self, file: Location | None = None, *, overwrite: bool = False) -> str:
         """Write one HTML page, by default beside the result, and return its path."""
         from reco.results.report import write_report
 
-        base, mark, query = self.folder.uri.partition("?")
-        beside = f"{self.folder.uri}.html" if files.is_local(base) else f"{base}.html{mark}{query}"
-        uri = beside if out is None else files.absolute(out)
+        base, mark, query = self._folder.uri.partition("?")
+        beside = f"{self._folder.uri}.html" if files.is_local(base) else f"{base}.html{mark}{query}"
+        uri = beside if file is None else files.absolute(file)
         write_report(self._lists, uri, Writing(overwrite=overwrite).overwrite)
         return files.shown(uri)
 

@@ -18,11 +18,11 @@ from reco.inputs.source import open_input
 from reco.inputs.times import parse_time
 from reco.progress import say
 from reco.results.buckets import by_user, hashes, mixed
-from reco.results.new_file import new_file
 from reco.results.recorded_input import optional_columns
 from reco.results.rows import ID_ROLES, Rows
 from reco.settings.inspecting import Split
 from reco.storage import files, ids
+from reco.storage.new_file import new_file
 
 _SIDES = ("train", "test")
 

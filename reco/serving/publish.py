@@ -8,6 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from reco.errors import InputError
 from reco.progress import progress
@@ -19,14 +20,6 @@ from reco.storage import buffers
 from reco.storage.result_folder import ResultFolder
 
 _KEYS_PER_CALL = 500
-
-
-@dataclass(frozen=True)
-class Published:
-    prefix: str
-    """What goes before an id to make its list's key."""
-    lists: int
-    removed: int
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,7 @@ class Run:
         return self.keys.draft(self.token)
 
 
-def publish(folder: ResultFolder, settings: Publish) -> Published:
+def publish(folder: ResultFolder, settings: Publish) -> dict[str, Any]:
     keys = Keys.named(settings.name)
     with connected(settings.redis) as server:
         if not server.client.exists(keys.ledger):
@@ -58,7 +51,7 @@ def publish(folder: ResultFolder, settings: Publish) -> Published:
             f"did not write, or that has been changed since. The first is {shown(first_blocked)}. "
             "Delete those keys and publish again, or choose another --name."
         )
-    return Published(keys.list(b"").decode(), written, removed)
+    return {"prefix": keys.list(b"").decode(), "lists": written, "removed": removed}
 
 
 def _refuse_taken_name(server: Server, keys: Keys, folder: ResultFolder) -> None:

@@ -3,7 +3,6 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from reco.serving.keys import shown
 from reco.serving.server import Server, connected
 from reco.settings.serving import Pull, literal_ends
 from reco.storage import buffers, files
+from reco.storage.new_file import new_file
 
 _SCAN_COUNT = 500
 _ROW_GROUP_ROWS = 1 << 19
@@ -27,28 +27,24 @@ _NARROWEST_FIRST = [pa.int64(), pa.string(), pa.binary()]
 Members = dict[bytes, float | None]
 
 
-@dataclass(frozen=True)
-class Pulled:
-    users: int
-    memberships: int
-
-
-def pull(uri: str, settings: Pull) -> Pulled:
+def pull(uri: str, settings: Pull) -> dict[str, int]:
     if not files.name_of(uri).endswith(".parquet") or os.path.isdir(uri):
         raise InputError(f"{files.shown(uri)} cannot be the output: name a FILE.parquet.")
     # The ids' types are known only after the last key, so the rows wait on disk as bytes.
-    with connected(settings.redis) as server, tempfile.TemporaryDirectory(prefix="reco-") as folder:
+    with (
+        new_file(uri, settings.overwrite) as draft,
+        connected(settings.redis) as server,
+        tempfile.TemporaryDirectory(prefix="reco-") as folder,
+    ):
         _refuse_cluster(server)
-        spool, parquet = os.path.join(folder, "rows.arrow"), os.path.join(folder, "rows.parquet")
+        spool = os.path.join(folder, "rows.arrow")
         pulled, schema = _spool(_users(server, settings.match), spool)
-        if not pulled.users:
+        if not pulled["users"]:
             raise InputError(
                 f"No key of Redis at {server.address} matches {settings.match!r}, so nothing was "
                 "written. Check the pattern, and the database number that ends the URL."
             )
-        _convert(spool, parquet, schema)
-        with pa.memory_map(parquet) as content:
-            files.write(uri, [content.read_buffer()], durable=True)
+        _convert(spool, draft, schema)
     return pulled
 
 
@@ -126,7 +122,7 @@ def _read(server: Server, keys: list[bytes]) -> dict[bytes, Members]:
     return members
 
 
-def _spool(batches: Iterable[dict[bytes, Members]], path: str) -> tuple[Pulled, Any]:
+def _spool(batches: Iterable[dict[bytes, Members]], path: str) -> tuple[dict[str, int], Any]:
     """Write the rows as bytes. Returns their counts, and the narrowest schema that holds them."""
     types = {"user_id": pa.int64(), "cause_id": pa.int64()}
     users = rows = scored = 0
@@ -137,7 +133,8 @@ def _spool(batches: Iterable[dict[bytes, Members]], path: str) -> tuple[Pulled, 
             types = {name: _type_holding(table[name], types[name]) for name in types}
             users, rows = users + len(batch), rows + len(table)
             scored += len(table) - table["score"].null_count
-    return Pulled(users, rows), pa.schema(types | ({"score": pa.float64()} if scored else {}))
+    counts = {"users": users, "memberships": rows}
+    return counts, pa.schema(types | ({"score": pa.float64()} if scored else {}))
 
 
 def _rows(users: dict[bytes, Members]) -> Any:

@@ -110,3 +110,4 @@ class Pull(OnRedis):
         metavar="PATTERN",
         parse=_pattern,
     )
+    overwrite: bool = option(False, "Replace an existing file.")

@@ -77,6 +77,5 @@ def cache_a_file(name):
 
 
 def rows(result):
-    import pyarrow as pa
 
-    return pa.concat_tables(result.folder.tables())
+    return result.to_arrow()

@@ -11,6 +11,7 @@ import yaml
 import reco
 from tests.cluster.hosts import NEEDS, can_make_hosts, private_network, tls_settings, wait_until
 from tests.cluster.tasks import rows
+from tests.results.folders import manifest_of
 
 DASK_JOB = Path(__file__).parents[2] / "cluster/daskjob.yaml"
 SCRIPTED = Path(__file__).with_name("scripted_worker.py")
@@ -102,7 +103,7 @@ def test_one_worker_is_killed_and_another_joins(network, address, tls, driver, e
     input_bytes = sum(path.stat().st_size for path in (network.folder / "data").glob("*.parquet"))
     assert through_driver < input_bytes / 4
     # The index takes about 10 bytes a row. Fetching it for each range would pass this bound.
-    manifest = reco.open(tmp_path / "out").folder.manifest
+    manifest = manifest_of(reco.open(tmp_path / "out"))
     assert len(manifest.parts) >= 8
     assert steady.bytes_received() + late.bytes_received() < 50 * manifest.counts["rows_read"]
 

@@ -8,6 +8,7 @@ import reco
 from reco import InputError, RunError
 from reco.storage import files
 from tests.cluster.tasks import rows
+from tests.results.folders import manifest_of
 from tests.s3_server import KEY, READER_KEY, READER_SECRET, SECRET, s3, s3_server  # noqa: F401
 
 
@@ -52,7 +53,7 @@ def test_a_job_gives_a_local_runs_rows_and_can_be_shown(bucket, expected, cli):
     out = f"{bucket}/out"
     result = reco.similar(f"{bucket}/in", out, top=5, scratch=f"{bucket}/scratch", workers=2)
     assert rows(reco.open(out)).equals(expected)
-    parts = {f"lists/{part.name}" for part in result.folder.manifest.parts}
+    parts = {f"lists/{part.name}" for part in manifest_of(result).parts}
     assert names_in(out) == {"manifest.json", *parts}
     assert not names_in(f"{bucket}/scratch")
 

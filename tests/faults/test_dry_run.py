@@ -9,6 +9,7 @@ from reco.jobs import dry_run
 from tests import oracle
 from tests.faults.disk import before_each_change, contents
 from tests.faults.scene import SETTINGS, memberships, write_input
+from tests.results.folders import manifest_of
 
 
 def figures(capsys):
@@ -27,7 +28,7 @@ def test_the_figures_are_those_of_the_real_run(scene, capsys):
     assert printed["users"] == str(len(per_user))
     assert printed["causes"] == str(len({cause for _, cause in kept}))
     assert printed["work"] == f"{sum(n * n for n in per_user.values()):,} co-memberships"
-    assert printed["ranges"].startswith(f"{len(scene.run().folder.manifest.parts)}, ")
+    assert printed["ranges"].startswith(f"{len(manifest_of(scene.run()).parts)}, ")
 
 
 def test_the_projected_scratch_is_near_the_real_peak(scene, capsys, monkeypatch):

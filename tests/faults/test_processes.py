@@ -15,6 +15,7 @@ import pytest
 
 import reco
 from tests.faults.scene import SETTINGS, STAGES
+from tests.results.folders import manifest_of
 
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
 
@@ -130,7 +131,7 @@ def test_a_range_that_keeps_killing_workers_is_named(scene):
         message = last_words(command, 1)
     scene.assert_unfinished()
     scene.assert_resumes(scene.script.clear())
-    part = reco.open(scene.out).folder.manifest.parts[1]
+    part = manifest_of(reco.open(scene.out)).parts[1]
     assert f"ids {part.first_id} to {part.last_id} dies" in message
     assert "--memory" in message
 

@@ -6,6 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
+from tests.results.folders import manifest_of
 
 
 def pairs(source, out, **options):
@@ -70,5 +71,5 @@ def test_bad_input_is_exit_status_2(cli, save, tmp_path, text, message):
 )
 def test_files_as_saved(reference_data, tmp_path, name, options, counts):
     result = reco.similar(reference_data / "as-saved" / name, tmp_path / "out", **options)
-    found = result.folder.manifest.counts
+    found = manifest_of(result).counts
     assert [found[key] for key in ("memberships", "users", "causes", "rows_skipped")] == counts

@@ -16,6 +16,7 @@ from reco.cluster.budget import Budget
 from reco.jobs import comparing, grain, machine_cache, scan
 from reco.kernels.measures import MEASURES
 from tests import oracle
+from tests.results.folders import manifest_of
 
 ID_FORMS = {
     "small": lambda n: n,
@@ -95,7 +96,7 @@ def skewed():
 def test_fine_grain_makes_many_parts_in_id_order(tmp_path, monkeypatch, skewed):
     finely(monkeypatch, 20_000)
     result = reco.similar(oracle.table_of(skewed), tmp_path / "out", top=5)
-    parts = result.folder.manifest.parts
+    parts = manifest_of(result).parts
     assert len(parts) > 2
     assert all(int(a.last_id) < int(b.first_id) for a, b in itertools.pairwise(parts))
     oracle.assert_same(oracle.listed(result), oracle.similar(skewed, top=5))
@@ -112,7 +113,7 @@ def test_only_ids_that_start_alike_are_read_twice(tmp_path, monkeypatch, skewed,
     finely(monkeypatch, 40_000)
     rows = [(ID_FORMS[form](user), cause) for user, cause in skewed]
     result = reco.similar(oracle.table_of(rows), tmp_path / "out")
-    assert ("exchange" in result.folder.manifest.seconds) == second_pass
+    assert ("exchange" in manifest_of(result).seconds) == second_pass
     oracle.assert_same(oracle.listed(result), oracle.similar(rows))
 
 

@@ -8,6 +8,11 @@ from reco.settings.similar import Similar
 from reco.storage import files, ids
 from reco.storage.manifest import LISTS, MANIFEST, Manifest
 from reco.storage.parts import part_name, write_part
+from reco.storage.result_folder import ResultFolder
+
+
+def manifest_of(result):
+    return ResultFolder.open(result.path).manifest
 
 
 def write_folder(out, parts, job="similar", settings=None, sources=()):

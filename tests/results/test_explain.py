@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reco
+from tests.results.folders import similar_part, write_folder
 
 MEASURES = [
     "common",
@@ -220,3 +221,26 @@ def test_a_suggestion(tmp_path):
     both_ways = reco.suggest(tmp_path / "edges.csv", tmp_path / "undirected", undirected=True)
     answer = both_ways.explain("c", "a")
     assert (answer.rank, answer.score, answer.warnings) == (1, 2, [])
+
+
+def test_ids_past_64_bits(tmp_path):
+    def wide(*numbers):
+        return pa.array([10**30 + number for number in numbers], pa.decimal128(38, 0))
+
+    table = pa.table({"user_id": wide(1, 1, 2, 2, 3), "cause_id": wide(0, 256, 0, 256, 0)})
+    result = reco.similar(table, tmp_path, max_memberships=2)
+    answer = result.explain(10**30, 10**30 + 256, source=table)
+    assert (answer.size, answer.neighbour_size, answer.common, answer.rank) == (3, 2, 2, 1)
+    with pytest.raises(reco.InputError, match="holds string, and the result's ids are decimal"):
+        result.explain(10**30, 10**30 + 256, source=pa.table({"user_id": [1], "cause_id": ["a"]}))
+
+
+def test_an_excluded_text_id_is_matched_as_written(tmp_path):
+    table = pa.table({"user_id": [1] * 4, "cause_id": ["0", "1", "1.0", "é"]})
+    (exclude := tmp_path / "exclude.txt").write_bytes("1.0\né\n".encode("cp1252"))
+    settings = {"top": 1, "exclude": str(exclude), "encoding": "cp1252"}
+    result = reco.open(
+        write_folder(tmp_path / "out", [similar_part({"é": [("0", 1)]})], settings=settings)
+    )
+    assert "--exclude" in result.explain("é", "1.0", source=table).verdict
+    assert "--top 1" in result.explain("é", "1", source=table).verdict

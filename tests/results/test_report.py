@@ -108,7 +108,7 @@ def test_an_empty_result_and_what_a_report_may_replace(tmp_path, cli):
     with pytest.raises(reco.InputError, match="--overwrite"):
         reco.open(out).report(mine)
     assert mine.read_text() == "<p>Written by hand</p>"
-    assert cli("report", out, "-o", mine, "--overwrite").stdout == f"{mine}\n"
+    assert cli("report", out, mine, "--overwrite").stdout == f"{mine}\n"
     assert "This result has no lists" in Page(reco.open(out).report(mine)).text
 
 

@@ -215,3 +215,15 @@ def test_load_refuses_before_it_writes(redis_server, graph):
     with pytest.raises(reco.InputError, match="Did you mean 'weight_column'"):
         graph.load(pa.table({"from": [1], "to": [3]}), weights_column="w")
     assert contents(redis_server.client) == before
+
+
+def test_load_reports_rows_with_a_missing_id(graph, capsys):
+    assert graph.load(pa.table({"from": [1, None, 2], "to": [2, 3, None]})) == 1
+    assert "Skipped 2 rows with a missing id." in capsys.readouterr().err
+
+
+def test_load_keeps_ids_past_64_bits_as_numbers(graph):
+    ends = [-(10**30), 9, 10, 10**30]
+    columns = {"from": [1, *[10**20] * 4], "to": [10**20, *ends]}
+    graph.load(pa.table({end: pa.array(ids, pa.decimal128(38, 0)) for end, ids in columns.items()}))
+    assert graph.suggestions(1, cutoff=0) == [(end, 1) for end in ends]

@@ -78,7 +78,7 @@ def test_any_ids_and_scores_arrive_exactly(redis_server, result, publish, served
     @settings(max_examples=60)
     @given(st.dictionaries(ids, entries, max_size=5))
     def check(lists):
-        assert publish(result(lists, id_type=pa.string())).lists == len(lists)
+        assert publish(result(lists, id_type=pa.string()))["lists"] == len(lists)
         assert served() == as_served(lists)
         assert redis_server.client.dbsize() == len(lists) + 1
 
@@ -114,16 +114,16 @@ def test_redis_gives_ties_in_descending_byte_order(redis_server, result, publish
 def test_lists_do_not_outlive_their_data(redis_server, result, publish, served):
     publish(result({a: [(b, 1.0) for b in "ABC" if b != a] for a in "ABC"}))
     smaller = result({"A": [("B", 1.0)]}, {}, {"B": [("A", 1.0)]})
-    assert publish(smaller).removed == 1
+    assert publish(smaller)["removed"] == 1
     for _ in range(10):
-        assert publish(smaller).removed == 0
+        assert publish(smaller)["removed"] == 0
         assert served() == {"A": {"B": 1.0}, "B": {"A": 1.0}}
         assert (redis_server.client.dbsize(), redis_server.client.hlen("s%lists")) == (3, 5)
 
 
 def test_thousands_of_lists_are_removed(result, publish, served):
     publish(result(edition(1, 3000, 1)))
-    assert publish(result(edition(2, 2, 1))).removed == 2998
+    assert publish(result(edition(2, 2, 1)))["removed"] == 2998
     assert served() == as_served(edition(2, 2, 1))
 
 
@@ -138,13 +138,13 @@ def test_names_never_collide(redis_server, result, publish):
     names = ["a", "a:b", "a%3Ab", "a:", "a*", "*", "a?", "[a]", "a\\", "a%lists", "a%edges", "é"]
     ids = ["b:c", "c", ":c", "%lists"]
     for score, name in enumerate(names):
-        assert publish(result({id: [("x", score)] for id in ids}), name).lists == len(ids)
+        assert publish(result({id: [("x", score)] for id in ids}), name)["lists"] == len(ids)
     with reco.LiveGraph(redis_server.url, "a") as graph:
         graph.link("c", "x", 99)
     for score, name in enumerate(names):
         done = publish(result({"c": [("y", score)]}), name)
-        assert done.removed == len(ids) - 1
-        assert redis_server.client.zrange(done.prefix + "c", 0, -1, withscores=True) == [
+        assert done["removed"] == len(ids) - 1
+        assert redis_server.client.zrange(done["prefix"] + "c", 0, -1, withscores=True) == [
             (b"y", score)
         ]
     assert redis_server.client.dbsize() == 2 * len(names) + 2
@@ -174,7 +174,7 @@ def test_other_keys_are_never_touched(redis_server, result, publish, write):
     with pytest.raises(reco.InputError, match=r"Published 3 lists but not 2,.* first is 's:1'"):
         publish(result(edition(2, 5, 1)), ttl=100)
     assert client.zrange("s:4", 0, -1) == [b"2000000"]
-    assert publish(result(edition(3, 1, 1))).removed == 2
+    assert publish(result(edition(3, 1, 1)))["removed"] == 2
     assert [(client.dump(key), client.ttl(key)) for key in keys] == before
 
 
@@ -182,7 +182,7 @@ def test_a_key_in_the_place_of_a_dropped_list_stays(redis_server, result, publis
     publish(result(edition(1, 2, 1)))
     redis_server.client.delete("s:1")
     redis_server.client.zadd("s:1", {"mine": 1})
-    assert publish(result(edition(1, 1, 1))).removed == 0
+    assert publish(result(edition(1, 1, 1)))["removed"] == 0
     assert served()["1"] == {"mine": 1}
 
 
@@ -251,7 +251,7 @@ reco.publish({out!r}, redis={redis_server.url!r}, name="s")
     assert served() == as_served(old | {id: new[id] for id in range(20)})
     assert len(client.keys("s%draft:*")) == 1
 
-    assert publish(out).removed == 10
+    assert publish(out)["removed"] == 10
     assert served() == as_served(new)
     assert client.dbsize() == 51
 

@@ -14,7 +14,7 @@ def out(tmp_path):
 @pytest.fixture
 def pull(redis_server, out):
     def run(match="likes:*"):
-        reco.pull(out, redis=redis_server.url, match=match)
+        reco.pull(out, redis=redis_server.url, match=match, overwrite=True)
         return sorted(tuple(row.values()) for row in pq.read_table(out).to_pylist())
 
     return run
@@ -113,3 +113,13 @@ def test_the_output_must_be_a_parquet_file(redis_server, out):
     for path in (out, out.with_suffix(".csv")):
         with pytest.raises(reco.InputError, match=r"name a FILE\.parquet"):
             reco.pull(path, redis=redis_server.url, match="*")
+
+
+def test_a_file_is_replaced_only_when_asked(redis_server, out):
+    redis_server.client.sadd("likes:1", 5, 6)
+    out.write_text("mine")
+    with pytest.raises(reco.InputError, match="add --overwrite"):
+        reco.pull(out, redis=redis_server.url, match="likes:*")
+    assert out.read_text() == "mine"
+    counts = reco.pull(out, redis=redis_server.url, match="likes:*", overwrite=True)
+    assert counts == {"users": 1, "memberships": 2}

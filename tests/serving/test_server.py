@@ -100,7 +100,7 @@ def test_a_replica_answers_but_takes_no_writes(redis_server, result):
 def test_a_user_limited_to_the_name(redis_server, result, served):
     redis_server.client.execute_command("ACL SETUSER ann on >pw ~s:* ~s%* +@all -@dangerous")
     url = f"redis://ann:pw@127.0.0.1:{redis_server.port}"
-    assert reco.publish(result(LISTS), redis=url, name="s").lists == 2
+    assert reco.publish(result(LISTS), redis=url, name="s")["lists"] == 2
     with pytest.raises(reco.RunError, match="permissions"):
         reco.publish(result(LISTS), redis=url, name="other")
 

@@ -8,7 +8,7 @@ import pytest
 
 import reco
 from reco.storage import manifest
-from tests.results.folders import similar_part, write_folder
+from tests.results.folders import manifest_of, similar_part, write_folder
 
 
 @pytest.fixture
@@ -23,9 +23,9 @@ def rewrite(out, **changes):
 
 
 def test_layout_and_key_order_are_no_damage(out):
-    before = reco.open(out).folder.manifest
+    before = manifest_of(reco.open(out))
     rewrite(out)
-    assert reco.open(out).folder.manifest == before
+    assert manifest_of(reco.open(out)) == before
 
 
 def test_a_later_reco_may_add_keys(out):

@@ -18,7 +18,7 @@ NOON = datetime(2024, 3, 10, 12, tzinfo=UTC)
 
 @pytest.fixture
 def lists(tmp_path):
-    return reco.similar(SHOP, tmp_path / "lists").folder.uri
+    return reco.similar(SHOP, tmp_path / "lists").path
 
 
 def timed(*rows):
@@ -47,7 +47,7 @@ def test_ends_of_two_types_are_one_kind_of_node(folder):
 
 def test_a_quota_is_not_rounded_past_a_whole_number(folder):
     rows = [(1, n) for n in range(7)] + [(2, n) for n in range(100)]
-    lists = reco.similar(table_of(rows), folder(), of="users", measure="jaccard").folder.uri
+    lists = reco.similar(table_of(rows), folder(), of="users", measure="jaccard").path
     found = listed(reco.recommend(table_of(rows), folder(), lists=lists, quota=100, top=50))
     assert found == [(1, 6 + rank, rank, 0.07, 2) for rank in range(1, 8)]
 
@@ -61,7 +61,7 @@ def test_cosine_with_equal_weights_is_plain_cosine(folder):
 
 @pytest.mark.parametrize(("basis", "given"), [([9, 10], ["10", "x"]), (["9", "10"], [10, 77])])
 def test_lists_whose_ids_are_typed_differently(folder, squeezed, basis, given):
-    lists = reco.similar(table_of([(1, cause) for cause in basis]), folder()).folder.uri
+    lists = reco.similar(table_of([(1, cause) for cause in basis]), folder()).path
     with squeezed():
         found = reco.recommend(table_of([(5, cause) for cause in given]), folder(), lists=lists)
     assert listed(found) == [(5, "9", 1, 1, "10")]
@@ -74,7 +74,7 @@ def test_ids_come_back_as_they_went_in(folder, kind):
     table = pa.table([pa.array(end, kind) for end in ends], names=["who", "what"])
     columns, out = {"user_column": "who", "item_column": "what"}, folder()
     for of, because in (("causes", table["what"][0]), ("users", table["who"][1])):
-        lists = reco.similar(table, folder(), of=of, **columns).folder.uri
+        lists = reco.similar(table, folder(), of=of, **columns).path
         for _ in range(2):
             found = reco.recommend(table, out / of, lists=lists, previous=out / of, **columns)
         rows = found.to_arrow()
@@ -118,7 +118,19 @@ def test_every_row_decays_from_the_newest_or_from_now(folder, lists, now, score)
     assert listed(found) == [(1, "C", 1, score, "A")]
 
 
-def test_a_window_follows_the_clock_but_a_resumed_run_does_not(folder, lists, monkeypatch):
+def test_an_ancient_history_still_earns_a_list(folder, lists):
+    log = timed((1, "A", "2001-01-01"), (2, "A", "2024-01-01"))
+    found = reco.recommend(log, folder(), lists=lists, time_column="time", half_life="90min")
+    assert [row[:2] for row in listed(found)] == [(1, "B"), (1, "C"), (2, "B"), (2, "C")]
+
+
+def test_keep_alone_caps_and_dates_a_first_result(folder, lists):
+    found = reco.recommend(table_of([(1, "A")]), folder(), lists=lists, keep=1, now=NOON)
+    assert listed(found) == [(1, "B", 1, 2, "A", NOON)]
+
+
+@pytest.mark.parametrize("damage", [None, lambda text: text.replace("17", "16", 1)])
+def test_a_window_follows_the_clock_but_a_resumed_run_does_not(folder, lists, monkeypatch, damage):
     log, out = timed((1, "C", NOON)), folder()
 
     def users_after(hours):
@@ -130,7 +142,10 @@ def test_a_window_follows_the_clock_but_a_resumed_run_does_not(folder, lists, mo
         patch.setattr(job, "build_profiles", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             users_after(23)
-    assert users_after(25) == {1}
+    if damage:
+        (record,) = out.rglob("clock")
+        record.write_text(damage(record.read_text()))
+    assert users_after(25) == (set() if damage else {1})
     assert users_after(25) == set()
 
 
@@ -151,7 +166,7 @@ def test_new_lists_make_a_different_result(folder, lists):
 
 
 def test_empty_lists_leave_only_the_popular(folder):
-    lists = reco.similar(SHOP, folder(), of="users", min_common=9).folder.uri
+    lists = reco.similar(SHOP, folder(), of="users", min_common=9).path
     assert listed(reco.recommend(SHOP, folder(), lists=lists, fill=True)) == [
         (1, "C", 1, -0.5, None)
     ]
@@ -162,7 +177,9 @@ def test_a_dry_run_writes_nothing(folder, lists, capsys):
     assert reco.recommend(SHOP, out, lists=lists, previous=out, dry_run=True) is None
     assert reco.suggest(SHOP, out, dry_run=True) is None
     assert reco.similar(SHOP, out, measure="rp3beta", dry_run=True) is None
-    assert capsys.readouterr().out.count("scratch disk") == 3
+    printed = capsys.readouterr().out
+    assert printed.count("scratch disk") == 3
+    assert "'2': 60.0% of the work\n  '1': 40.0% of the work" in printed
     assert not out.exists()
 
 
@@ -178,6 +195,9 @@ def test_a_dry_run_writes_nothing(folder, lists, capsys):
         ({"half_life": "30", "time_column": "day"}, "'30' is not a duration"),
         ({"active_since": "24", "time_column": "day"}, "24 needs a unit"),
         ({"active_since": "soon", "time_column": "day"}, "--active-since: 'soon'"),
+        ({"half_life": "6m", "time_column": "day"}, "minutes or months. Write 6min"),
+        ({"active_since": "6m", "time_column": "day"}, "minutes or months"),
+        ({"fill": True, "previous": "x"}, "--fill cannot go with --previous"),
         ({"events": "order"}, "--events needs --event-column"),
         ({"time_column": "day"}, "--time-format"),
         ({"weight_column": "minus"}, "'minus'.*-1 is negative"),
@@ -197,7 +217,7 @@ def test_refusals(folder, lists, options, message):
 
 
 def test_results_of_the_wrong_kind_are_refused(folder, lists):
-    by_common = reco.similar(SHOP, folder(), of="users").folder.uri
+    by_common = reco.similar(SHOP, folder(), of="users").path
     with pytest.raises(reco.InputError, match="between 0 and 1, and these lists are by common"):
         reco.recommend(SHOP, folder(), lists=by_common, quota=3)
     with pytest.raises(reco.InputError, match="--previous needs a result of `reco recommend`"):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import reco
 from tests import sums_oracle
 from tests.oracle import listed
+from tests.results.folders import manifest_of
 
 # Their sums depend on the order of adding.
 WEIGHTS = [0.0, 0.1, 0.2, 0.3, 1.0, 1 / 3, 1e16]
@@ -43,7 +44,7 @@ def test_suggest(folder, squeezed, edges, weighted, undirected, cutoff, top, mem
         column = "weight" if weighted else None
         result = reco.suggest(table_of(edges), folder(), weight_column=column, **options)
     assert listed(result) == sums_oracle.suggest(edges, weighted=weighted, **options)
-    assert result.folder.manifest.counts["rows_read"] == len(edges)
+    assert manifest_of(result).counts["rows_read"] == len(edges)
 
 
 @pytest.mark.parametrize("of", ["causes", "users"])
@@ -65,7 +66,7 @@ def test_recommend(folder, squeezed, of, data, rows, weighted, memory):
         result = reco.recommend(
             table_of(rows, time=seconds),
             folder(),
-            lists=lists.folder.uri,
+            lists=lists.path,
             weight_column="weight" if weighted else None,
             time_column="time" if times else None,
             **options,
@@ -73,7 +74,7 @@ def test_recommend(folder, squeezed, of, data, rows, weighted, memory):
     assert listed(result) == sums_oracle.recommend(
         rows, listed(lists), of=of, weighted=weighted, times=times, **options
     )
-    assert result.folder.manifest.settings["lists_of"] == of
+    assert manifest_of(result).settings["lists_of"] == of
 
 
 @settings(max_examples=12)
@@ -90,7 +91,7 @@ def test_nights_of_merging(folder, squeezed, data, as_text, of, top, memory):
         options |= {"event_column": "event", "events": "order,signup", "keep": keep}
         table = table_of(rows, time=times, event=events[: len(rows)])
         with squeezed(memory):
-            result = reco.recommend(table, out, lists=lists.folder.uri, previous=out, **options)
+            result = reco.recommend(table, out, lists=lists.path, previous=out, **options)
 
         visits = zip(rows, times, events, strict=False)
         active = {row[0] for row, time, event in visits if time >= now - DAY and event != "view"}
@@ -99,7 +100,7 @@ def test_nights_of_merging(folder, squeezed, data, as_text, of, top, memory):
         expected = sums_oracle.merge(expected, today, rows, active, keep, date)
         assert listed(result) == expected
     again = {**options, "now": now + 1, "active_since": f"{DAY + 1}s"}
-    result = reco.recommend(table, out, lists=lists.folder.uri, previous=out, **again)
+    result = reco.recommend(table, out, lists=lists.path, previous=out, **again)
     assert listed(result) == expected
 
 

@@ -41,6 +41,8 @@ def new_file(uri: str, overwrite: bool) -> Iterator[str]:
         draft = os.path.join(folder, "draft")
         yield draft
         if local:
+            with open(draft, "r+b") as file:
+                os.fsync(file.fileno())
             os.replace(draft, uri)
         else:
             with pa.memory_map(draft) as mapped:
