@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from reco.jobs.stages import Run
-from reco.storage import files
 from reco.units import format_bytes
 
 
@@ -56,5 +55,4 @@ def _memory(run: Run, table_bytes: int) -> str:
 
 def _scratch(run: Run, table_bytes: int) -> int:
     """The peak so far, or what is left with the joined table beside it."""
-    left = sum(entry.size for entry in files.list_files(run.scratch))
-    return left + max(run.discarded_bytes, table_bytes)
+    return max(run.peak_scratch, run.scratch_bytes() + table_bytes)

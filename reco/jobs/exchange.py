@@ -68,7 +68,7 @@ class Exchange:
         for array in (scanned.sample, scanned.catalogue):
             self._row_bytes += 0 if keys.is_integer(array) else 2 * array.nbytes // len(array)
         most, least = max(run.grain.memory // self._row_bytes, 1), run.grain.least_rows
-        count = run.grain.count(scanned.rows, most=most, least=least, per_worker=2)
+        count = run.grain.count(scanned.rows, most=most, least=least, per_worker=4)
         places = np.arange(1, count) * len(scanned.sample) // count
         self.splitters = keys.ascending(keys.distinct(keys.take(scanned.sample, places)))
         """Shard i holds the users from splitter i − 1 up to, but not including, splitter i."""

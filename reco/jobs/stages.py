@@ -25,7 +25,8 @@ class Run:
     """Where range tasks write their parts."""
     dry: bool
     seconds: dict[str, float] = field(default_factory=dict)
-    discarded_bytes: int = 0
+    peak_scratch: int = 0
+    """Measured only in a dry run."""
 
     def uri(self, *names: str) -> str:
         return files.join(self.scratch, *names)
@@ -75,19 +76,26 @@ class Run:
 
     def discard(self, name: str) -> None:
         """Free the disk of a stage whose files are in a folder of its name, and now spent."""
-        self.discarded_bytes += sum(entry.size for entry in files.list_files(self.uri(name)))
+        self._note_peak()
         files.remove(self.uri("receipts", name))
         files.remove(self.uri(name))
 
     def keep_first_files(self, name: str, receipts: list[Receipt]) -> None:
         """Free the disk of all but each task's first file, and leave the stage finished."""
+        self._note_peak()
         for number, receipt in enumerate(receipts):
             if spent := receipt.written[1:]:
                 receipts[number] = Receipt(receipt.written[:1], receipt.facts)
                 self._slot(name, number).store(receipts[number])
                 for stored in spent:
-                    self.discarded_bytes += stored.size
                     files.remove(stored.uri)
+
+    def scratch_bytes(self) -> int:
+        return sum(entry.size for entry in files.list_files(self.scratch))
+
+    def _note_peak(self) -> None:
+        if self.dry:
+            self.peak_scratch = max(self.peak_scratch, self.scratch_bytes())
 
 
 def _label(assignment: Assignment) -> str:

@@ -68,17 +68,17 @@ def build_index(memberships: Memberships, causes: int) -> tuple[Array, Members]:
     first_cell = np.where(alone, blank, first_cell[:-1])
     table = blank_table(blank + 1, causes)
 
-    by_cause = np.empty(len(memberships.causes), np.int64)
+    by_cause, sizes = memberships.causes.astype(np.int64), np.zeros(causes, np.int64)
     for users in slices_within(lengths, _ROWS_AT_ONCE):
         rows = slice(memberships.offsets[users.start], memberships.offsets[users.stop])
         table.ravel()[spans(first_cell[users] * CELL, lengths[users])] = memberships.causes[rows]
-        np.left_shift(memberships.causes[rows], 32, out=by_cause[rows], dtype=np.int64)
+        np.add.at(sizes, by_cause[rows], 1)
+        by_cause[rows] <<= 32
         by_cause[rows] |= row_numbers(lengths[users]) + users.start
     table[blank] = blank_cell(causes)
 
     by_cause.sort()
-    offsets = by_cause.searchsorted(np.arange(causes + 1) << 32)
     by_cause &= 0xFFFFFFFF
     cell_count = cell_count.astype(np.min_scalar_type(cell_count.max(initial=0)))
     first_cell = first_cell.astype(np.uint32)
-    return table, Members(offsets, first_cell.take(by_cause), cell_count.take(by_cause))
+    return table, Members(offsets_of(sizes), first_cell.take(by_cause), cell_count.take(by_cause))

@@ -44,12 +44,12 @@ class Measure:
 def _cosine(scorer: Scorer, c: Array, a: Array, b: Array) -> Array:
     product = a * b
     root = np.sqrt(product)
-    if scorer.shrink:
-        shrunk: Array = c / (root + scorer.shrink)
-        return shrunk
+    scores: Array = c / (root + scorer.shrink)
     # 3/√27 and 1/√3 differ in the last bit, and √(9/27) and √(1/3) do not. But √(49/10000) falls
     # short of 0.07, so a whole root is divided by.
-    return np.where(root == np.floor(root), c / root, np.sqrt(c * c / product))
+    if not scorer.shrink:
+        scores = np.where(root == np.floor(root), scores, np.sqrt(c * c / product))
+    return scores
 
 
 def _llr(scorer: Scorer, c: Array, a: Array, b: Array) -> Array:

@@ -107,7 +107,7 @@ def test_one_cause_counted_in_pieces(rows, measure):
     oracle.assert_same(actual, expected)
 
 
-@pytest.mark.parametrize("most_bytes", [20_000, 1 << 30])
+@pytest.mark.parametrize("most_bytes", [30_000, 1 << 30])
 @pytest.mark.parametrize("measure", ["common", "cosine"])
 def test_a_crowd_whose_counts_pass_four_and_eight_bits(monkeypatch, measure, most_bytes):
     random = np.random.default_rng(2)
@@ -123,4 +123,4 @@ def test_a_crowd_whose_counts_pass_four_and_eight_bits(monkeypatch, measure, mos
     monkeypatch.setattr(crowd, "_MOST_BYTES", most_bytes)
     actual = run_kernel(rows, replace(PATHS["crowd"], popular=300), measure=measure, top=20)
     oracle.assert_same(actual, oracle.similar(rows, measure=measure, top=20))
-    assert (max(counted) > 2 * 255) == (most_bytes > 20_000)
+    assert (max(counted) > 2 * 255) == (most_bytes > 30_000)
