@@ -27,6 +27,6 @@ def format_bytes(size: float) -> str:
 
 def parse_duration(text: str) -> float | None:
     """The seconds in `90m`, `24h`, `30d` or the like. None if the text is not such a duration."""
-    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *([smhdw])", text.strip())
-    seconds = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(min|[smhdw])", text.strip())
+    seconds = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
     return float(found[1]) * seconds[found[2]] if found else None

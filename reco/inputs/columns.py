@@ -61,6 +61,10 @@ def membership_columns(settings: MembershipFormat) -> list[Column]:
     ]
 
 
+def weight_columns(chosen: str | None) -> list[Column]:
+    return [Column("weight", "weight", chosen, None, None, "--weight-column")] if chosen else []
+
+
 def folded(name: str) -> str:
     return name.strip().casefold()
 

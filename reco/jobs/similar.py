@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from reco.errors import InputError
-from reco.inputs.columns import membership_columns
+from reco.inputs.columns import membership_columns, weight_columns
 from reco.inputs.source import Input, open_input
 from reco.inputs.tables import read_ids
 from reco.jobs import keys
@@ -22,9 +22,6 @@ from reco.jobs.machine import Job, Outcome
 from reco.jobs.ranges import Range, plan_ranges, run_ranges
 from reco.jobs.scan import Roles, Scan, scan
 from reco.jobs.stages import Run
-from reco.jobs.sums.adding import bytes_for_lists
-from reco.jobs.sums.profiles import weight_columns
-from reco.jobs.sums.weighted_similar import WeightedIndex, compare_by_sums, weighted_index
 from reco.kernels.counting import Tuning
 from reco.kernels.index import CELL, blank_cell
 from reco.kernels.measures import Scorer
@@ -64,22 +61,26 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
     filters = plan_filters(run, exchange, settings)
 
     compare: Callable[[list[Range]], list[Part]]
-    built: Index | WeightedIndex
     if settings.weight_column or settings.measure == "rp3beta":
-        built = weighted_index(run, exchange, filters, scanned.id_types[sharded], settings)
-        compare = partial(compare_by_sums, run, settings, scanned, built, excluded, id_column)
-        table_bytes = bytes_for_lists(built.shelves, run.grain.memory, run.workers.count)
+        # Imported here, which spares the measures that only count a thirtieth of a second.
+        from reco.jobs.sums.adding import bytes_for_lists
+        from reco.jobs.sums.weighted_similar import compare_by_sums, weighted_index
+
+        weighted = weighted_index(run, exchange, filters, scanned.id_types[sharded], settings)
+        sizes, cells, census = weighted.sizes, weighted.cells, weighted.census
+        compare = partial(compare_by_sums, run, settings, scanned, weighted, excluded, id_column)
+        table_bytes = bytes_for_lists(weighted.shelves, run.grain.memory, run.workers.count)
     else:
         built = index(exchange, filters, scanned.id_types[sharded])
         exchange.discard()
+        sizes, cells, census = built.sizes, built.cells, built.census
         compare = partial(_compare_by_counts, run, settings, scanned, built, excluded, id_column)
-        cells = sum(shard.cells for shard in built.shards)
-        table_bytes = cells * blank_cell(len(built.sizes)).nbytes
+        table_bytes = sum(shard.cells for shard in built.shards) * blank_cell(len(sizes)).nbytes
 
-    counts = _counts(settings, scanned, built.sizes, built.census)
-    ranges = plan_ranges(run, scanned.catalogue, id_type, listed, built.cells * CELL, settings.top)
+    counts = _counts(settings, scanned, sizes, census)
+    ranges = plan_ranges(run, scanned.catalogue, id_type, listed, cells * CELL, settings.top)
     if run.dry:
-        print_projection(run, counts, len(ranges), table_bytes, built.census.busiest, settings.of)
+        print_projection(run, counts, len(ranges), table_bytes, census.busiest, settings.of)
         return None
     return Outcome(id_column, id_type, f"similar_{id_column}", counts, compare(ranges))
 
@@ -136,7 +137,9 @@ def _scope(settings: Similar, catalogue: Any, id_type: Any) -> tuple[slice, Arra
     end = len(catalogue) if last is None else keys.count_below(catalogue, last, or_equal=True)
     excluded = np.zeros(len(catalogue), bool)
     if settings.exclude:
-        excluded = keys.is_among(catalogue, read_ids(settings.exclude, id_type))
+        excluded = keys.is_among(
+            catalogue, read_ids(settings.exclude, id_type, lambda _: catalogue, settings.encoding)
+        )
         say(f"Excluding {np.count_nonzero(excluded):,} of the input's ids as neighbours.")
     return slice(begin, end), excluded
 

@@ -85,9 +85,9 @@ def sum_one_row(pieces: Pieces, removed: Array, goal: Goal, row: int, blocks: Bl
         if goal.scoring:
             np.add.at(counts, targets, np.int64(1))
     sums[removed] = 0
-    every_target = np.arange(len(sums))
     scores = sums[None]
     if goal.scoring:
+        every_target = np.arange(len(sums))
         scores = goal.scoring.score(np.array([[row]]), every_target[None], scores, counts[None])
     winners, lengths = best_columns(scores, goal.top, goal.cutoff)
     notes = counts.take(winners) if goal.scoring else np.zeros_like(winners)

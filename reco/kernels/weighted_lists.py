@@ -9,7 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
-from reco.kernels.index import CELL, blank_cell
+from reco.kernels.index import CELL, blank_cell, blank_table
 from reco.kernels.ragged import Array, offsets_of, spans, sum_by_row
 
 
@@ -135,9 +135,10 @@ def lay_out(lengths: Array, targets: Array, values: Array | None, target_count: 
     """Ragged lists as cells, in their order. List i fills `cells_for(lengths)[i]` of them."""
     first_cell = offsets_of(cells_for(lengths))
     places = spans(first_cell[:-1] * CELL, lengths)
-    cells = Cells.with_room(first_cell[-1], target_count, has_values=values is not None)
-    _as_items(cells.targets)[:] = blank_cell(target_count).tobytes()
-    cells.targets.ravel()[places] = targets.astype(cells.targets.dtype, copy=False)
-    if cells.values is not None:
-        cells.values.ravel()[places] = values
-    return cells
+    table = blank_table(first_cell[-1] + 1, target_count)
+    table.ravel()[places] = targets.astype(table.dtype, copy=False)
+    if values is None:
+        return Cells(table, None)
+    laid_out = np.zeros(table.shape)
+    laid_out.ravel()[places] = values
+    return Cells(table, laid_out)

@@ -26,7 +26,10 @@ def _time_or_duration(value: Any) -> str:
         return f"{value.total_seconds():f}s"
     if isinstance(value, bool) or not isinstance(value, str | date | numbers.Real):
         raise ValueError(f"expected a time or a duration, got {value!r}.")
-    return str(value).strip()
+    text = str(value).strip()
+    if text.endswith("m") and parse_duration(text):
+        raise ValueError(f"{text} could be minutes or months. Write {text}in, or days as in 180d.")
+    return text
 
 
 def _window(value: Any) -> str:
@@ -91,15 +94,24 @@ class Recommend(MembershipFormat):
         None, "Only rows of these kinds make a user active.", metavar="A,B", parse=_events
     )
     previous: str | None = option(
-        None, "Earlier recommendations to merge into. It may be OUT.", metavar="DIR"
+        None, "Earlier result to merge into; it may be OUT. Adds recommended_at.", metavar="DIR"
     )
-    keep: int | None = option(None, "Length of each merged list. [default: --top]", minimum=1)
+    keep: int | None = option(
+        None,
+        "Length of each merged list; it caps --top, and adds recommended_at. [default: --top]",
+        minimum=1,
+    )
 
     def check(self) -> None:
         super().check()
         if bool(self.lists) == bool(self.factors):
             raise InputError(
                 "Give either --lists, a result of `reco similar`, or --factors, but not both."
+            )
+        if self.fill and self.previous:
+            raise InputError(
+                "--fill cannot go with --previous: tonight's popular causes would push out "
+                "earlier recommendations. Leave one out."
             )
         for name, needed in [*_NEEDS.items(), *((name, "time_column") for name in _NEEDS_TIMES)]:
             if getattr(self, name) and not getattr(self, needed):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reco.jobs.sums.lookup import positions
+from reco.jobs.sums.lookup import overlap, positions
 from reco.jobs.sums.shelves import Shelves
 from reco.kernels.index import Memberships
 from reco.kernels.ragged import Array, offsets_of
@@ -24,10 +24,11 @@ def locate(
     first_cell, cell_count = np.zeros(len(wanted), np.int64), np.zeros(len(wanted), np.int32)
     starts = shelves.starts
     for number, owner_keys, lengths in owners:
-        places, counts = positions(wanted, owner_keys), cells_for(lengths)
+        among, counts = overlap(wanted, owner_keys), cells_for(lengths)
+        places = positions(owner_keys, wanted[among])
         found = np.flatnonzero(places >= 0)
-        first_cell[places.take(found)] = offsets_of(counts).take(found) + starts[number]
-        cell_count[places.take(found)] = counts.take(found)
+        first_cell[among][found] = offsets_of(counts).take(places.take(found)) + starts[number]
+        cell_count[among][found] = counts.take(places.take(found))
     return {"first_cell": first_cell, "cell_count": cell_count}
 
 

@@ -18,12 +18,24 @@ from reco.storage.buffers import from_numpy, to_numpy
 Key = int | bytes
 
 
-def positions(ascending: Any, wanted: Any) -> Array:
-    """Where each wanted key is among the `ascending` ones, or −1."""
-    if keys.is_integer(ascending):
-        return places_in(to_numpy(ascending), to_numpy(wanted))
-    found = pc.index_in(wanted, value_set=ascending)
-    return np.where(to_numpy(found.is_valid()), to_numpy(found).astype(np.int64), -1)
+def positions(known: Any, wanted: Any) -> Array:
+    """Where each wanted key is among the known, or −1. Both are distinct and ascend."""
+    if keys.is_integer(known):
+        return places_in(to_numpy(known), to_numpy(wanted))
+    places = np.full(len(wanted), -1)
+    among = overlap(known, wanted)
+    found = pc.index_in(known[among], value_set=wanted)
+    matches = np.flatnonzero(to_numpy(found.is_valid()))
+    places[to_numpy(found).take(matches)] = matches + among.start
+    return places
+
+
+def overlap(some: Any, others: Any) -> slice:
+    """Those of `some` keys that lie between the ends of the `others`. Both ascend."""
+    if not len(others):
+        return slice(0, 0)
+    begin = keys.count_below(some, others[0].as_py(), or_equal=False)
+    return slice(begin, keys.count_below(some, others[-1].as_py(), or_equal=True))
 
 
 def union(arrays: Sequence[Any]) -> Any:

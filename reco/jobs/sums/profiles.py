@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 
 from reco.errors import InputError
-from reco.inputs.columns import Column
 from reco.jobs import keys
 from reco.jobs.exchange import Exchange, Shard
 from reco.jobs.filters import FilterPlan
 from reco.jobs.indexing import Census, census_facts, total_census
 from reco.jobs.receipts import Receipt
 from reco.jobs.shards import Loaded, load_shard, read_rows, surviving
-from reco.jobs.stages import Run
 from reco.kernels.index import Memberships
 from reco.kernels.ragged import Array, offsets_of, run_starts, spans
 from reco.storage import files, ids
@@ -25,6 +23,8 @@ from reco.storage.bundles import Bundle, narrowed, write_bundle
 
 LARGEST_WEIGHT = 1e50
 """Keeps every sum, and cosine's squares of sums of products, finite."""
+_MOST_HALF_LIVES = 500
+"""Older rows decay no further: a weight that rounded to 0 would cost its user their list."""
 
 
 @dataclass(frozen=True)
@@ -94,12 +94,8 @@ class Population:
         }
 
 
-def weight_columns(chosen: str | None) -> list[Column]:
-    return [Column("weight", "weight", chosen, None, None, "--weight-column")] if chosen else []
-
-
 def build_profiles(
-    run: Run, exchange: Exchange, user_type: Any, weighing: Weighing, filters: FilterPlan
+    exchange: Exchange, user_type: Any, weighing: Weighing, filters: FilterPlan
 ) -> Population:
     type_name = ids.type_name(user_type)
     receipts = exchange.stage(
@@ -192,7 +188,8 @@ def _weights(values: dict[str, Array], weighing: Weighing) -> Array | None:
             )
     if weighing.half_life is None:
         return weights
-    decay: Array = np.exp2(np.minimum(values["time"] - weighing.age_from, 0) / weighing.half_life)
+    half_lives = (weighing.age_from - values["time"]) / weighing.half_life
+    decay: Array = np.exp2(-np.clip(half_lives, 0, _MOST_HALF_LIVES))
     return decay if weights is None else decay * weights
 
 

@@ -9,10 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from reco.errors import InputError
-from reco.inputs.columns import Column, membership_columns
+from reco.inputs.columns import Column, membership_columns, weight_columns
 from reco.inputs.source import Input, open_input
 from reco.jobs import keys
-from reco.jobs.dry_run import print_projection
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import FilterPlan
 from reco.jobs.machine import Job, Outcome
@@ -23,9 +22,9 @@ from reco.jobs.sums.adding import bytes_for_lists
 from reco.jobs.sums.cause_lists import shelve_lists
 from reco.jobs.sums.earlier_results import EarlierResult
 from reco.jobs.sums.lookup import positions, retyped, union
-from reco.jobs.sums.profiles import Population, build_profiles, weight_columns
+from reco.jobs.sums.profiles import Population, build_profiles
+from reco.jobs.sums.recommenders import ByCauses, ByNothing, ByUsers, ByVectors, Recommender
 from reco.jobs.sums.recommending import Dating, RecommendTask, recommend_range
-from reco.jobs.sums.scorers import ByCauses, ByNothing, ByUsers, ByVectors, Scorer
 from reco.jobs.sums.shelves import First, shelve_profiles
 from reco.jobs.sums.side_inputs import Side, take_in
 from reco.jobs.sums.tables import check_names
@@ -63,9 +62,9 @@ class Plan:
 
 @dataclass(frozen=True)
 class Preparation:
-    scorer: Scorer
+    recommender: Recommender
     directory: dict[str, Array]
-    """What the scorer needs to know of every cause."""
+    """What the recommender needs to know of every cause."""
     terms: int = 0
     memory: int = 0
     """Like `terms`, for each user: see `Demand`."""
@@ -144,7 +143,7 @@ def _compute(plan: Plan, run: Run, source: Input) -> Outcome | None:
     user_type, cause_type = scanned.id_types["user"], scanned.id_types["item"]
     catalogue, exchange = scanned.catalogue, Exchange(run, scanned)
     weighing = plan.timing.weighing(run, exchange, present)
-    population = build_profiles(run, exchange, user_type, weighing, FilterPlan())
+    population = build_profiles(exchange, user_type, weighing, FilterPlan())
     if settings.active_since or settings.events:
         say(f"{population.active:,} of {population.census.users:,} users are active.")
 
@@ -162,10 +161,10 @@ def _compute(plan: Plan, run: Run, source: Input) -> Outcome | None:
         prepared.memory,
         always_full=bool(settings.fill or settings.factors),
     )
-    ranges, work = plan_user_ranges(run, population, user_type, demand)
-    counts = population.counts(read.rows, read.skipped, work)
+    planned = plan_user_ranges(run, population, user_type, demand)
+    counts = population.counts(read.rows, read.skipped, planned.work)
     if run.dry:
-        print_projection(run, counts, len(ranges), prepared.shared_bytes)
+        planned.print_projection(run, counts, prepared.shared_bytes)
         return None
 
     dating = Dating(present, keep, previous) if settings.is_dated else None
@@ -173,11 +172,13 @@ def _compute(plan: Plan, run: Run, source: Input) -> Outcome | None:
     type_names = ids.type_name(user_type), ids.type_name(cause_type), ids.type_name(reason_type)
     tasks = [
         RecommendTask(
-            span, directory, prepared.scorer, top, dating, run.grain.memory, names, type_names
+            span, directory, prepared.recommender, top, dating, run.grain.memory, names, type_names
         )
-        for span in ranges
+        for span in planned.ranges
     ]
-    parts = run_ranges(run, "recommend", recommend_range, tasks, [span.cost for span in ranges])
+    parts = run_ranges(
+        run, "recommend", recommend_range, tasks, [span.cost for span in planned.ranges]
+    )
     return Outcome(names[0], user_type, names[1], counts, parts)
 
 
@@ -217,8 +218,8 @@ def _prepare(
     if isinstance(plan.model, Factors):
         causes, vectors = plan.model.cause_vectors(scanned.id_types["item"])
         arrays = {"vectors": vectors, "indexes": positions(catalogue, causes)}
-        scorer = ByVectors(model, write_bundle(run.uri("vectors"), arrays))
-        return Preparation(scorer, {}, len(causes), 32 * plan.model.width, vectors.nbytes)
+        recommender = ByVectors(model, write_bundle(run.uri("vectors"), arrays))
+        return Preparation(recommender, {}, len(causes), 32 * plan.model.width, vectors.nbytes)
 
     if plan.lists_of == "causes":
         shelves, located = shelve_lists(run, model, catalogue, settings.normalize)

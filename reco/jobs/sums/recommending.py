@@ -11,7 +11,7 @@ from reco.jobs.machine_cache import nearby
 from reco.jobs.receipts import Receipt
 from reco.jobs.sums.lookup import positions, take_or_null, union
 from reco.jobs.sums.profiles import read_profiles
-from reco.jobs.sums.scorers import Request, Scorer
+from reco.jobs.sums.recommenders import Recommender, Request
 from reco.jobs.sums.side_inputs import Side
 from reco.jobs.sums.tables import deliver_lists
 from reco.jobs.sums.user_ranges import UserRange
@@ -39,7 +39,7 @@ class RecommendTask:
     span: UserRange
     directory: files.Stored
     """Every cause's `keys`, where its list is, and for `--fill` the `spares` and their scores."""
-    scorer: Scorer
+    recommender: Recommender
     top: int
     dating: Dating | None
     working_bytes: int
@@ -69,7 +69,7 @@ def recommend_range(task: RecommendTask) -> Receipt:
     request = Request(
         profiles, span.bounds(), user_type, directory, catalogue, task.top, task.working_bytes
     )
-    ranked, reasons = task.scorer.answer(request)
+    ranked, reasons = task.recommender.answer(request)
     if "spares" in directory:
         spares = directory.map("spares"), directory.map("spare_scores")
         ranked = topped_up(ranked, profiles.memberships, *spares, task.top)

@@ -9,9 +9,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from reco.inputs.batches import Batch
-from reco.inputs.columns import Column
+from reco.inputs.columns import Column, weight_columns
 from reco.inputs.source import Input, Piece, open_input
-from reco.jobs.dry_run import print_projection
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import FilterPlan
 from reco.jobs.machine import Job, Outcome
@@ -28,7 +27,6 @@ from reco.jobs.sums.profiles import (
     build_profiles,
     read_lengths,
     read_profiles,
-    weight_columns,
 )
 from reco.jobs.sums.shelves import Shelves, shelve_profiles
 from reco.jobs.sums.tables import deliver_lists
@@ -98,7 +96,7 @@ def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:
     scanned = scan(run, source, Roles("item", "user", ("weight",) * bool(settings.weight_column)))
     id_type = ids.common_type(scanned.id_types.values())
     scanned = retyped(scanned, dict.fromkeys(scanned.id_types, id_type))
-    population = build_profiles(run, Exchange(run, scanned), id_type, Weighing(), FilterPlan())
+    population = build_profiles(Exchange(run, scanned), id_type, Weighing(), FilterPlan())
     shelves, catalogue = shelve_profiles(run, population), scanned.catalogue
     owners = ((n, *read_lengths(shard.uri)) for n, shard in enumerate(population.shards))
     arrays = {"keys": catalogue, **locate(catalogue, shelves, owners)}
@@ -106,19 +104,21 @@ def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:
 
     goal = Goal(len(catalogue), min(settings.top, len(catalogue)), settings.cutoff)
     demand = Demand(goal.top, extra_width(catalogue, catalogue), directory)
-    ranges, work = plan_user_ranges(run, population, id_type, demand)
-    counts = population.counts(scanned.rows // (1 + settings.undirected), scanned.skipped, work)
+    planned = plan_user_ranges(run, population, id_type, demand)
+    counts = population.counts(
+        scanned.rows // (1 + settings.undirected), scanned.skipped, planned.work
+    )
     if settings.undirected:  # An edge given both ways is one repeat, not two.
         counts["rows_merged"] //= 2
     if run.dry:
         held = bytes_for_lists(shelves, run.grain.memory, run.workers.count)
-        print_projection(run, counts, len(ranges), held)
+        planned.print_projection(run, counts, held)
         return None
     tasks = [
         SuggestTask(span, directory, shelves, goal, run.grain.memory, ids.type_name(id_type))
-        for span in ranges
+        for span in planned.ranges
     ]
-    parts = run_ranges(run, "suggest", suggest_range, tasks, [span.cost for span in ranges])
+    parts = run_ranges(run, "suggest", suggest_range, tasks, [span.cost for span in planned.ranges])
     return Outcome(_COLUMNS[0], id_type, _COLUMNS[1], counts, parts)
 
 
@@ -130,7 +130,8 @@ def suggest_range(task: SuggestTask) -> Receipt:
     )
     edges = nodes.memberships
     # A node that nothing points to is no target, and removes a blank instead of itself.
-    themselves = positions(catalogue, nodes.users) % (len(catalogue) + 1)
+    themselves = positions(catalogue, nodes.users)
+    themselves = np.where(themselves < 0, len(catalogue), themselves)
     known = Memberships(
         edges.offsets + np.arange(len(edges.offsets)),
         np.insert(edges.causes, edges.offsets[:-1], themselves),

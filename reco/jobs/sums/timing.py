@@ -44,7 +44,7 @@ class Timing:
             try:
                 since = parse_time(settings.active_since, "--active-since")
             except InputError as error:
-                raise InputError(f"{error} An age is written like 90m, 24h or 7d.") from None
+                raise InputError(f"{error} An age is written like 90min, 24h or 7d.") from None
             if now is not None and since > now:
                 raise InputError(
                     f"--active-since {settings.active_since} comes after --now {settings.now}."

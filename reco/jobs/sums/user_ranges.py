@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from reco.jobs import keys
+from reco.jobs.dry_run import print_projection
 from reco.jobs.grain import Grain
+from reco.jobs.indexing import BUSIEST
 from reco.jobs.machine_cache import nearby
 from reco.jobs.receipts import Receipt
 from reco.jobs.stages import Run
@@ -16,7 +18,7 @@ from reco.jobs.sums.directory import lists_held
 from reco.jobs.sums.lookup import Key
 from reco.jobs.sums.profiles import Population, read_profiles, shard_labels
 from reco.kernels.index import CELL
-from reco.kernels.ragged import offsets_of
+from reco.kernels.ragged import Array
 from reco.storage import files, ids
 from reco.storage.bundles import Bundle
 from reco.storage.parts import part_name
@@ -66,6 +68,24 @@ class UserRange:
 
 
 @dataclass(frozen=True)
+class UserRanges:
+    """At least one range for each shard."""
+
+    ranges: list[UserRange]
+    work: int
+    """The terms that they add in all."""
+    busiest: list[tuple[int, str]]
+    """The work and ids of the users with the most, where that differs between users."""
+
+    def print_projection(self, run: Run, counts: dict[str, int], shared_bytes: int) -> None:
+        print_projection(run, counts, len(self.ranges), shared_bytes)
+        if self.busiest:
+            print("Most work comes from the lists of:")
+        for work, name in self.busiest:
+            print(f"  {name!r}: {work / self.work:.1%} of the work")
+
+
+@dataclass(frozen=True)
 class PlanTask:
     label: str
     profiles: files.Stored
@@ -82,8 +102,7 @@ def extra_width(*arrays: Any) -> int:
 
 def plan_user_ranges(
     run: Run, population: Population, user_type: Any, demand: Demand
-) -> tuple[list[UserRange], int]:
-    """At least one range for each shard, and the number of terms that they add in all."""
+) -> UserRanges:
     shards, type_name = population.shards, ids.type_name(user_type)
     tasks = [
         PlanTask(label, shard, demand, run.grain, len(shards), type_name)
@@ -96,34 +115,53 @@ def plan_user_ranges(
         for label, begin, end, cost in receipt.facts["ranges"]:
             part_uri = files.join(run.staged, part_name(len(ranges)))
             ranges.append(UserRange(label, shard, begin, end, bounds, cost, part_uri))
-    return ranges, sum(receipt.facts["work"] for receipt in receipts)
+    busiest = [(work, name) for r in receipts for work, name in r.facts["busiest"] if work]
+    total = sum(receipt.facts["work"] for receipt in receipts)
+    return UserRanges(ranges, total, sorted(busiest, reverse=True)[:BUSIEST])
 
 
 def plan_shard(task: PlanTask) -> Receipt:
-    demand, grain, profiles = task.demand, task.grain, read_profiles(task.profiles.uri)
+    demand, profiles = task.demand, read_profiles(task.profiles.uri)
     if not len(profiles.users):
-        return Receipt([], {"ranges": [(task.label, 0, 0, 0)], "work": 0})
+        return Receipt([], {"ranges": [(task.label, 0, 0, 0)], "work": 0, "busiest": []})
+    active = True if profiles.active is None else profiles.active
     work = np.full(len(profiles.users), demand.terms)
     if demand.directory:
         directory = Bundle(*nearby([demand.directory]))
         work += lists_held(directory, profiles.memberships, None).cells_per_row() * CELL
-    rows = np.minimum(demand.top if demand.always_full else work, demand.top)
-    active = True if profiles.active is None else profiles.active
-    costs = offsets_of((work + _WORK_PER_ROW * rows) * active)
-    memory = (rows * (_BYTES_PER_ROW + 3 * demand.id_bytes) + demand.memory) * active
-    memory = offsets_of(memory + profiles.memberships.lengths * _BYTES_PER_MEMBERSHIP)
+    work *= active
+    rows = np.minimum(demand.top if demand.always_full else work, demand.top) * active
+    costs = work + _WORK_PER_ROW * rows
+    memory = rows * (_BYTES_PER_ROW + 3 * demand.id_bytes) + demand.memory * active
+    memory += profiles.memberships.lengths * _BYTES_PER_MEMBERSHIP
 
-    wanted = math.ceil(_RANGES_PER_WORKER * grain.workers / task.shards)
-    worthwhile = costs[-1] // (_WORK_PER_ROW * grain.least_rows)
-    count = max(min(wanted, worthwhile), math.ceil(costs[-1] / _MOST_WORK), 1)
-    # A range may hold one whole share of work, or all the memory, or parts of both.
-    load = np.maximum(np.diff(costs) * (count / max(costs[-1], 1)), np.diff(memory) / grain.memory)
-    load = np.cumsum(load)
-    count = max(math.ceil(load[-1] - 1e-6), 1)
+    def names(users: Array) -> list[str]:
+        chosen = ids.from_keys(
+            keys.take(profiles.users, users), ids.type_named(task.user_type_name)
+        )
+        return list(ids.to_text(chosen).to_pylist())
+
+    ranges = [
+        (f"ids {' to '.join(names(np.array([a, b - 1])))}", a, b, int(costs[a:b].sum()))
+        for a, b in pairwise(_cuts(costs, memory, task.grain, task.shards))
+    ]
+    busiest = np.argpartition(work, -min(BUSIEST, len(work)))[-BUSIEST:]
+    named = list(zip(work.take(busiest).tolist(), names(busiest), strict=True))
+    facts = {
+        "ranges": ranges,
+        "work": int(work.sum()),
+        "busiest": named if demand.directory else [],
+    }
+    return Receipt([], facts)
+
+
+def _cuts(costs: Array, memory: Array, grain: Grain, shards: int) -> list[int]:
+    """Cut one of so many `shards` by equal cost, and more finely where memory would run out."""
+    total, wanted = int(costs.sum()), math.ceil(_RANGES_PER_WORKER * grain.workers / shards)
+    worthwhile = total // (_WORK_PER_ROW * grain.least_rows)
+    count = max(min(wanted, worthwhile), math.ceil(total / _MOST_WORK), 1)
+    # The share of one range that each user fills.
+    load = np.cumsum(np.maximum(costs * (count / max(total, 1)), memory / grain.memory))
+    count = max(math.ceil(load[-1] - 1e-3), 1)
     cuts = load.searchsorted(np.arange(1, count) * (load[-1] / count), side="right")
-    user_type, ranges = ids.type_named(task.user_type_name), []
-    for begin, end in pairwise(sorted({0, *cuts.tolist(), len(work)})):
-        ends = ids.from_keys(keys.take(profiles.users, np.array([begin, end - 1])), user_type)
-        label = "ids {} to {}".format(*ids.to_text(ends).to_pylist())
-        ranges.append((label, begin, end, int(costs[end] - costs[begin])))
-    return Receipt([], {"ranges": ranges, "work": int((work * active).sum())})
+    return sorted({0, *cuts.tolist(), len(costs)})

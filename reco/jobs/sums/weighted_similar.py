@@ -85,19 +85,19 @@ class WeighTask:
 def weighted_index(
     run: Run, exchange: Exchange, filters: FilterPlan, user_type: Any, settings: Similar
 ) -> WeightedIndex:
-    population = build_profiles(run, exchange, user_type, Weighing(_SMALLEST_WEIGHT), filters)
+    population = build_profiles(exchange, user_type, Weighing(_SMALLEST_WEIGHT), filters)
     causes, labels = len(population.sizes), shard_labels(population.shards)
     tasks = [
         MembersTask(labels[n], shard, causes, settings.alpha, run.uri("shelves", str(n)))
         for n, shard in enumerate(population.shards)
     ]
-    shelves = Shelves.of(run.stage("shelve", shelve_shard, len(tasks), lambda: tasks), causes)
+    shelves = Shelves.of(run.stage("shelve", shelve_members, len(tasks), lambda: tasks), causes)
     by_shelf = (Bundle(file.uri).read("cells_per_cause") for file in shelves.files)
     cells = sum(by_shelf, np.zeros(causes, np.int64))
     return WeightedIndex(shelves, population.sizes, cells, population.census)
 
 
-def shelve_shard(task: MembersTask) -> Receipt:
+def shelve_members(task: MembersTask) -> Receipt:
     profiles = read_profiles(task.profiles.uri)
     causes, lengths = profiles.memberships.causes, profiles.memberships.lengths
     by_cause = stable_order(causes)

@@ -127,7 +127,7 @@ class ByNothing:
         return Ranked.empty(len(request.profiles.users)), reasons
 
 
-Scorer = ByCauses | ByUsers | ByVectors | ByNothing
+Recommender = ByCauses | ByUsers | ByVectors | ByNothing
 
 
 def _noting(ranked: Ranked, held: Array) -> Ranked:
