@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from reco.errors import InputError, RunError
-from reco.storage.retries import is_passing, retried
+from reco.storage.retries import Unreachable, is_passing, retried
 from reco.storage.uris import Uri, join, redacted, secrets_in, shown
 
 R = TypeVar("R")
@@ -22,6 +22,7 @@ R = TypeVar("R")
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|ExpiredToken|HTTP status 40[13]"
 )
+_stores_that_answered: set[str] = set()
 
 
 @functools.cache
@@ -51,13 +52,27 @@ def _attempt(verb: str, uri: str, action: Callable[[Any, str], R]) -> R:
 
     Only a missing file is an OSError, so that no reader takes a failed request for a damaged file.
     """
+    store = Uri.parse(uri).store
+
+    def is_unreachable(error: OSError) -> bool:
+        """More likely a wrong address than an outage, and Arrow has already tried for seconds."""
+        return store not in _stores_that_answered and "NETWORK_CONNECTION" in str(error)
+
     try:
-        return retried(lambda: action(*_resolve(uri)))
+        answer = retried(
+            lambda: action(*_resolve(uri)),
+            lambda error: is_passing(error) and not is_unreachable(error),
+        )
     except FileNotFoundError:
         raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), shown(uri)) from None
     except pa.ArrowInvalid as error:
         raise InputError(f"Cannot {verb} {shown(uri)}: {_words(error, uri)}") from None
     except OSError as error:
+        if is_unreachable(error):
+            raise Unreachable(
+                f"Cannot {verb} {shown(uri)}: the store cannot be reached. "
+                f"Check its address. ({_words(error, uri)})"
+            ) from None
         advice = ""
         if isinstance(error, PermissionError) or _DENIED.search(str(error)):
             advice = "access is denied. Check the credentials and what they allow. "
@@ -66,6 +81,8 @@ def _attempt(verb: str, uri: str, action: Callable[[Any, str], R]) -> R:
         elif is_passing(error):
             advice = "the store keeps failing. Check its address, then run the command again. "
         raise RunError(f"Cannot {verb} {shown(uri)}: {advice}({_words(error, uri)})") from None
+    _stores_that_answered.add(store)
+    return answer
 
 
 class _Reader(io.RawIOBase):

@@ -4,7 +4,9 @@ import errno
 import re
 import time
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from reco.errors import RunError
 
 R = TypeVar("R")
 
@@ -18,19 +20,25 @@ _STORE_ERRORS = re.compile(
 )
 
 
-def is_passing(error: OSError) -> bool:
+class Unreachable(RunError):
+    """A store that has never answered this process. It ends a command, but a task tries again."""
+
+
+def is_passing(error: OSError | Unreachable) -> bool:
+    if isinstance(error, Unreachable):
+        return True
     if error.errno is not None:
         return error.errno in _NETWORK_DISK_ERRORS
     return bool(_STORE_ERRORS.search(str(error)))
 
 
-def retried(action: Callable[[], R]) -> R:
+def retried(action: Callable[[], R], may_pass: Callable[[Any], bool] = is_passing) -> R:
     """Run an action that is safe to repeat. A full disk or denied access fails at once."""
     for pause in PAUSES:
         try:
             return action()
-        except OSError as error:
-            if not is_passing(error):
+        except (OSError, Unreachable) as error:
+            if not may_pass(error):
                 raise
         time.sleep(pause)
     return action()

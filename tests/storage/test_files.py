@@ -13,8 +13,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import reco
 from reco import InputError, RunError
-from reco.storage import files, retries, uris
+from reco.storage import files, object_store, retries, uris
 from tests.s3_server import READER_KEY, READER_SECRET, s3, s3_server  # noqa: F401
 
 UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
@@ -206,3 +207,27 @@ def test_only_passing_errors_are_retried(error, attempts):
     with pytest.raises(type(error)):
         retries.retried(fail)
     assert len(made) == attempts
+
+
+def test_a_store_that_was_never_reached_gets_one_try(monkeypatch, tmp_path):
+    pauses = []
+    monkeypatch.setattr(retries.time, "sleep", pauses.append)
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        query = f"region=x&scheme=http&endpoint_override=127.0.0.1:{unanswered.getsockname()[1]}"
+        with pytest.raises(RunError, match="cannot be reached") as failure:
+            reco.similar(f"s3://bucket/in?{query}", tmp_path)
+    assert not pauses
+    assert retries.is_passing(failure.value)  # So a worker that joins during an outage waits.
+
+
+def test_a_store_that_was_reached_is_waited_for(s3):  # noqa: F811
+    failures = [OSError("AWS Error NETWORK_CONNECTION during HeadObject operation")] * 2
+
+    def request(store, path):
+        if failures:
+            raise failures.pop()
+        return "answer"
+
+    files.exists(s3)
+    assert object_store._attempt("read", s3, request) == "answer"
