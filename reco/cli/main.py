@@ -4,6 +4,8 @@ import os
 import select
 import signal
 import sys
+import threading
+import traceback
 from types import FrameType
 from typing import NoReturn
 
@@ -59,9 +61,19 @@ def main() -> None:
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:
+    if frame and any(_is_import(each) for each, _ in traceback.walk_stack(frame)):
+        # A library that is interrupted as it loads may swallow the exception, or raise another.
+        later = threading.Timer(0.02, os.kill, [os.getpid(), number])
+        later.daemon = True
+        later.start()
+        return
     # Unwinding may wait for running tasks. The same signal again does not, and is just as safe.
     signal.signal(number, signal.SIG_DFL)
     raise _Terminated if number == signal.SIGTERM else KeyboardInterrupt
+
+
+def _is_import(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith("<frozen importlib")
 
 
 def _die_of(interruption: KeyboardInterrupt) -> NoReturn:
