@@ -46,6 +46,18 @@ def save(data: Path, fraction: float, benchmark: str, case: str, values: dict) -
     return figures[benchmark]
 
 
+def add_optional_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--data", type=Path, help="folder whose figures.json gets the table too")
+
+
+def show(data: Path | None, benchmark: str, case: str, table: str) -> None:
+    """For a benchmark whose figures are just the table that it prints."""
+    print(table)
+    if data:
+        data.mkdir(parents=True, exist_ok=True)
+        save(data, 1, benchmark, case, {"markdown": table})
+
+
 def _machine() -> dict:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     installed = {d.name.lower().replace("_", "-"): d.version for d in metadata.distributions()}

@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow.parquet as pq
 
 import reco
+from tests.benchmarks import figures
 from tests.benchmarks.workloads import Workloads
 from tests.redis_server import running_redis
 
@@ -32,6 +33,7 @@ def batch_suggestions(source, out, **options):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
+    figures.add_optional_data(parser)
     parser.add_argument("workload", nargs="?", default="twitter")
     parser.add_argument("--nodes", type=int, default=5000, help="among those with an edge out")
     options = parser.parse_args(arguments)
@@ -51,10 +53,10 @@ def main(arguments=None):
             seconds.append(time.perf_counter() - started)
             if found != expected[node]:
                 raise AssertionError(f"Live and batch suggestions differ for node {node}.")
-    print("| Graph | Edges | Nodes asked | Median | 99th percentile | Slowest |")
-    print("|---|---|---|---|---|---|")
+    header = ["Graph", "Edges", "Nodes asked", "Median", "99th percentile", "Slowest"]
     cells = [f"{value * 1000:.2f} ms" for value in np.percentile(seconds, [50, 99, 100])]
-    print(f"| {options.workload} | {edges:,} | {len(nodes):,} | {' | '.join(cells)} |")
+    table = figures.markdown(header, [[options.workload, f"{edges:,}", f"{len(nodes):,}", *cells]])
+    figures.show(options.data, "live_suggestions", options.workload, table)
 
 
 if __name__ == "__main__":

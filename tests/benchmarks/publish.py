@@ -19,6 +19,7 @@ from reco.serving import publish, wire
 from reco.serving.keys import Keys
 from reco.serving.server import connected
 from reco.storage.result_folder import ResultFolder
+from tests.benchmarks import figures
 from tests.benchmarks.measure import measure
 from tests.benchmarks.workloads import Workloads
 from tests.redis_server import running_redis
@@ -93,6 +94,7 @@ def compare(folder, runs):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
+    figures.add_optional_data(parser)
     parser.add_argument("workload", nargs="?", default="gowalla")
     parser.add_argument("--top", type=int, default=100)
     parser.add_argument("--runs", type=int, default=3)
@@ -103,12 +105,14 @@ def main(arguments=None):
         folder = ResultFolder.open(f"{scratch}/lists")
         medians = compare(folder, options.runs)
     counts, ours = folder.manifest.counts, next(iter(medians.values()))
-    print(f"{options.workload}: {counts['lists']:,} lists, {counts['rows_written']:,} entries\n")
-    print("| | First publish | reco's share of this rate | Republish | reco's share of this rate |")
-    print("|---|---|---|---|---|")
-    for way, theirs in medians.items():
-        cells = [f"{them:.2f} s | {them / us:.0%}" for them, us in zip(theirs, ours, strict=True)]
-        print(f"| {way} | {' | '.join(cells)} |")
+    title = f"{options.workload}: {counts['lists']:,} lists, {counts['rows_written']:,} entries"
+    share = "reco's share of this rate"
+    rows = [
+        [way, *(f"{them:.2f} s | {them / us:.0%}" for them, us in zip(theirs, ours, strict=True))]
+        for way, theirs in medians.items()
+    ]
+    table = figures.markdown(["", "First publish", share, "Republish", share], rows)
+    figures.show(options.data, "publish", options.workload, f"{title}\n\n{table}")
 
 
 if __name__ == "__main__":

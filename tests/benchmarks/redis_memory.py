@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 import reco
+from tests.benchmarks import figures
 from tests.benchmarks.workloads import uuid_texts
 from tests.redis_server import running_redis
 from tests.results.folders import write_folder
@@ -41,14 +42,15 @@ def _data_bytes(client):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
+    figures.add_optional_data(parser)
     parser.add_argument("--lists", type=int, default=2000)
-    lists = parser.parse_args(arguments).lists
-    print(f"| Ids | Scores | {' | '.join(f'Top {length}' for length in LENGTHS)} |")
-    print("|---" * (2 + len(LENGTHS)) + "|")
+    options, rows = parser.parse_args(arguments), []
     for ids, as_ids in IDS.items():
         for scores, as_scores in SCORES.items():
-            sizes = [bytes_per_list(lists, length, as_ids, as_scores) for length in LENGTHS]
-            print(f"| {ids} | {scores} | {' | '.join(f'{size / 1000:.2f} kB' for size in sizes)} |")
+            sizes = [bytes_per_list(options.lists, length, as_ids, as_scores) for length in LENGTHS]
+            rows.append([ids, scores, *(f"{size / 1000:.2f} kB" for size in sizes)])
+    table = figures.markdown(["Ids", "Scores", *(f"Top {length}" for length in LENGTHS)], rows)
+    figures.show(options.data, "redis_memory", "all", table)
 
 
 if __name__ == "__main__":

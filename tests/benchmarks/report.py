@@ -2,17 +2,12 @@
 
 import argparse
 import json
+from importlib import import_module
 from pathlib import Path
 
-from tests.benchmarks import against_peers, scaling, summing, variants
+from tests.benchmarks import against_peers
 from tests.benchmarks.figures import gigabytes, seconds
 
-_BENCHMARKS = {
-    "against_peers": against_peers,
-    "variants": variants,
-    "scaling": scaling,
-    "summing": summing,
-}
 _LABELS = {
     "scale-0.1": "91M rows",
     "scale-0.1:common": "91M rows, members in common",
@@ -65,6 +60,12 @@ def draw(figures: dict, path: Path) -> None:
     chart.savefig(path, dpi=130)
 
 
+def _tables(benchmark: str, cases: dict) -> str:
+    if all("markdown" in case for case in cases.values()):
+        return "\n".join(case["markdown"] for case in cases.values())
+    return import_module(f"tests.benchmarks.{benchmark}").tables(cases)
+
+
 def main(arguments=None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("figures", type=Path, help="the figures.json in the benchmarks' --data")
@@ -75,9 +76,9 @@ def main(arguments=None) -> None:
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     memory = machine["memory_bytes"] / 1e9
     print(f"{machine['cores']} cores of {machine['cpu']}, {memory:.0f} GB. {versions}.\n")
-    for name, benchmark in _BENCHMARKS.items():
-        if name in figures:
-            print(f"## {name}\n\n{benchmark.tables(figures[name])}")
+    for name, cases in figures.items():
+        if name != "machine":
+            print(f"## {name}\n\n{_tables(name, cases)}")
     if options.chart:
         draw(figures, options.chart)
 

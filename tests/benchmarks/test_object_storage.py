@@ -1,6 +1,6 @@
 import json
 
-from tests.benchmarks import object_storage
+from tests.benchmarks import object_storage, report
 from tests.cluster.hosts import NEEDS, can_make_hosts
 
 
@@ -11,4 +11,5 @@ def test_the_benchmark_counts_what_workers_fetch_from_s3(need, tmp_path, capsys)
     case = figures["object_storage"]["scale-0.1"]
     _, on_disk, on_s3 = (sum(way["worker_bytes"]) for way in case["ways"].values())
     assert on_disk < case["input_bytes"] < on_s3
-    assert "Running cluster, S3" in capsys.readouterr().out
+    report.main([str(tmp_path / "figures-x0.001.json")])
+    assert capsys.readouterr().out.count("Running cluster, S3") == 2

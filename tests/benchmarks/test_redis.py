@@ -1,6 +1,6 @@
 import pytest
 
-from tests.benchmarks import live_suggestions, publish, redis_memory
+from tests.benchmarks import live_suggestions, publish, redis_memory, report
 from tests.redis_server import redis_server  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("redis_server")
@@ -17,9 +17,12 @@ def test_publish_notices_different_lists(monkeypatch):
         publish.main(["scale-0.00001", "--top", "5", "--runs", "1"])
 
 
-def test_live_suggestions(capsys):
-    live_suggestions.main(["scale-0.00001", "--nodes", "50"])
-    assert "| 50 |" in capsys.readouterr().out
+def test_live_suggestions(capsys, tmp_path):
+    live_suggestions.main(["scale-0.00001", "--nodes", "50", "--data", str(tmp_path)])
+    printed = capsys.readouterr().out
+    assert "| 50 |" in printed
+    report.main([str(tmp_path / "figures.json")])
+    assert printed in capsys.readouterr().out
 
 
 def test_memory(capsys):
