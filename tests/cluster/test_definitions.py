@@ -37,13 +37,6 @@ EXTRA = "pip install '.[test-clusters]'"
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("definitions") / "data"
-    reco.generate(folder, scale=0.0001)
-    return folder
-
-
-@pytest.fixture(scope="module")
 def expected(data):
     return rows(reco.similar(data, data.with_name("expected")))
 

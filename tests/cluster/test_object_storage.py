@@ -13,13 +13,6 @@ from tests.s3_server import KEY, READER_KEY, READER_SECRET, SECRET, s3, s3_serve
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("object-storage") / "data"
-    reco.generate(folder, scale=0.0001)
-    return folder
-
-
-@pytest.fixture(scope="module")
 def expected(data):
     return rows(reco.similar(data, data.with_name("expected"), top=5))
 
