@@ -73,3 +73,16 @@ def test_files_as_saved(reference_data, tmp_path, name, options, counts):
     result = reco.similar(reference_data / "as-saved" / name, tmp_path / "out", **options)
     found = manifest_of(result).counts
     assert [found[key] for key in ("memberships", "users", "causes", "rows_skipped")] == counts
+
+
+@pytest.mark.parametrize(
+    ("source", "left"),
+    [
+        ({"user_id": [1] * 4, "cause_id": ["1", "1.0", "beta", "é"]}, {"1", "beta"}),
+        ("1,1.0\n1,2\n1,beta\n1,é\n".encode("cp1252"), {"2", "beta"}),
+    ],
+)
+def test_excluding_text_ids_that_look_like_numbers(save, tmp_path, source, left):
+    exclude = save("1.0\né\n".encode("cp1252"), "exclude.txt")
+    result = reco.similar(save(source), tmp_path / "out", exclude=exclude, encoding="cp1252")
+    assert set(result.to_arrow()["similar_cause_id"].to_pylist()) == left
