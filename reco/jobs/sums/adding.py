@@ -20,6 +20,7 @@ from reco.kernels.summing import BLOCKS, sum_lists, sum_one_row
 from reco.kernels.weighted_lists import Cells, Goal, Held, Ranked, cells_for
 
 _CELLS_AT_ONCE = 1 << 15
+_INDEX_BYTES_PER_CELL = 64
 _RATIONING_BYTES_PER_CELL = 60 * CELL
 _MOST_SHARES = 4
 """A task takes up to this many times its planned memory for lists, where the budget has it."""
@@ -85,9 +86,10 @@ class Adder:
         return max(self.working_bytes // 4, min(spare, _MOST_SHARES * self.working_bytes))
 
     def _cells_in_a_batch(self, held: Held) -> int:
-        # A list of one cell costs as much again in indexes.
-        extra = 64 if held.limits is None else _RATIONING_BYTES_PER_CELL
-        return self._capacity // (self.shelves.cell_bytes + extra)
+        if held.limits is None:
+            return self._capacity // (self.shelves.cell_bytes + _INDEX_BYTES_PER_CELL)
+        # Rationing works on the whole batch at once, and a larger one is only slower.
+        return self.working_bytes // 4 // (self.shelves.cell_bytes + _RATIONING_BYTES_PER_CELL)
 
     def _is_best_used_whole(self, cells_needed: int) -> bool:
         if len(self.shelves.files) == 1:  # Collecting would map all of it too.

@@ -243,3 +243,12 @@ def test_bad_factors(tmp_path, users, causes, message):
             pq.write_table(table, tmp_path / f"{name}.parquet")
     with pytest.raises(reco.InputError, match=message):
         reco.recommend(SHOP, tmp_path / "out", factors=tmp_path)
+
+
+def test_damaged_lists_are_refused(tmp_path, lists):
+    (part,) = (tmp_path / "lists" / "lists").iterdir()
+    content = bytearray(part.read_bytes())
+    content[30] ^= 1
+    part.write_bytes(content)
+    with pytest.raises(reco.InputError, match="fails its checksum"):
+        reco.recommend(SHOP, tmp_path / "out", lists=lists)
