@@ -1,5 +1,7 @@
 """Where the `reco` command starts."""
 
+import gc
+import os
 import signal
 
 
@@ -8,8 +10,17 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     from reco.cli import main as command
+    from reco.cluster.forks import own_this_process
 
-    command.main()
+    own_this_process()
+    # The cores go to processes. BLAS would start a thread on each, to spin there.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports make no garbage, and searching them for it takes a tenth of a small job's time.
+    gc.set_threshold(200_000)
+    try:
+        command.main()
+    finally:
+        gc.freeze()
 
 
 if __name__ == "__main__":

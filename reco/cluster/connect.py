@@ -3,15 +3,19 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from reco.cluster.budget import divide
+from reco.cluster.forks import forks
 from reco.cluster.workers import Workers
 from reco.progress import say
 from reco.settings.execution import Execution
 from reco.storage.uris import is_local
 
 __all__ = ["Workers", "connect"]
+
+_MOST_FOR_A_SMALL_JOB = 8
 
 
 def connect(
@@ -42,7 +46,13 @@ def _on_this_machine(execution: Execution, small: bool, caches: bool) -> Iterato
         if small and execution.workers is None:
             from reco.cluster.threads import Threads
 
-            yield Threads(divide(execution.memory, None, in_process=True), folder)
+            budget = divide(execution.memory, None, in_process=True)
+            budget = replace(budget, workers=min(budget.workers, _MOST_FOR_A_SMALL_JOB))
+            # Once glibc has freed one block this large, it keeps smaller ones for reuse. A
+            # cluster's workers get the same from their environment.
+            bytes(32_000_000)
+            with forks(budget.workers) as pool:
+                yield Threads(budget, folder, pool)
         else:
             from reco.cluster.local import local_cluster
 

@@ -3,7 +3,8 @@
 import queue
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any
 
 import dask.threaded
@@ -14,16 +15,15 @@ from reco.cluster.workers import R, T
 
 
 class Threads:
-    in_process = True
+    """Each thread runs a task itself, or hands it to one of the `forks` and waits."""
 
-    def __init__(self, budget: Budget, local_folder: str | None) -> None:
+    def __init__(self, budget: Budget, local_folder: str | None, forks: Executor | None) -> None:
+        self.in_process = forks is None
+        self._forks = forks
         self.count = budget.workers
         self.memory = budget.task_memory
         self.budget: int | None = budget.total
         self._allowance = budget.allowance(local_folder)
-        # Once glibc has freed one block this large, it keeps smaller ones for reuse. Worker
-        # processes get the same from their environment.
-        bytes(32_000_000)
 
     def map(
         self, stage: str, function: Callable[[T], R], tasks: Sequence[T], label: Callable[[T], str]
@@ -37,7 +37,7 @@ class Threads:
                 position, task = waiting.popleft()
             except IndexError:
                 return
-            finished.put((position, attempt(function, task, self._allowance)))
+            finished.put((position, self._run(function, task)))
 
         graph: dict[Any, Any] = {(stage, number): (run_next,) for number in range(len(tasks))}
         # Leaving the pools waits for running tasks, so none writes after a failure is reported.
@@ -49,3 +49,9 @@ class Threads:
                 scheduling.result()
             finally:
                 waiting.clear()
+
+    def _run(self, function: Callable[[T], R], task: T) -> R:
+        if self._forks:
+            with suppress(BrokenExecutor):  # One was killed, so the threads do what is left.
+                return self._forks.submit(attempt, function, task, self._allowance).result()
+        return attempt(function, task, self._allowance)

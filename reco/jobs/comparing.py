@@ -78,7 +78,7 @@ def _batches_of_lists(task: CompareTask, shards: Shards, cells: Array) -> Iterat
             gathered = shards.collected(causes, sizes, int(cells[causes].sum()))
         else:
             gathered = table, shards.members_in_joined(causes, sizes)
-        yield count_lists(*gathered, indexes, neighbours, task.tuning)
+        yield count_lists(*gathered, indexes, cells[causes], neighbours, task.tuning)
         del gathered
 
 

@@ -113,7 +113,7 @@ class Exchange:
         shards = []
         for number in range(self.count):
             rows = zip(runs, bounds[..., number].tolist(), strict=True)
-            slices = [Slice(run.uri, run.packing, start, stop) for run, (start, stop) in rows]
+            slices = [run.slice(start, stop) for run, (start, stop) in rows]
             # Even an empty shard keeps one slice, which gives its columns their types.
             needed = tuple(each for each in slices if each.start < each.stop) or (slices[0],)
             repeats = 0 if number else sum(run.repeats for run in runs)
@@ -151,7 +151,7 @@ class Exchange:
 
 def _bounds(runs: list[Outline], lowest_heads: Array, highest_heads: Array) -> Array:
     """Shaped (runs, start and stop, shards)."""
-    return np.array([run.slices(lowest_heads, highest_heads) for run in runs])
+    return np.array([run.bounds(lowest_heads, highest_heads) for run in runs])
 
 
 def exchange_rows(task: ExchangeTask) -> Receipt:

@@ -1,7 +1,7 @@
 """Set operations on Arrow arrays of keys, whether `int64` or `large_binary`."""
 
 import bisect
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -41,16 +41,17 @@ def ascending(keys: Any) -> Any:
     return from_numpy(np.sort(to_numpy(keys))) if is_integer(keys) else keys.sort()
 
 
-def finder(catalogue: Any) -> Callable[[Any], Array]:
-    """A function from keys, all of them in the ascending `catalogue`, to their indexes in it."""
-    if not is_integer(catalogue):
-        return lambda keys: to_numpy(pc.index_in(keys, value_set=catalogue))
-    values = to_numpy(catalogue)
-    if int(values[-1]) - int(values[0]) >= _LOOKUP_SPAN:
-        return lambda keys: values.searchsorted(to_numpy(keys))
-    lookup = np.zeros(values[-1] - values[0] + 1, np.int32)
-    lookup[values - values[0]] = np.arange(len(values))
-    return lambda keys: lookup.take(to_numpy(keys) - values[0], mode="wrap")
+def indexes_in(catalogue: Any, arrays: Iterable[Any]) -> Array:
+    """Where each key of the `arrays` is in the ascending `catalogue`, which has them all."""
+    if is_integer(catalogue):
+        values = to_numpy(catalogue)
+        if int(values[-1]) - int(values[0]) < _LOOKUP_SPAN:
+            lookup = np.zeros(values[-1] - values[0] + 1, np.int32)
+            lookup[values - values[0]] = np.arange(len(values))
+            return np.concatenate(
+                [lookup.take(to_numpy(a) - values[0], mode="wrap") for a in arrays]
+            )
+    return to_numpy(pc.index_in(pa.chunked_array(list(arrays)), value_set=catalogue))
 
 
 def is_among(keys: Any, others: Any) -> Array:

@@ -56,8 +56,6 @@ class Job:
     """Fingerprints of whatever else it reads."""
     follows_clock: bool = False
     """Whether its rows change as time passes, so that its own earlier result is replaced."""
-    row_cost: int = 1
-    """How many rows of `similar` one of its rows is worth, when deciding to start a cluster."""
 
 
 def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
@@ -95,7 +93,7 @@ def _compute(
     key = digest(fingerprint, layout, VERSION, np.__version__, pa.__version__)
     with connect(
         execution,
-        small=source.estimated_rows * job.row_cost <= _SMALL_ROWS,
+        small=source.estimated_rows <= _SMALL_ROWS,
         shared=[output.work, workspace.scratch],
         readable=[uri for piece in pieces[:1] + pieces[-1:] for uri in piece.uris[:1]],
     ) as workers:

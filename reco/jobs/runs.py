@@ -16,7 +16,7 @@ from reco.jobs import keys
 from reco.kernels.ragged import Array, run_starts, sorted_distinct, stable_order
 from reco.storage import files
 from reco.storage.buffers import from_numpy, to_numpy
-from reco.storage.bundles import Bundle, write_bundle
+from reco.storage.bundles import Bundle, narrowed, write_bundle
 
 _BLOCKS = 2048
 
@@ -62,19 +62,28 @@ class Outline:
     starts: Array
     lows: Array
     highs: Array
+    first_keys: Array | None
 
     @classmethod
     def read(cls, uri: str) -> "Outline":
         run = Bundle(uri)
         repeats, *packing = run.read("facts").tolist()
         starts, lows, highs = (run.read(name) for name in ("starts", "lows", "highs"))
-        return cls(uri, Packing(*packing) if packing else None, repeats, starts, lows, highs)
+        if not packing:
+            return cls(uri, None, repeats, starts, lows, highs, None)
+        return cls(uri, Packing(*packing), repeats, starts, lows, highs, run.read("first_keys"))
 
-    def slices(self, lowest_heads: Array, highest_heads: Array) -> tuple[Array, Array]:
+    def bounds(self, lowest_heads: Array, highest_heads: Array) -> tuple[Array, Array]:
         """For each range of heads, the start and stop of rows that include all those in it."""
         first = np.maximum.accumulate(self.highs).searchsorted(lowest_heads)
         past = np.minimum.accumulate(self.lows[::-1])[::-1].searchsorted(highest_heads, "right")
         return self.starts.take(first), self.starts.take(np.maximum(past, first))
+
+    def slice(self, start: int, stop: int) -> "Slice":
+        first_key = 0
+        if self.first_keys is not None and start < stop:
+            first_key = int(self.first_keys[self.starts.searchsorted(start)])
+        return Slice(self.uri, self.packing, start, stop, first_key)
 
 
 @dataclass(frozen=True)
@@ -83,12 +92,16 @@ class Slice:
     packing: Packing | None
     start: int
     stop: int
+    first_key: int
+    """A packed run stores each key's gap from the one before."""
 
     def read(self, values: Sequence[str] = ()) -> Rows:
         """In a packed run, the users ascend."""
         run, rows = Bundle(self.uri), (self.start, self.stop)
         if self.packing:
-            packed = run.read("packed", *rows)
+            packed = run.read("gaps", *rows).astype(np.int64)
+            packed[:1] = self.first_key
+            np.cumsum(packed, out=packed)
             users, causes = self.packing.users(packed), self.packing.causes(packed)
             return {"users": from_numpy(users), "causes": from_numpy(causes)}
         ids = {name: run.read_keys(name, *rows) for name in ("users", "causes")}
@@ -145,9 +158,11 @@ def _packed(batches: Sequence[Rows], packing: Packing) -> dict[str, Any]:
         filled += len(users)
     # Merged already here, since one guest id can hold half the rows of an event log.
     packed = sorted_distinct(packed)
-    starts = _block_starts(len(packed))
+    starts, gaps = _block_starts(len(packed)), np.zeros_like(packed)
+    np.subtract(packed[1:], packed[:-1], out=gaps[1:])
     return {
-        "packed": packed,
+        "gaps": narrowed(gaps),  # Half the bytes, unless the ids are sparse.
+        "first_keys": packed[starts[:-1]],
         "facts": np.array([filled - len(packed), *astuple(packing)]),
         "starts": starts,
         "lows": packing.users(packed[starts[:-1]]),

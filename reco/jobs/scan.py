@@ -231,7 +231,7 @@ class _Findings:
 def _grouped(run: Run, source: Input) -> list[tuple[Piece, ...]]:
     """Consecutive pieces for each task, with about equal rows."""
     count = run.grain.count(
-        source.estimated_rows, most=_ROWS_PER_TASK, least=run.grain.least_rows, per_worker=4
+        source.estimated_rows, most=_ROWS_PER_TASK, least=run.grain.least_rows, per_worker=8
     )
     rows = np.array([max(piece.estimated_rows, 1) for piece in source.pieces])
     groups = defaultdict(list)

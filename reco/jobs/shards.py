@@ -1,6 +1,6 @@
 """Loading one shard: its rows by user, with repeats merged and the filters applied."""
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,9 +48,9 @@ class Filters:
 
 def read_rows(shard: Shard, *, ordered: bool) -> ShardRows:
     """The users ascend, if `ordered`."""
-    find, own_splitters = _plan(shard)
+    catalogue, own_splitters = _plan(shard)
     slices = [each.read(shard.values) for each in shard.slices]
-    indexes = find(pa.chunked_array([rows.pop("causes") for rows in slices]))
+    indexes = keys.indexes_in(catalogue, (rows.pop("causes") for rows in slices))
     users = pa.chunked_array([rows.pop("users") for rows in slices])
     users, codes = keys.encode(users, ordered=ordered)
 
@@ -84,26 +84,34 @@ def load_shard(shard: Shard, *, ordered: bool = False) -> Loaded:
     return Loaded(users, Memberships(np.append(starts, len(causes)), causes), total - len(causes))
 
 
-def _plan(shard: Shard) -> tuple[Callable[[Any], Array], Any]:
-    """A finder of causes, and the splitters beside this shard, since its slices reach past them."""
+def _plan(shard: Shard) -> tuple[Any, Any]:
+    """The catalogue, and the splitters beside this shard, since its slices reach past them."""
     plan = Bundle(shard.plan_uri)
     own_splitters = plan.read_keys("splitters")[max(shard.number - 1, 0) : shard.number + 1]
-    return keys.finder(plan.read_keys("catalogue")), own_splitters
+    return plan.read_keys("catalogue"), own_splitters
 
 
 def _read_repacked(shard: Shard, packing: Packing) -> Array:
-    find, own_splitters = _plan(shard)
+    catalogue, own_splitters = _plan(shard)
     interval = min(shard.number, 1)
-    packed, filled = np.empty(sum(each.stop - each.start for each in shard.slices), np.int64), 0
-    for each in shard.slices:
-        rows = each.read()
-        users = to_numpy(rows["users"])
-        cuts = [0, *users.searchsorted(to_numpy(own_splitters)).tolist(), len(users)]
-        own = slice(cuts[interval], cuts[interval + 1])
-        users = users[own]
-        packing.pack(users, find(rows["causes"][own]), packed[filled : filled + len(users)])
-        filled += len(users)
-    return packed[:filled]
+    packed = np.empty(sum(each.stop - each.start for each in shard.slices), np.int64)
+
+    def pack_users_and_yield_causes() -> Iterator[Any]:
+        filled = 0
+        for each in shard.slices:
+            rows = each.read()
+            users = to_numpy(rows["users"])
+            cuts = [0, *users.searchsorted(to_numpy(own_splitters)).tolist(), len(users)]
+            start, stop = cuts[interval : interval + 2]
+            np.subtract(users[start:stop], packing.user_base, out=packed[filled:][: stop - start])
+            filled += stop - start
+            yield rows["causes"][start:stop]
+
+    indexes = keys.indexes_in(catalogue, pack_users_and_yield_causes())
+    packed = packed[: len(indexes)]
+    packed <<= packing.cause_bits
+    packed |= indexes
+    return packed
 
 
 def surviving(memberships: Memberships, filters: Filters) -> tuple[Array, Array, Array] | None:

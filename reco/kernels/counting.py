@@ -36,13 +36,17 @@ class Tuning:
 
 
 def count_lists(
-    table: Array, members: Members, causes: Array, neighbours: Neighbours, tuning: Tuning
+    table: Array,
+    members: Members,
+    causes: Array,
+    cells: Array,
+    neighbours: Neighbours,
+    tuning: Tuning,
 ) -> Lists:
-    """The lists of `causes`, whose members are the rows of `members`.
+    """The lists of `causes`, whose members are the rows of `members` and fill `cells` cells each.
 
     Beyond the result, memory is a few blocks and one row of counters.
     """
-    cells = members.cells_per_cause()
     order = np.argsort(cells, kind="stable")
     cells = cells.take(order)
     dense_cells = (tuning.dense_work + tuning.dense_share * len(neighbours)) / CELL

@@ -29,7 +29,7 @@ class Scorer:
     users: int
 
     def score(self, common: Array, size: Array, neighbour_size: Array) -> Array:
-        """Scores from float64 arrays that broadcast to the shape of `common`."""
+        """Scores from float arrays that broadcast to the shape of `common`."""
         return MEASURES[self.measure].score(self, common, size, neighbour_size)
 
 
@@ -39,15 +39,17 @@ class Measure:
     score: Callable[[Scorer, Array, Array, Array], Array]
     at_equal_common: Literal["tie", "smaller wins", "either"]
     """How two neighbours of different sizes compare when they share as many members."""
+    rough_type: type[np.floating] = np.float32
+    """The narrowest type in which the formula keeps six digits."""
 
 
 def _cosine(scorer: Scorer, c: Array, a: Array, b: Array) -> Array:
     product = a * b
     root = np.sqrt(product)
     scores: Array = c / (root + scorer.shrink)
-    # 3/√27 and 1/√3 differ in the last bit, and √(9/27) and √(1/3) do not. But √(49/10000) falls
-    # short of 0.07, so a whole root is divided by.
-    if not scorer.shrink:
+    if not scorer.shrink and scores.dtype == np.float64:
+        # 3/√27 and 1/√3 differ in the last bit, and √(9/27) and √(1/3) do not. But √(49/10000)
+        # falls short of 0.07, so a whole root is still divided by.
         scores = np.where(root == np.floor(root), scores, np.sqrt(c * c / product))
     return scores
 
@@ -90,5 +92,5 @@ MEASURES = {
     "lift": Measure(
         "U·c / (a·b + h)", lambda s, c, a, b: s.users * c / (a * b + s.shrink), "smaller wins"
     ),
-    "llr": Measure("G²(c, a − c, b − c, U − a − b + c)", _llr, "smaller wins"),
+    "llr": Measure("G²(c, a − c, b − c, U − a − b + c)", _llr, "smaller wins", np.float64),
 }

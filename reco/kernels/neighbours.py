@@ -73,6 +73,10 @@ class Neighbours:
     def size_by_number(self) -> Array:
         return self.sizes.take(self.indexes).astype(np.float64)
 
+    @cached_property
+    def _rough_size_by_number(self) -> Array:
+        return self.size_by_number.astype(MEASURES[self.rules.scorer.measure].rough_type)
+
     @property
     def width(self) -> int:
         """The length of a row with one counter for each number and each blank."""
@@ -83,16 +87,26 @@ class Neighbours:
 
         No candidate is a blank or has less than `min_common`, but a cause may be among its own.
         """
-        rules, numbers = self.rules, numbers.astype(np.intp, copy=False)
-        size = np.repeat(self.sizes.take(causes).astype(np.float64), np.diff(offsets))
-        neighbour_size = self.size_by_number.take(numbers, mode="wrap")
-        scores = rules.scorer.score(common.astype(np.float64), size, neighbour_size)
-        kept = contenders(offsets, scores, rules.top + 1, rules.floor)
+        rules, rough = self.rules, self._rough_size_by_number.dtype
+        sizes = self.sizes.take(causes)
+        rough_scores = rules.scorer.score(
+            common.astype(rough),
+            np.repeat(sizes.astype(rough), np.diff(offsets)),
+            self._rough_size_by_number.take(numbers, mode="wrap"),
+        )
+        kept = contenders(offsets, rough_scores, rules.top + 1, rules.floor)
 
-        neighbours = self.indexes.take(numbers.take(kept), mode="wrap")
-        others = neighbours != np.repeat(causes, np.diff(kept.searchsorted(offsets)))
-        kept, neighbours = kept[others], neighbours[others]
-        scores = scores.take(kept)
+        offsets = kept.searchsorted(offsets)
+        lengths = np.diff(offsets)
+        numbers, common = numbers.take(kept).astype(np.intp, copy=False), common.take(kept)
+        scores = rules.scorer.score(
+            common.astype(np.float64),
+            np.repeat(sizes.astype(np.float64), lengths),
+            self.size_by_number.take(numbers, mode="wrap"),
+        )
+        listable = numbers != np.repeat(self.numbers.take(causes), lengths)
+        kept = np.flatnonzero(listable & (scores >= rules.floor))
+        scores, neighbours = scores.take(kept), self.indexes.take(numbers.take(kept), mode="wrap")
         chosen, lengths = ranked(kept.searchsorted(offsets), scores, neighbours, rules.top)
         common = common.take(kept.take(chosen)).astype(np.int64, copy=False)
         return Lists(lengths, neighbours.take(chosen), scores.take(chosen), common)

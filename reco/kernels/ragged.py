@@ -22,14 +22,14 @@ def spans(starts: Array, lengths: Array) -> Array:
     It adds up steps of one, with a jump at each row's start. `np.repeat` would mispredict a branch
     for every short row, and take three times as long.
     """
-    if not lengths.all():
+    if np.count_nonzero(lengths) < len(lengths):
         filled = np.flatnonzero(lengths)
         starts, lengths = starts.take(filled), lengths.take(filled)
     offsets = offsets_of(lengths)
     steps = np.ones(offsets[-1], np.int64)
-    shifts = starts - offsets[:-1]
-    steps[:1] = shifts[:1]
-    steps[offsets[1:-1]] = shifts[1:] - shifts[:-1] + 1
+    jumps = starts.astype(np.int64)
+    jumps[1:] -= jumps[:-1] + lengths[:-1] - 1
+    steps[offsets[:-1]] = jumps
     return np.cumsum(steps, out=steps)
 
 

@@ -8,18 +8,24 @@ import numpy as np
 
 from reco.kernels.ragged import Array, run_starts, spans
 
+_ROUNDING_STEPS = 32
 
-def contenders(offsets: Array, scores: Array, top: int, floor: float) -> Array:
-    """Ascending positions of each row's `top` scores of `floor` ≥ 0 or more, and of few others."""
+
+def contenders(offsets: Array, rough_scores: Array, top: int, floor: float) -> Array:
+    """Ascending positions of each row's `top` scores of `floor` ≥ 0 or more, and of few others.
+
+    The scores may be off by several steps of a float32.
+    """
     lengths = np.diff(offsets)
-    if lengths.max(initial=0) <= top + top // 4:
-        return np.flatnonzero(scores >= floor)
-    # Sorting in 32 bits beats `partition`, which crawls on ties. A step down undoes the rounding.
     with np.errstate(over="ignore"):
-        matrix, _ = _as_matrix(lengths, scores.astype(np.float32).view(np.int32), -1)
-    matrix.sort(axis=1)
-    cuts = (np.maximum(matrix[:, -top], 1) - 1).view(np.float32).astype(np.float64)
-    return np.flatnonzero(scores >= np.repeat(np.maximum(cuts, floor), lengths))
+        # Floats that are not negative sort as their bits do, and the others fall below them.
+        bits = rough_scores.astype(np.float32, copy=False).view(np.int32)
+        cuts = np.full(len(lengths), np.float32(floor).view(np.int32))
+    if lengths.max(initial=0) > top + top // 4:
+        matrix, _ = _as_matrix(lengths, bits, -1)
+        matrix.sort(axis=1)  # Faster than `partition`, which crawls on ties.
+        cuts = np.maximum(cuts, matrix[:, -top])
+    return np.flatnonzero(bits >= np.repeat(np.maximum(cuts - _ROUNDING_STEPS, 0), lengths))
 
 
 def ranked(offsets: Array, scores: Array, neighbours: Array, top: int) -> tuple[Array, Array]:
@@ -60,7 +66,7 @@ def ranked(offsets: Array, scores: Array, neighbours: Array, top: int) -> tuple[
 
 def _sort_keys(scores: Array, neighbours: Array, place_bits: int) -> Array:
     neighbour_bits = int(neighbours.max()).bit_length()
-    bits = scores.view(np.int64)  # Floats that are not negative sort as their bits do.
+    bits = scores.view(np.int64)
     highest, lowest = int(bits.max()), int(bits.min())
     keys: Array = highest - bits
     keys >>= max((highest - lowest).bit_length() + neighbour_bits + place_bits - 63, 0)

@@ -20,8 +20,7 @@ def rank_by_sorting(rows: Array, causes: Array, neighbours: Neighbours) -> Lists
     wanted = ~(starts & ends)
     wanted.reshape(rows.shape)[:, : _leading_columns(starts.reshape(rows.shape), neighbours)] = True
     wanted &= flat < len(neighbours)
-    first = np.flatnonzero(starts & wanted)
-    common = np.flatnonzero(ends & wanted)
+    first, common = _places_of_both(starts, wanted), _places_of_both(ends, wanted)
     common -= first
     common += 1
     if neighbours.rules.min_common > 2:
@@ -29,6 +28,13 @@ def rank_by_sorting(rows: Array, causes: Array, neighbours: Neighbours) -> Lists
         first, common = first.take(enough), common.take(enough)
     offsets = first.searchsorted(np.arange(len(rows) + 1) * width)
     return neighbours.rank(causes, offsets, flat.take(first, mode="wrap"), common)
+
+
+def _places_of_both(flags: Array, others: Array) -> Array:
+    """NumPy finds flags without branching only if over a tenth are set, so a ninth more are."""
+    both = np.ones(len(flags) + len(flags) // 9 + 1, bool)
+    np.logical_and(flags, others, out=both[: len(flags)])
+    return np.flatnonzero(both)[: len(flags) - len(both)]
 
 
 def _leading_columns(starts: Array, neighbours: Neighbours) -> int:

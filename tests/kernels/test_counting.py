@@ -53,7 +53,9 @@ def rows_from(lists, causes):
 def run_kernel(rows, tuning, causes=None, **options):
     table, members, neighbours = prepare(rows, causes=causes, **options)
     indexes = np.arange(len(neighbours.sizes))
-    return rows_from(count_lists(table, members, indexes, neighbours, tuning), indexes)
+    return rows_from(
+        count_lists(table, members, indexes, members.cells_per_cause(), neighbours, tuning), indexes
+    )
 
 
 @pytest.mark.parametrize("path", PATHS)

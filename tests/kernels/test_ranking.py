@@ -19,6 +19,7 @@ def test_equals_sorting_each_row(rows, top, floor):
     values = np.array([score for row in rows for score in row.values()], np.float64)
     offsets = offsets_of(np.array(list(map(len, rows))))
     kept = contenders(offsets, values, top, floor)
+    kept = kept[values[kept] >= floor]
     chosen, lengths = ranked(kept.searchsorted(offsets), values[kept], neighbours[kept], top)
     expected = [sorted((-s, n) for n, s in row.items() if s >= floor)[:top] for row in rows]
     assert lengths.tolist() == list(map(len, expected))

@@ -64,7 +64,7 @@ def shelve_lists(
 def shelve_some_lists(task: ShelveListsTask) -> Receipt:
     bundle = Bundle(*nearby([task.catalogue]))
     catalogue, cells = bundle.read_keys("keys"), bundle.read("cells", *task.causes)
-    find, starts = keys.finder(catalogue), offsets_of(cells)
+    starts = offsets_of(cells)
     shelf = Cells.with_room(starts[-1], len(catalogue), has_values=True)
     for some in slices_within(cells, _CELLS_AT_ONCE):
         low, high = (task.causes[0] + end for end in (some.start, some.stop))
@@ -73,6 +73,7 @@ def shelve_some_lists(task: ShelveListsTask) -> Receipt:
         )
         scores = lists.columns["score"]
         scores = normalized(lists.lengths, scores) if task.normalize else scores
-        laid_out = lay_out(lists.lengths, find(lists.columns["cause"]), scores, len(catalogue))
+        causes = keys.indexes_in(catalogue, [lists.columns["cause"]])
+        laid_out = lay_out(lists.lengths, causes, scores, len(catalogue))
         shelf.copy_in(slice(starts[some.start], starts[some.stop]), laid_out, slice(-1))
     return write_shelf(task.uri, shelf, {})

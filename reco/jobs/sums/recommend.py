@@ -95,7 +95,6 @@ def recommend_job(
         partial(_compute, plan),
         [side.fingerprint for side in (model, previous) if side],
         timing.follows_clock,
-        row_cost=4,
     )
     return job, execution
 

@@ -100,7 +100,7 @@ def _dated(today: Recommendations, request: Request, dating: Dating) -> Recommen
     if "because" in columns:
         notes = np.where(columns["has_because"], np.arange(len(notes)) + len(reasons), -1)
         reasons = pa.concat_arrays([reasons, columns["because"]])
-    causes = keys.finder(request.catalogue)(columns["cause"])
+    causes = keys.indexes_in(request.catalogue, [columns["cause"]])
     old = Ranked(for_all_users(earlier.lengths, earlier.owners), causes, columns["score"], notes)
     new = replace(today.ranked, lengths=for_all_users(today.ranked.lengths, today.users))
     has = request.profiles.memberships

@@ -86,7 +86,7 @@ def suggest_job(source: Any, settings: Suggest) -> Job:
         *weight_columns(settings.weight_column),
     ]
     opener = partial(open_input, source, columns, settings)
-    return Job("suggest", asdict(settings), opener, partial(_compute, settings), row_cost=4)
+    return Job("suggest", asdict(settings), opener, partial(_compute, settings))
 
 
 def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:

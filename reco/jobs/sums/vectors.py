@@ -90,7 +90,7 @@ class Factors:
         """The causes' keys, ascending, and their vectors as float64."""
         given = ids.to_keys(self.causes["id"], id_type)
         ascending = keys.ascending(keys.distinct(given))
-        places = keys.finder(ascending)(given)
+        places = keys.indexes_in(ascending, [given])
         refuse_repeats(ascending, np.bincount(places), id_type, "causes.parquet")
         vectors = np.empty((len(given), self.width))
         vectors[places] = _as_matrix(whole(self.causes["vector"]))
