@@ -21,6 +21,9 @@ from reco.storage import files, ids
 from reco.storage.buffers import from_numpy
 from reco.storage.bundles import Bundle
 
+# Each batch reads through every shard, so batches are as large as is still quick to allocate.
+_MOST_COLLECTED_BYTES = 2_000_000_000
+
 
 @dataclass(frozen=True)
 class CompareTask:
@@ -43,6 +46,7 @@ class CompareTask:
 
 
 def compare_range(task: CompareTask) -> Receipt:
+    pa.default_memory_pool().release_unused()  # The scan's buffers would count against the table.
     catalogue_uri, *uris = nearby([task.catalogue, *(shard.file for shard in task.shards)])
     catalogue = Bundle(catalogue_uri)
     neighbours = Neighbours(catalogue.map("sizes"), catalogue.map("neighbours"), task.rules)
@@ -64,8 +68,12 @@ def _batches_of_lists(task: CompareTask, shards: Shards, cells: Array) -> Iterat
     costs = neighbours.sizes[span.begin : span.end] * BYTES_PER_MEMBER
     capacity = task.working_bytes // 4
     if table is None:
+        largest_shard = max(shards.cells) * shards.cell_bytes  # Mapped, beside the one before.
         costs += cells[span.begin : span.end] * shards.cell_bytes
-        capacity = max(capacity, min(allowed.memory - 3 * capacity, 4 * task.working_bytes))
+        capacity = max(
+            capacity,
+            min(allowed.memory - task.working_bytes - 2 * largest_shard, _MOST_COLLECTED_BYTES),
+        )
 
     for batch in slices_within(costs, capacity):
         causes = slice(span.begin + batch.start, span.begin + batch.stop)

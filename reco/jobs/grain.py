@@ -24,6 +24,11 @@ class Grain:
     least_rows: int = 250_000
     """Fewer rows than this are not worth a task of their own."""
 
+    @property
+    def range_memory(self) -> int:
+        """What a range task holds beside the table. More gains nothing, and may crowd that out."""
+        return min(self.memory, _SMALLEST_CAP)
+
     def count(self, amount: float, *, most: float, least: float, per_worker: int = 1) -> int:
         """Tasks for `amount`: none above `most`, and `per_worker` each if none is under `least`."""
         count = max(

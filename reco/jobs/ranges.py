@@ -62,7 +62,7 @@ def _cuts(grain: Grain, costs: Array, part_bytes: Array) -> list[int]:
     cuts = [0]
     for end in [*by_cost.tolist(), last]:
         low, high = part_bytes[cuts[-1]], part_bytes[end]
-        pieces = int((high - low) // grain.memory) + 1
+        pieces = int((high - low) // grain.range_memory) + 1
         within = part_bytes.searchsorted(low + np.arange(1, pieces) * ((high - low) / pieces))
         cuts += sorted({*within.tolist(), end} - {cuts[-1]})
     return cuts if last else [0, 0]

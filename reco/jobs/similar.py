@@ -112,7 +112,7 @@ def _compare_by_counts(
             built.shards,
             rules,
             Tuning(),
-            run.grain.memory + catalogue_bytes(len(built.sizes), scanned.catalogue.nbytes),
+            run.grain.range_memory + catalogue_bytes(len(built.sizes), scanned.catalogue.nbytes),
             table_folder,
             id_column,
             ids.type_name(scanned.id_types[scanned.roles.catalogued]),

@@ -1,7 +1,8 @@
 """`reco similar` against other libraries: whole processes, Parquet in to Parquet out, top 100.
 
 A case is a workload, measured by cosine unless `:common` follows; `:no-avx512` turns those
-instructions off for both sides. Everyone runs once with memory watched. Then reco and the peers
+instructions off for both sides, and `:plain` gives the peers ordinary glue in place of the tuned.
+Everyone runs once with memory watched. Then reco and the peers
 that might be the fastest take turns, unwatched. DuckDB runs on scale-0.01 only.
 """
 
@@ -16,6 +17,7 @@ CASES = [
     "scale-0.1",
     "scale-0.1:common",
     "scale-0.1:no-avx512",
+    "scale-0.1:plain",
     "scale-0.1-uuid",
     "scale-0.01",
     "dense",
@@ -35,8 +37,10 @@ WITHOUT_AVX512 = {
 
 def compare(case: str, peer_names: list[str], runs: int, workloads: Workloads) -> dict:
     workload, *modifiers = case.split(":")
-    if unknown := set(modifiers) - {"common", "no-avx512"}:
-        raise SystemExit(f"Unknown :{unknown.pop()} in {case}. Choose :common or :no-avx512.")
+    if unknown := set(modifiers) - {"common", "no-avx512", "plain"}:
+        raise SystemExit(
+            f"Unknown :{unknown.pop()} in {case}. Choose :common, :no-avx512 or :plain."
+        )
     source = workloads.path(workload)
     measure = "common" if "common" in modifiers else "cosine"
     ours = contest.reco_similar("reco", source, measure)
@@ -50,6 +54,8 @@ def compare(case: str, peer_names: list[str], runs: int, workloads: Workloads) -
     say(case)
     for contender in [ours, *peers]:
         contender.environment = WITHOUT_AVX512 if "no-avx512" in modifiers else {}
+        if "plain" in modifiers:
+            contender.environment = contender.environment | {"PLAIN_GLUE": "1"}
         contender.run(workloads.folder, watch_memory=True)
     fastest = min(peer.seconds for peer in peers)
     rivals = [peer for peer in peers if peer.seconds <= fastest * _CLOSE_TO_FASTEST]

@@ -12,6 +12,7 @@ _LABELS = {
     "scale-0.1": "91M rows",
     "scale-0.1:common": "91M rows, members in common",
     "scale-0.1:no-avx512": "91M rows, no AVX-512",
+    "scale-0.1:plain": "91M rows, plain glue",
     "scale-0.1-uuid": "91M rows, UUID users",
     "scale-0.01": "9M rows",
     "dense": "Dense, 20M rows",

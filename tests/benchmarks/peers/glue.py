@@ -1,6 +1,7 @@
 """Parquet to sparse matrices and back, as fast as plain NumPy and Arrow allow, on every core.
 
-Each peer is run as `python -m tests.benchmarks.peers.with_NAME INPUT OUT MEASURE TOP`.
+Each peer is run as `python -m tests.benchmarks.peers.with_NAME INPUT OUT MEASURE TOP`. With
+`PLAIN_GLUE` set, the matrices are built as most people would: on one thread, by SciPy.
 """
 
 import os
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 from scipy.sparse import csr_matrix
 
 CORES = len(os.sched_getaffinity(0))
+_PLAIN = bool(os.environ.get("PLAIN_GLUE"))
 _LARGEST_TABLE_PER_ROW = 4
 
 
@@ -46,7 +48,7 @@ def run(nearest, dtype=np.float32, needs_by_cause=True):
 
 
 def _each(function, *arguments):
-    with ThreadPoolExecutor(CORES) as threads:
+    with ThreadPoolExecutor(1 if _PLAIN else CORES) as threads:
         return list(threads.map(function, *arguments))
 
 
@@ -60,6 +62,12 @@ def _matrices(source, dtype, needs_by_cause):
     shape = len(user_ids), len(cause_ids)
     del user_ids
     pa.default_memory_pool().release_unused()
+
+    if _PLAIN:
+        by_user = csr_matrix((np.ones(len(users), dtype), (users, causes)), shape)
+        del users, causes
+        by_user.data[:] = 1
+        return cause_ids, by_user.T.tocsr() if needs_by_cause else None, by_user
 
     sides = [(users, causes), (causes, users)][: 1 + needs_by_cause]
     structures = _each(lambda side: _compress(*side), sides)
