@@ -13,10 +13,12 @@ def print_projection(
     table_bytes: int,
     busiest: Sequence[tuple[int, str]] = (),
     of: str = "causes",
+    working_bytes: int | None = None,
 ) -> None:
     """`table_bytes` is what range tasks map if it fits; `busiest` are (memberships, id).
 
-    They are users, except in a job that makes lists `of` users.
+    They are users, except in a job that makes lists `of` users. `working_bytes` is what a range
+    task holds beside the table, if that is less than other stages' tasks hold.
     """
     workers = run.workers
     figures = {
@@ -26,7 +28,7 @@ def print_projection(
         "causes": f"{counts['causes']:,}",
         "work": f"{counts['work']:,} co-memberships",
         "ranges": f"{ranges:,}, on {workers.count:,} worker{'s' * (workers.count > 1)}",
-        "memory": _memory(run, table_bytes),
+        "memory": _memory(run, table_bytes, working_bytes or run.grain.memory),
         "scratch disk": f"about {format_bytes(_scratch(run, table_bytes))}",
     }
     for name, figure in figures.items():
@@ -39,14 +41,14 @@ def print_projection(
         print(f"  {name!r}: {memberships:,} memberships, {share:.1%} of the work")
 
 
-def _memory(run: Run, table_bytes: int) -> str:
-    workers, working = run.workers, run.grain.memory
+def _memory(run: Run, table_bytes: int, working: int) -> str:
+    workers, largest = run.workers, max(working, run.grain.memory)
     if workers.budget is None:
         return (
-            f"{format_bytes(working)} a task, and {format_bytes(table_bytes)} of tables if they fit"
+            f"{format_bytes(largest)} a task, and {format_bytes(table_bytes)} of tables if they fit"
         )
     fixed = workers.budget - workers.count * workers.memory
-    mapped = fixed + workers.count * working + table_bytes
+    mapped = fixed + max(workers.count * largest, workers.count * working + table_bytes)
     budget = format_bytes(workers.budget)
     if mapped <= workers.budget:
         return f"at most {format_bytes(mapped)} of the {budget} budget"

@@ -70,17 +70,21 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
         sizes, cells, census = weighted.sizes, weighted.cells, weighted.census
         compare = partial(compare_by_sums, run, settings, scanned, weighted, excluded, id_column)
         table_bytes = bytes_for_lists(weighted.shelves, run.grain.memory, run.workers.count)
+        working = run.grain.memory
     else:
         built = index(exchange, filters, scanned.id_types[sharded])
         exchange.discard()
         sizes, cells, census = built.sizes, built.cells, built.census
         compare = partial(_compare_by_counts, run, settings, scanned, built, excluded, id_column)
         table_bytes = sum(shard.cells for shard in built.shards) * blank_cell(len(sizes)).nbytes
+        working = _working_bytes(run, scanned)
 
     counts = _counts(settings, scanned, sizes, census)
     ranges = plan_ranges(run, scanned.catalogue, id_type, listed, cells * CELL, settings.top)
     if run.dry:
-        print_projection(run, counts, len(ranges), table_bytes, census.busiest, settings.of)
+        print_projection(
+            run, counts, len(ranges), table_bytes, census.busiest, settings.of, working
+        )
         return None
     return Outcome(id_column, id_type, f"similar_{id_column}", counts, compare(ranges))
 
@@ -112,7 +116,7 @@ def _compare_by_counts(
             built.shards,
             rules,
             Tuning(),
-            run.grain.range_memory + catalogue_bytes(len(built.sizes), scanned.catalogue.nbytes),
+            _working_bytes(run, scanned),
             table_folder,
             id_column,
             ids.type_name(scanned.id_types[scanned.roles.catalogued]),
@@ -120,6 +124,12 @@ def _compare_by_counts(
         for span in ranges
     ]
     return run_ranges(run, "compare", compare_range, tasks, [span.cost for span in ranges])
+
+
+def _working_bytes(run: Run, scanned: Scan) -> int:
+    return run.grain.range_memory + catalogue_bytes(
+        len(scanned.catalogue), scanned.catalogue.nbytes
+    )
 
 
 def _scope(settings: Similar, catalogue: Any, id_type: Any) -> tuple[slice, Array]:
