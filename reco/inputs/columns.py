@@ -27,6 +27,8 @@ class Column:
     time_format: str | None = None
     likely_names: str | None = None
     """For side files, which have no flags: a pattern of names that win over the position."""
+    best_names: tuple[str, ...] = ()
+    """For side files: names that win over the likely ones, the best first."""
     keeps_spelling: bool = False
     """Whether ids in delimited text stay as they are written, even those that look like numbers."""
 
@@ -40,6 +42,8 @@ class Column:
         return None if self.chosen_position is not None else self.chosen or self.default_name
 
     def is_likely(self, name: str) -> bool:
+        if _bare(name) in map(_bare, self.best_names):
+            return True
         return bool(self.likely_names and re.fullmatch(self.likely_names, name.strip()))
 
 
@@ -69,6 +73,11 @@ def folded(name: str) -> str:
     return name.strip().casefold()
 
 
+def _bare(name: str) -> str:
+    """The same for `product_id`, `productId` and `Product ID`."""
+    return re.sub("[ _-]", "", folded(name))
+
+
 def listed(names: Sequence[str]) -> str:
     more = ", ..." if len(names) > _MOST_NAMES_SHOWN else ""
     return ", ".join(repr(name[:60]) for name in names[:_MOST_NAMES_SHOWN]) + more
@@ -80,7 +89,13 @@ def locate_by_header(
     """Find each column among a file's own names, then among those of its folders."""
     own = set(map(folded, header))
     names = [*header, *(key for key in folder_keys if folded(key) not in own)]
-    positions = {column: _named_position(column, names, where) for column in columns}
+    positions: dict[Column, int | None] = {}
+    for column in columns:
+        if column.chosen or column.default_name:
+            positions[column] = _named_position(column, names, where)
+        else:
+            free = {at: name for at, name in enumerate(names) if at not in positions.values()}
+            positions[column] = _likely_position(column, free, where)
     for column in columns:
         if positions[column] is None and not column.chosen and not column.default_name:
             first = (column.default_position or 1) - 1
@@ -101,12 +116,25 @@ def locate_by_header(
     return _distinct(found, where)
 
 
+def _likely_position(column: Column, names: dict[int, str], where: str) -> int | None:
+    by_merit = [
+        *([at for at in names if _bare(names[at]) == _bare(best)] for best in column.best_names),
+        [at for at in names if column.is_likely(names[at])],
+    ]
+    matches: list[int] = next(filter(None, by_merit), [])
+    if len(matches) > 1:
+        rename = f", or call it {column.best_names[0]!r}" if column.best_names else ""
+        raise InputError(
+            f"{column.flag}: {where} has {len(matches)} columns that could hold the {column.role}: "
+            f"{listed([names[at] for at in matches])}. Keep only the right one{rename}."
+        )
+    return matches[0] if matches else None
+
+
 def _named_position(column: Column, names: Sequence[str], where: str) -> int | None:
     if column.chosen_position is not None and 1 <= column.chosen_position <= len(names):
         return column.chosen_position - 1
-    wanted = column.chosen or column.default_name
-    if wanted is None:
-        return next((at for at, name in enumerate(names) if column.is_likely(name)), None)
+    wanted = column.chosen or column.default_name or ""
     matches = [at for at, name in enumerate(names) if name == wanted] or [
         at for at, name in enumerate(names) if folded(name) == folded(wanted)
     ]

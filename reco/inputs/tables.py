@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -22,7 +23,7 @@ _BATCH_ROWS = 1 << 20
 _ID_NAMES = (
     r"(?i:(\w*_)?ids?|(cause|item|product|user|movie|node|stock) ?(id|code))|[A-Za-z]*[a-z]I[dD]"
 )
-_ID = Column("id", "id", None, None, 1, "a file of ids", likely_names=_ID_NAMES)
+_ID = Column("id", "id", None, None, 1, "--exclude", likely_names=_ID_NAMES)
 _NAME = Column(
     "name",
     "text",
@@ -70,13 +71,31 @@ def _joined(batches: Sequence[Batch], column: Column) -> Any:
     return pa.chunked_array(arrays, _EMPTY_TYPES.get(column.kind, pa.null()))
 
 
-def read_ids(source: Any, id_type: Any, held: Held | None = None, encoding: str = "utf-8") -> Any:
+def _id_column(id_type: Any, heading: str | None) -> Column:
+    best_names = (heading,) if heading else ()
+    return dataclasses.replace(_ID, best_names=best_names, keeps_spelling=ids.is_text(id_type))
+
+
+def _name_column(heading: str | None) -> Column:
+    thing = re.sub("(?i)[ _-]?(id|code)$", "", heading or "")
+    own = (f"{thing}_name", f"{thing}_title") if thing else ()
+    return dataclasses.replace(_NAME, best_names=(*own, "name", "title"))
+
+
+def read_ids(
+    source: Any,
+    id_type: Any,
+    held: Held | None = None,
+    encoding: str = "utf-8",
+    heading: str | None = None,
+) -> Any:
     """Keys of the ids in a file that lists one on each line, in the file's order.
 
-    An id that cannot be of `id_type` names nothing, and is left out.
+    An id that cannot be of `id_type` names nothing, and is left out. `heading` is the name of
+    the data's own id column, which is preferred here too.
     """
     keys = [pa.nulls(0, ids.key_type(id_type))]
-    column, given = dataclasses.replace(_ID, keeps_spelling=ids.is_text(id_type)), 0
+    column, given = _id_column(id_type, heading), 0
     with contextlib.suppress(EmptyInput):
         for batch in _batches(source, [column], TextFormat(encoding=encoding)):
             keys.append(_possible_keys(batch.arrays["id"], id_type)[0])
@@ -86,13 +105,15 @@ def read_ids(source: Any, id_type: Any, held: Held | None = None, encoding: str 
     return _as_in_the_data(pa.concat_arrays(keys), id_type, held)
 
 
-def read_names(source: Any, id_type: Any, held: Held | None = None) -> Any:
+def read_names(
+    source: Any, id_type: Any, held: Held | None = None, heading: str | None = None
+) -> Any:
     """A table of `id` and `name`, with the first name given for each id of `id_type`."""
     import pyarrow.compute as pc
 
     keys, names = [pa.nulls(0, ids.key_type(id_type))], [pa.nulls(0, pa.string())]
-    column = dataclasses.replace(_ID, flag="--names", keeps_spelling=ids.is_text(id_type))
-    for batch in _batches(source, [column, _NAME], TextFormat()):
+    column = dataclasses.replace(_id_column(id_type, heading), flag="--names")
+    for batch in _batches(source, [column, _name_column(heading)], TextFormat()):
         named = pc.invert(pc.is_in(batch.arrays["name"], buffers.from_texts(["", "\\N"])))
         possible, rows = _possible_keys(batch.arrays["id"].filter(named), id_type)
         keys.append(possible)

@@ -56,7 +56,7 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
     roles = Roles(catalogued, sharded, ("weight",) if settings.weight_column else ())
     scanned = scan(run, source, roles)
     id_type = scanned.id_types[catalogued]
-    listed, excluded = _scope(settings, scanned.catalogue, id_type)
+    listed, excluded = _scope(settings, scanned.catalogue, id_type, id_column)
     exchange = Exchange(run, scanned)
     filters = plan_filters(run, exchange, settings)
 
@@ -132,7 +132,7 @@ def _working_bytes(run: Run, scanned: Scan) -> int:
     )
 
 
-def _scope(settings: Similar, catalogue: Any, id_type: Any) -> tuple[slice, Array]:
+def _scope(settings: Similar, catalogue: Any, id_type: Any, id_column: str) -> tuple[slice, Array]:
     """Which catalogued ids get a list, and which may not be in one."""
     first, last = (
         None if text is None else ids.parse_key(text, id_type)
@@ -148,7 +148,8 @@ def _scope(settings: Similar, catalogue: Any, id_type: Any) -> tuple[slice, Arra
     excluded = np.zeros(len(catalogue), bool)
     if settings.exclude:
         excluded = keys.is_among(
-            catalogue, read_ids(settings.exclude, id_type, lambda _: catalogue, settings.encoding)
+            catalogue,
+            read_ids(settings.exclude, id_type, lambda _: catalogue, settings.encoding, id_column),
         )
         say(f"Excluding {np.count_nonzero(excluded):,} of the input's ids as neighbours.")
     return slice(begin, end), excluded

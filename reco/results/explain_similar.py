@@ -169,5 +169,6 @@ def _is_excluded(question: Question, rows: Rows, settings: Similar) -> bool:
     def held(keys: Any) -> Any:
         return distinct_pairs(rows, listed_role(question.lists), keys)["key"]
 
-    excluded = read_ids(settings.exclude, question.lists.folder.id_type, held, settings.encoding)
+    id_type, heading = question.lists.folder.id_type, question.lists.manifest.id_column
+    excluded = read_ids(settings.exclude, id_type, held, settings.encoding, heading)
     return bool(pc.is_in(question.keys[1], excluded)[0].as_py())

@@ -1,7 +1,7 @@
 """Finding one list in a result, and putting names beside ids."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from operator import methodcaller
 from typing import Any
@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from reco.errors import InputError
 from reco.options import flag
+from reco.progress import say
 from reco.storage import buffers, files, ids
 from reco.storage.result_folder import ResultFolder
 
@@ -54,6 +55,7 @@ class Lists:
         self.manifest = folder.manifest
         self.has_names = names is not None
         self._names_source = names
+        self._names_checked = False
 
     @property
     def nouns(self) -> tuple[str, str]:
@@ -168,7 +170,7 @@ class Lists:
     def _names(self) -> tuple[Any, Any]:
         from reco.inputs.tables import read_names
 
-        table = read_names(self._names_source, self.listed_type, self._held)
+        table = read_names(self._names_source, self.listed_type, self._held, self.named_columns[0])
         if self.nouns[1] == "user":
             causes = self.manifest.settings["item_column"] or "cause_id"
             if self._names_have(causes) and not self._names_have(self.manifest.id_column):
@@ -180,13 +182,14 @@ class Lists:
 
     def _held(self, keys: Any) -> Any:
         """Those of the keys that stand in a named column."""
+        return pa.concat_arrays([keys[:0], *self._held_by_part(keys)])
+
+    def _held_by_part(self, keys: Any) -> Iterator[Any]:
         import pyarrow.compute as pc
 
-        found = [keys[:0]]
         for table in self.folder.tables(self.named_columns):
             for column in table.columns:
-                found.append(keys.filter(pc.is_in(keys, keys_of(column.drop_null()))))
-        return pa.concat_arrays(found)
+                yield keys.filter(pc.is_in(keys, keys_of(column.drop_null())))
 
     def _names_have(self, heading: str) -> bool:
         from reco.inputs.columns import Column
@@ -213,7 +216,15 @@ class Lists:
             present = listed_ids.is_valid()
             found = self.names_of(listed_ids.filter(present))
             return pc.replace_with_mask(pa.nulls(len(listed_ids), names.type), present, found)
-        return names.take(pc.index_in(keys_of(listed_ids), value_set=keys))
+        rows = pc.index_in(keys_of(listed_ids), value_set=keys)
+        if len(rows) and not self._names_checked:
+            self._names_checked = True
+            if rows.null_count == len(rows) and not any(map(len, self._held_by_part(keys))):
+                say(
+                    "--names matches no id in this result. Its ids should be in a column called "
+                    f"{self.named_columns[0]!r}."
+                )
+        return names.take(rows)
 
     def named(self, table: Any) -> Any:
         """The table with a column of names at its end for each column that has them."""

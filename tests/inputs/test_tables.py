@@ -115,3 +115,43 @@ def test_names_go_to_the_id_as_written(save, tmp_path):
 def test_ids_in_another_encoding(save):
     keys = read_ids(save("café\nthé\n".encode("cp1252")), pa.string(), encoding="cp1252")
     assert keys.to_pylist() == ["café".encode(), "thé".encode()]
+
+
+@pytest.fixture
+def products():
+    return pa.table({"user_id": [1, 1, 1], "product_id": [1, 2, 3]})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "category_id,product_id,name\n3,2,Mug\n",
+        "category_name,name,Product ID,id,productName\nKitchen,x,2,3,Mug\n",
+        {"id": [3], "product_id": [2], "category_name": ["Kitchen"], "title": ["Mug"]},
+    ],
+)
+def test_the_results_own_column_wins(save, tmp_path, products, content):
+    path, out = save(content), tmp_path / "out"
+    reco.similar(products, out, item_column="product_id")
+    assert reco.open(out, path).show(1)["similar_product_name"].to_pylist() == ["Mug", None]
+    result = reco.similar(products, tmp_path / "less", item_column="product_id", exclude=path)
+    assert result.show(1)["similar_product_id"].to_pylist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("shop_id,item_id,name\n1,2,a\n", "'shop_id', 'item_id'.*call it 'product_id'"),
+        ("id,shop_name,label\n1,a,b\n", "'shop_name', 'label'.*call it 'product_name'"),
+    ],
+)
+def test_several_likely_columns_are_refused(save, content, message):
+    with pytest.raises(InputError, match=message):
+        read_names(save(content), pa.int64(), heading="product_id")
+
+
+@pytest.mark.parametrize(("id", "warnings"), [(9, 1), (3, 0)])
+def test_names_that_match_nothing_are_reported(save, tmp_path, products, capsys, id, warnings):
+    reco.similar(products, tmp_path / "out", item_column="product_id", top=1)
+    reco.open(tmp_path / "out", save(f"id,name\n{id},Mug\n")).show(1)
+    assert capsys.readouterr().err.count("--names matches no id") == warnings
