@@ -31,9 +31,13 @@ class Column:
     """For side files: names that win over the likely ones, the best first."""
     keeps_spelling: bool = False
     """Whether ids in delimited text stay as they are written, even those that look like numbers."""
+    digits_are_a_name: bool = False
+    """Whether `chosen` is a name even if it could be a position."""
 
     @property
     def chosen_position(self) -> int | None:
+        if self.digits_are_a_name:
+            return None
         return int(self.chosen) if self.chosen and re.fullmatch("[0-9]{1,9}", self.chosen) else None
 
     @property
@@ -89,6 +93,7 @@ def locate_by_header(
     """Find each column among a file's own names, then among those of its folders."""
     own = set(map(folded, header))
     names = [*header, *(key for key in folder_keys if folded(key) not in own)]
+    _refuse_digits_of_two_meanings(columns, names, where)
     positions: dict[Column, int | None] = {}
     for column in columns:
         if column.chosen or column.default_name:
@@ -114,6 +119,21 @@ def locate_by_header(
             else Found(column, name, None, folder_keys[names[at]])
         )
     return _distinct(found, where)
+
+
+def _refuse_digits_of_two_meanings(
+    columns: Sequence[Column], names: Sequence[str], where: str
+) -> None:
+    """Under the header `0,1,2`, a 0 can only be a name, while a 2 is a position."""
+    chosen = [(each, each.chosen_position) for each in columns if each.chosen_position is not None]
+    placed = [each for each, position in chosen if 1 <= position <= len(names)]
+    named = [each for each, _ in chosen if each not in placed and each.chosen in map(folded, names)]
+    if placed and named:
+        raise InputError(
+            f"In {where}, {named[0].flag} {named[0].chosen} would be a name and {placed[0].flag} "
+            f"{placed[0].chosen} a position. Its columns are {listed(names)}. "
+            "Give both as positions from 1."
+        )
 
 
 def _likely_position(column: Column, names: dict[int, str], where: str) -> int | None:
@@ -159,6 +179,8 @@ def _absent(columns: Sequence[Column], names: Sequence[str], where: str) -> Inpu
         if any(each.chosen or each.default_name for each in columns)
         else f"{flags} needs a file with that column too."
     )
+    if any(each.digits_are_a_name for each in columns):
+        remedy = f"Choose with {flags}, by label: one number here is a label, so all are."
     return InputError(f"{where} has no column {wanted}. Its columns are {listed(names)}. {remedy}")
 
 

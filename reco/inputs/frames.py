@@ -3,7 +3,7 @@
 import hashlib
 import io
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -59,7 +59,10 @@ def whole_frame(frame: Any, columns: Sequence[Column]) -> FrameSpan:
     else:
         frame = frame if _library(frame) else pa.table(frame)
         header = frame.columns if _library(frame) else frame.column_names
-    found = locate_by_header(columns, [str(name) for name in header], {}, WHERE)
+    labels = [str(name) for name in header]
+    if any(each.chosen_position is not None and each.chosen in labels for each in columns):
+        columns = [replace(each, digits_are_a_name=True) for each in columns]
+    found = locate_by_header(columns, labels, {}, WHERE)
     table = pa.table({each.column.role: _column(frame, header, each) for each in found})
     return FrameSpan(table, found)
 

@@ -103,9 +103,10 @@ def _locations(source: Any) -> list[str]:
     for each in given:
         if not isinstance(each, str | os.PathLike) or not os.fspath(each):
             what = "an empty path" if isinstance(each, str) else type(each).__name__
+            hint = " Call .collect() on it first." if what == "LazyFrame" else ""
             raise InputError(
                 "An input is a path, a list of paths, an Arrow table, or a pandas or Polars "
-                f"DataFrame, not {what}."
+                f"DataFrame, not {what}.{hint}"
             )
     return [files.absolute(each) for each in given]
 

@@ -86,3 +86,23 @@ def test_excluding_text_ids_that_look_like_numbers(save, tmp_path, source, left)
     exclude = save("1.0\né\n".encode("cp1252"), "exclude.txt")
     result = reco.similar(save(source), tmp_path / "out", exclude=exclude, encoding="cp1252")
     assert set(result.to_arrow()["similar_cause_id"].to_pylist()) == left
+
+
+def test_a_frames_numeric_labels_win_over_positions(tmp_path):
+    frame = pytest.importorskip("pandas").DataFrame([[1, 50, 7], [1, 60, 8]])
+    result = reco.similar(frame, tmp_path / "out", user_column=0, item_column=2)
+    assert result.to_arrow().column(0).to_pylist() == [7, 8]
+    with pytest.raises(reco.InputError, match=r"no column '3'.*by label"):
+        reco.similar(frame, tmp_path / "other", user_column=1, item_column=3)
+
+
+def test_a_file_does_not_mix_numeric_names_with_positions(save, tmp_path):
+    path = save({"0": [1, 1], "1": [50, 60], "2": [7, 8]})
+    with pytest.raises(reco.InputError, match="0 would be a name and --item-column 2 a position"):
+        reco.similar(path, tmp_path / "out", user_column=0, item_column=2)
+
+
+def test_a_lazy_frame_gets_a_hint(tmp_path):
+    frame = pytest.importorskip("polars").LazyFrame({"user_id": [1], "cause_id": [2]})
+    with pytest.raises(reco.InputError, match=r"Call \.collect\(\)"):
+        reco.similar(frame, tmp_path / "out")
