@@ -18,10 +18,13 @@ def recommend(source: Any, out: str | os.PathLike[str], **options: Any) -> Resul
     """Write the best causes that each user lacks to the folder `out`, and return the result.
 
     `source` is as for `similar`. The keywords are the flags of `reco recommend`, and one of
-    `lists` and `factors` is needed. A dry run returns None.
+    `lists` and `factors` is needed. `lists` and `previous` may be results. A dry run returns None.
     """
     from reco.jobs.sums.recommend import recommend_job
 
+    for name in ("lists", "previous"):
+        if isinstance(options.get(name), Result):
+            options[name] = options[name]._folder.uri  # Unlike `path`, it keeps any credentials.
     settings, execution = pick(Recommend, options), pick(Execution, options)
     job, execution = recommend_job(source, files.absolute(out), settings, execution)
     return finish(job, out, execution)

@@ -27,6 +27,11 @@ class ResultFolder:
         if not files.exists(files.join(uri, MANIFEST)):
             if files.exists(files.join(uri, WORK)):
                 raise InputError(f"{shown} is unfinished. Run the same command again to finish it.")
+            if files.name_of(uri) == LISTS and files.exists(uri):
+                raise InputError(
+                    f"{shown} is not a result folder: it has no {MANIFEST}. If it is the "
+                    f"{LISTS}/ of a result, give the folder above it."
+                )
             reason = f"it has no {MANIFEST}" if files.exists(uri) else "it does not exist"
             raise InputError(f"{shown} is not a result folder: {reason}.")
         manifest = load_manifest(files.join(uri, MANIFEST))

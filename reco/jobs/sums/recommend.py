@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from reco.errors import InputError
-from reco.inputs.columns import Column, membership_columns, weight_columns
+from reco.inputs.columns import Column, folded, listed, membership_columns, weight_columns
 from reco.inputs.source import Input, open_input
 from reco.jobs import keys
 from reco.jobs.exchange import Exchange
@@ -136,6 +136,8 @@ def _columns(settings: Recommend) -> list[Column]:
 def _compute(plan: Plan, run: Run, source: Input) -> Outcome | None:
     settings, names = plan.settings, (source.names["user"], source.names["item"])
     check_names(*names, "rank", "score", "because", "recommended_at")
+    if plan.previous:
+        _check_same_columns(plan.previous, names)
     present = plan.timing.present(run)
     values = tuple(column.role for column in _columns(settings) if column.kind != "id")
     read = scan(run, source, Roles("item", "user", values, settings.events or ()))
@@ -146,6 +148,8 @@ def _compute(plan: Plan, run: Run, source: Input) -> Outcome | None:
     population = build_profiles(exchange, user_type, weighing, FilterPlan())
     if settings.active_since or settings.events:
         say(f"{population.active:,} of {population.census.users:,} users are active.")
+        if not population.active:
+            say(_why_none_is_active(settings))
 
     prepared = _prepare(plan, run, model, scanned, population)
     spares = _popular(population) if settings.fill else {}
@@ -180,6 +184,24 @@ def _compute(plan: Plan, run: Run, source: Input) -> Outcome | None:
         run, "recommend", recommend_range, tasks, [span.cost for span in planned.ranges]
     )
     return Outcome(names[0], user_type, names[1], counts, parts)
+
+
+def _check_same_columns(previous: EarlierResult, names: tuple[str, str]) -> None:
+    manifest = previous.folder.manifest
+    earlier = (manifest.id_column, manifest.neighbour_column)
+    if list(map(folded, earlier)) != list(map(folded, names)):
+        raise InputError(
+            f"--previous: {files.shown(previous.folder.uri)} has the id columns {listed(earlier)}, "
+            f"and the input has {listed(names)}. Choose another folder or, if the ids are of the "
+            "same things, give the input's columns the earlier names."
+        )
+
+
+def _why_none_is_active(settings: Recommend) -> str:
+    events = f" whose event is one of {listed(settings.events)}" if settings.events else ""
+    since = f" within --active-since {settings.active_since}" if settings.active_since else ""
+    hint = " Check the spelling of --events." if settings.events else ""
+    return f"So no one gets a new list: there is no row{events}{since}.{hint}"
 
 
 def _with_side_inputs(plan: Plan, run: Run, read: Scan) -> tuple[Scan, Side | None, Side | None]:

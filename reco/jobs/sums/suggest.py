@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from reco.inputs.batches import Batch
-from reco.inputs.columns import Column, weight_columns
+from reco.inputs.columns import Column, Found, weight_columns
 from reco.inputs.source import Input, Piece, open_input
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import FilterPlan
@@ -33,6 +33,7 @@ from reco.jobs.sums.tables import deliver_lists
 from reco.jobs.sums.user_ranges import Demand, UserRange, extra_width, plan_user_ranges
 from reco.kernels.index import Memberships
 from reco.kernels.weighted_lists import Goal
+from reco.progress import say
 from reco.settings.suggest import Suggest
 from reco.storage import files, ids
 from reco.storage.buffers import from_numpy, to_numpy
@@ -89,7 +90,17 @@ def suggest_job(source: Any, settings: Suggest) -> Job:
     return Job("suggest", asdict(settings), opener, partial(_compute, settings))
 
 
+def _described(found: Found) -> str:
+    if found.position is None:
+        return repr(found.name)
+    is_named = found.name != found.column.role
+    return f"column {found.position + 1}" + f" ({found.name!r})" * is_named
+
+
 def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:
+    if not (settings.from_column and settings.to_column):
+        start, end = map(_described, source.pieces[0].spans[0].found[:2])
+        say(f"Reading edges from {start} to {end}. --from-column and --to-column choose others.")
     if settings.undirected:
         pieces: list[Piece] = [BothWays(piece.spans) for piece in source.pieces]
         source = replace(source, pieces=pieces, estimated_rows=2 * source.estimated_rows)

@@ -252,3 +252,34 @@ def test_damaged_lists_are_refused(tmp_path, lists):
     part.write_bytes(content)
     with pytest.raises(reco.InputError, match="fails its checksum"):
         reco.recommend(SHOP, tmp_path / "out", lists=lists)
+
+
+def test_an_unrelated_previous_result_is_refused_and_kept(folder, lists):
+    out = folder()
+    before = reco.recommend(SHOP, out, lists=lists, keep=5).to_arrow()
+    other = SHOP.rename_columns(["user_id", "page"])
+    with pytest.raises(reco.InputError, match=r"'user_id', 'cause_id'.*'user_id', 'page'"):
+        reco.recommend(other, out, lists=lists, previous=out, item_column="page")
+    assert reco.open(out).to_arrow() == before
+
+
+def test_results_stand_for_their_folders(folder, lists):
+    first = reco.recommend(SHOP, folder(), lists=reco.open(lists), keep=5)
+    second = reco.recommend(SHOP, folder(), lists=reco.open(lists), previous=first)
+    assert second.to_arrow() == first.to_arrow()
+    with pytest.raises(reco.InputError, match="give the folder above it"):
+        reco.recommend(SHOP, folder(), lists=f"{lists}/lists")
+
+
+def test_an_event_that_no_row_has_is_named(folder, lists, capsys):
+    log = SHOP.append_column("event", pa.array(["order"] * len(SHOP)))
+    reco.recommend(log, folder(), lists=lists, event_column="event", events="ordr")
+    assert "no row whose event is one of 'ordr'" in capsys.readouterr().err
+
+
+def test_suggest_names_the_columns_that_it_chose(folder, capsys):
+    edges = pa.table({"row": [1], "a": [2], "b": [3]})
+    reco.suggest(edges, folder())
+    assert "from column 1 ('row') to column 2 ('a')" in capsys.readouterr().err
+    reco.suggest(edges, folder(), from_column="a", to_column="b")
+    assert "Reading edges" not in capsys.readouterr().err
