@@ -1,4 +1,4 @@
-"""Sizes in bytes and durations, as people write them."""
+"""Counts, sizes in bytes and durations, as people write them."""
 
 import re
 from typing import Any
@@ -22,7 +22,13 @@ def format_bytes(size: float) -> str:
         return f"{-(-size // 1e8) / 10:g}GB"
     if size >= 1e6:
         return f"{-(-size // 1e6):g}MB"
+    if size >= 1e3:
+        return f"{-(-size // 1e3):g}kB"
     return f"{size:.0f} bytes"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def parse_duration(text: str) -> float | None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from reco.progress import say
 from reco.results.buckets import by_user
 from reco.results.held_out import HeldOut, Indexes, is_among
 from reco.results.lists import Lists
@@ -30,7 +31,9 @@ def most_popular(lists: Lists, rows: Rows, test: HeldOut, at: int) -> tuple[dict
         order = popularity.ranking()[0]
         at_most = min(at, len(order))
         # The entries of a `similar` list are not what its owner lacks: only itself is ruled out.
-        owned = iter(()) if lists.manifest.job == "similar" else buckets()
+        owned = (
+            iter(()) if lists.manifest.job == "similar" else _owned(lists, test, order, buckets())
+        )
         skipped = np.sort(np.concatenate(list(_skipped(lists, test, order, owned, at_most))))
 
     places = np.full(len(test.items), -1)
@@ -50,18 +53,34 @@ def _distinct(table: Any) -> Any:
     return table.group_by(list(ID_ROLES), use_threads=False).aggregate([])
 
 
+def _owned(
+    lists: Lists, test: HeldOut, order: Any, buckets: Iterator[Any]
+) -> Iterator[tuple[Indexes, Indexes]]:
+    """The test users' input rows, as users and places. Warns of those that are test rows too."""
+    items, shared = test.items.find(ids.from_keys(order, lists.listed_type)), 0
+    for table in buckets:
+        users = test.users.find(ids.from_keys(table["user"], lists.folder.id_type))
+        places = buffers.to_numpy(pc.index_in(table["item"], value_set=order))[users >= 0]
+        users = users[users >= 0]
+        shared += len(np.unique((users * len(order) + places)[test.holds(users, items[places])]))
+        yield users, places
+    if shared:
+        say(
+            f"The result's input also holds {shared:,} of the {len(test.pair_users):,} test rows. "
+            "What a user has is never listed, so they lower the figures. Make the result from "
+            "the train rows alone, as `reco split` writes them."
+        )
+
+
 def _skipped(
-    lists: Lists, test: HeldOut, order: Any, owned: Iterator[Any], at: int
+    lists: Lists, test: HeldOut, order: Any, owned: Iterator[tuple[Indexes, Indexes]], at: int
 ) -> Iterator[Indexes]:
     """As user × len(order) + place: the ids that a test user's list passes over."""
     own_codes = np.full(len(test.users), -1)
     if lists.lists_its_own_kind:
         users = test.users.find(ids.from_keys(order, lists.listed_type))
         own_codes[users[users >= 0]] = users[users >= 0] * len(order) + np.flatnonzero(users >= 0)
-    for table in owned:
-        users = test.users.find(ids.from_keys(table["user"], lists.folder.id_type))
-        places = buffers.to_numpy(pc.index_in(table["item"], value_set=order))[users >= 0]
-        users = users[users >= 0]
+    for users, places in owned:
         yield _within_reach(
             np.append(users * len(order) + places, own_codes[users]), len(order), at
         )

@@ -158,3 +158,12 @@ def test_bad_arguments(out):
         reco.open(out).evaluate(no_ids, at=0)
     with pytest.raises(reco.InputError, match="Unknown option 'k'"):
         reco.open(out).evaluate(no_ids, k=5)
+
+
+@pytest.mark.parametrize("shared", [[], [(1, 10), (2, 20)]])
+def test_test_rows_that_the_input_holds_are_counted(tmp_path, capsys, shared):
+    train = frame([(1, 10), (1, 10), (2, 10), (2, 20)])
+    result = reco.open(write_folder(tmp_path, [recommend_part({1: [20]})], "recommend", {}))
+    result.evaluate(frame([(1, 20), (2, 99), *shared]), source=train)
+    warning = "also holds 2 of the 4 test rows" if shared else "also holds"
+    assert (warning in capsys.readouterr().err) == bool(shared)
