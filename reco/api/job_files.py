@@ -12,9 +12,11 @@ from reco.api.signature import GROUPS
 from reco.errors import InputError
 from reco.options import pick, refuse_unknown
 from reco.progress import say
+from reco.serving.summary import published, pulled
 from reco.storage import files
 
 _COMMANDS = ("generate", "publish", "pull", "recommend", "similar", "split", "suggest")
+_SUMMARIES = {"publish": published, "pull": pulled}
 
 
 def run(path: str | os.PathLike[str]) -> None:
@@ -31,10 +33,12 @@ def run(path: str | os.PathLike[str]) -> None:
         raise InputError(f"Job file {files.shown(uri)}: {error}") from None
     for number, (step, call) in enumerate(zip(steps, calls, strict=True), 1):
         say(f"Step {number} of {len(steps)}: {step['command']}")
-        call()
+        done = call()
+        if summary := _SUMMARIES.get(step["command"]):
+            say(summary(done))
 
 
-def _checked(number: int, step: dict[str, Any]) -> Callable[[], object]:
+def _checked(number: int, step: dict[str, Any]) -> Callable[[], Any]:
     values = dict(step)
     command = values.pop("command", None)
     try:

@@ -6,6 +6,7 @@ import click
 
 import reco
 from reco.cli.flags import flags
+from reco.serving.summary import published, pulled
 from reco.settings.serving import Publish, Pull
 
 
@@ -14,8 +15,7 @@ from reco.settings.serving import Publish, Pull
 @flags(Publish)
 def publish(out: str, **options: Any) -> None:
     """Write a result's lists to Redis, as sorted sets."""
-    done = reco.publish(out, **options)
-    click.echo("Published {lists:,} lists as {prefix}ID, and removed {removed:,}.".format(**done))
+    click.echo(published(reco.publish(out, **options)))
 
 
 @click.command()
@@ -23,8 +23,7 @@ def publish(out: str, **options: Any) -> None:
 @flags(Pull)
 def pull(out: str, **options: Any) -> None:
     """Read one Redis set or sorted set per user into a file of memberships."""
-    done = reco.pull(out, **options)
-    click.echo("Pulled {memberships:,} memberships of {users:,} users.".format(**done))
+    click.echo(pulled(reco.pull(out, **options)))
 
 
 COMMANDS: list[click.Command] = [publish, pull]

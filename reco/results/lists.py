@@ -9,23 +9,11 @@ from typing import Any
 import pyarrow as pa
 
 from reco.errors import InputError
-from reco.options import flag
 from reco.progress import say
+from reco.settings.filtering import filters_in_force
 from reco.storage import buffers, files, ids
 from reco.storage.result_folder import ResultFolder
-
-_CHOICES = {
-    "min_common": 1,
-    "min_score": None,
-    "min_members": 1,
-    "max_memberships": None,
-    "begin_at": None,
-    "end_at": None,
-    "active_since": None,
-    "events": None,
-    "cutoff": None,
-}
-"""The options that can leave an id without a list, each with the value at which it does not."""
+from reco.units import counted
 
 
 def keys_of(column: Any) -> Any:
@@ -37,10 +25,6 @@ def _copied(table: Any) -> Any:
     """A slice would keep its whole part in memory."""
     columns = [pa.concat_arrays(column.chunks) for column in table.columns]
     return pa.Table.from_arrays(columns, schema=table.schema)
-
-
-def as_typed(setting: Any) -> str:
-    return ",".join(map(str, setting)) if isinstance(setting, list | tuple) else str(setting)
 
 
 def name_column(id_column: str) -> str:
@@ -96,7 +80,7 @@ class Lists:
 
     @property
     def headline(self) -> str:
-        return f"{self.title}, {self.count:,} lists, {self.rows:,} rows"
+        return f"{self.title}, {counted(self.count, 'list')}, {counted(self.rows, 'row')}"
 
     @cached_property
     def schema(self) -> Any:
@@ -144,9 +128,7 @@ class Lists:
     @property
     def choices(self) -> str:
         """The job's flags that can leave an id without a list."""
-        settings = self.manifest.settings
-        chosen = [name for name, idle in _CHOICES.items() if settings.get(name, idle) != idle]
-        return ", ".join(f"{flag(name)} {as_typed(settings[name])}" for name in chosen)
+        return filters_in_force(self.manifest.settings)
 
     def _why_no_list(self, id: Any) -> str:
         parts = [part for part in self.manifest.parts if part.rows]

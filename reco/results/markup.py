@@ -4,8 +4,9 @@ from collections.abc import Collection, Sequence
 from html import escape
 from typing import Any
 
-from reco.results.lists import Lists, as_typed
+from reco.results.lists import Lists
 from reco.results.text import list_cells, list_heading, printable
+from reco.settings.filtering import as_typed
 from reco.settings.jobs import defaults
 
 SAMPLE_ROWS = 8

@@ -58,7 +58,7 @@ def after_first_batch(monkeypatch):
 def test_the_command_writes_layout_version_1(cli, redis_server, result):
     out = result({7: [(8, 0.5), (9, 0.25)]})
     done = cli("publish", out, "--redis", redis_server.url, "--name", "shop:similar")
-    assert done.stdout == "Published 1 lists as shop%3Asimilar:ID, and removed 0.\n"
+    assert done.stdout == "Published 1 list as shop%3Asimilar:ID, and removed 0.\n"
     client = redis_server.client
     assert sorted(client.keys()) == [b"shop%3Asimilar%lists", b"shop%3Asimilar:7"]
     assert client.execute_command("ZRANGE", "shop%3Asimilar:7", 0, -1, "REV") == [b"8", b"9"]

@@ -123,3 +123,17 @@ def test_a_file_is_replaced_only_when_asked(redis_server, out):
     assert out.read_text() == "mine"
     counts = reco.pull(out, redis=redis_server.url, match="likes:*", overwrite=True)
     assert counts == {"users": 1, "memberships": 2}
+
+
+def test_a_job_file_reports_its_redis_steps(redis_server, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    redis_server.client.sadd("likes:1", 10, 11)
+    (tmp_path / "job.toml").write_text(f"""step = [
+        {{command = "pull", out = "in.parquet", match = "likes:*", redis = "{redis_server.url}"}},
+        {{command = "similar", source = "in.parquet", out = "out"}},
+        {{command = "publish", out = "out", name = "s", redis = "{redis_server.url}"}},
+    ]""")
+    reco.run("job.toml")
+    log = capsys.readouterr().err
+    assert "Pulled 2 memberships of 1 user." in log
+    assert "Published 2 lists as s:ID" in log
