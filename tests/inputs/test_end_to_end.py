@@ -106,3 +106,12 @@ def test_a_lazy_frame_gets_a_hint(tmp_path):
     frame = pytest.importorskip("polars").LazyFrame({"user_id": [1], "cause_id": [2]})
     with pytest.raises(reco.InputError, match=r"Call \.collect\(\)"):
         reco.similar(frame, tmp_path / "out")
+
+
+@pytest.mark.parametrize(
+    ("last", "warns"), [(["NULL"], True), (["nan"], True), (["NA", "NZ"], False), (["007"], False)]
+)
+def test_a_placeholder_among_numeric_ids_is_reported(save, tmp_path, capsys, last, warns):
+    path = save("user_id,cause_id\n" + "".join(f"{user},1\n" for user in [*range(40), *last]))
+    assert reco.similar(path, tmp_path / "out").counts["users"] == 40 + len(last)
+    assert (f"holds numbers and {last[0]!r}" in capsys.readouterr().err) == warns
