@@ -126,8 +126,9 @@ def _refuse_digits_of_two_meanings(
 ) -> None:
     """Under the header `0,1,2`, a 0 can only be a name, while a 2 is a position."""
     chosen = [(each, each.chosen_position) for each in columns if each.chosen_position is not None]
+    labels = set(map(folded, names))
     placed = [each for each, position in chosen if 1 <= position <= len(names)]
-    named = [each for each, _ in chosen if each not in placed and each.chosen in map(folded, names)]
+    named = [each for each, _ in chosen if each not in placed and each.chosen in labels]
     if placed and named:
         raise InputError(
             f"In {where}, {named[0].flag} {named[0].chosen} would be a name and {placed[0].flag} "
