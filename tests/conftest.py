@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,9 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
 os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
+# Importing a cluster manager copies its default settings here, and otherwise to the user's home.
+_DASK_CONFIG = tempfile.TemporaryDirectory(prefix="reco-tests-")
+os.environ["DASK_CONFIG"] = _DASK_CONFIG.name
 
 settings.register_profile(
     "seeded",

@@ -22,7 +22,7 @@ def runnable(page):
     ]
 
 
-@pytest.mark.parametrize("page", filter(runnable, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, request):
     for folder in ("jobs", "cluster"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
