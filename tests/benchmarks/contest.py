@@ -26,8 +26,9 @@ class Answer:
     """What can be compared between two results, though they may break ties differently."""
 
     rows: int
-    score_sum: float
-    placed_score_sum: float
+    # A sum's last bit depends on where the parts are cut, so equality rests on the checksum.
+    score_sum: float = field(compare=False)
+    placed_score_sum: float = field(compare=False)
     """Each score weighted by its row's id and rank, so that a score in the wrong place shows."""
     checksum: str
     """Of every value in order. Only two runs of reco can be expected to share it."""
