@@ -9,6 +9,7 @@ from reco.kernels.ragged import Array
 
 def rank_by_sorting(rows: Array, causes: Array, neighbours: Neighbours) -> Lists:
     """The lists of `causes`. Row i of the 2-D `rows` holds every number gathered for cause i."""
+    rows = rows.astype(np.uint32, copy=False)  # Most processors sort 16 bits one key at a time.
     rows.sort(axis=1)
     flat, width = rows.ravel(), rows.shape[1]
     boundaries = np.ones(len(flat) + 1, bool)
