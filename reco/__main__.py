@@ -11,8 +11,10 @@ def main() -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     from reco.cli import main as command
     from reco.cluster.forks import own_this_process
+    from reco.cluster.processor import avoid_slow_instructions
 
     own_this_process()
+    avoid_slow_instructions(os.environ)
     # The cores go to processes. BLAS would start a thread on each, to spin there.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make no garbage, and searching them for it takes a tenth of a small job's time.

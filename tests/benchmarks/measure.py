@@ -11,6 +11,8 @@ from pathlib import Path
 
 import psutil
 
+from reco.cluster.processor import avoid_slow_instructions
+
 ROOT = Path(__file__).parents[2]
 
 _TUNING_PREFIXES = ("OPENBLAS_", "OMP_", "MKL_", "MALLOC_", "NPY_", "DASK_", "ARROW_")
@@ -43,12 +45,14 @@ def measure(
     """
     clean = {name: v for name, v in os.environ.items() if not name.startswith(_TUNING_PREFIXES)}
     clean.pop("PYTHONDONTWRITEBYTECODE", None)  # Installed packages come compiled; a checkout not.
+    clean |= environment or {}
+    avoid_slow_instructions(clean)  # reco would do so for itself, so the peers get it too.
     arguments = [str(argument) for argument in command]
     started = time.perf_counter()
     with subprocess.Popen(
         arguments,
         cwd=ROOT,
-        env={**clean, **(environment or {})},
+        env=clean,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
