@@ -16,7 +16,6 @@ UUIDS = ["0b1f4c1e-9a77-4c0e-8d53-2f6a1c9e7b10", "f3d2a9b8-1c44-4e6f-a0b7-95c8d7
         [("u1", "c1")],
         [("u1", "c1"), ("u22", "c2")],
         [("alice", 1), ("bob", 2)],
-        [("NA", 5), ("7", 6)],
         [("alice", "cats"), ("bob", "cats")],
         [("alice", "bob"), ("bob", "carol")],
         [(UUIDS[0], "cats"), (UUIDS[1], "dogs")],
@@ -28,6 +27,13 @@ UUIDS = ["0b1f4c1e-9a77-4c0e-8d53-2f6a1c9e7b10", "f3d2a9b8-1c44-4e6f-a0b7-95c8d7
 def test_a_first_line_of_data_is_kept(save, rows, options, capsys):
     assert rows_of(save("".join(f"{a},{b}\n" for a, b in rows)), **options) == rows
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("options", [{}, BY_POSITION, {"no_header": True}])
+def test_a_first_line_with_a_placeholder_is_kept_with_a_warning(save, options, capsys):
+    assert rows_of(save("NA,5\n7,6\n"), **options) == [("NA", 5), ("7", 6)]
+    [warning] = set(capsys.readouterr().err.splitlines())
+    assert "'NA', which counts as an id" in warning
 
 
 @pytest.mark.parametrize("first", [",5", "\\N,5", "5,", "bob,", "\\N,\\N"])
