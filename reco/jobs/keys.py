@@ -20,6 +20,8 @@ def is_integer(keys: Any) -> bool:
 
 
 def take(keys: Any, positions: Array) -> Any:
+    if is_integer(keys) and not keys.null_count:
+        return from_numpy(to_numpy(keys).take(positions))
     return keys.take(from_numpy(positions))
 
 

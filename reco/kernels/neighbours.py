@@ -105,8 +105,11 @@ class Neighbours:
             self.size_by_number.take(numbers, mode="wrap"),
         )
         listable = numbers != np.repeat(self.numbers.take(causes), lengths)
-        kept = np.flatnonzero(listable & (scores >= rules.floor))
-        scores, neighbours = scores.take(kept), self.indexes.take(numbers.take(kept), mode="wrap")
-        chosen, lengths = ranked(kept.searchsorted(offsets), scores, neighbours, rules.top)
-        common = common.take(kept.take(chosen)).astype(np.int64, copy=False)
+        listable &= scores >= rules.floor
+        # Nearly all are listable, and then a mask is faster than `take`.
+        scores, numbers, common = scores[listable], numbers[listable], common[listable]
+        offsets -= np.flatnonzero(~listable).searchsorted(offsets)
+        neighbours = self.indexes.take(numbers)
+        chosen, lengths = ranked(offsets, scores, neighbours, rules.top)
+        common = common.take(chosen).astype(np.int64, copy=False)
         return Lists(lengths, neighbours.take(chosen), scores.take(chosen), common)

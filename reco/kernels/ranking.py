@@ -6,7 +6,7 @@ and below 2³¹. Memory is about 10 bytes × rows × the longest row, so pass ro
 
 import numpy as np
 
-from reco.kernels.ragged import Array, run_starts, spans
+from reco.kernels.ragged import Array, spans
 
 _ROUNDING_STEPS = 32
 
@@ -37,31 +37,24 @@ def ranked(offsets: Array, scores: Array, neighbours: Array, top: int) -> tuple[
     lengths = np.diff(offsets)
     if not len(scores):
         return np.empty(0, np.int64), lengths
-    starts = np.repeat(offsets[:-1], lengths)
-    place_bits = int(lengths.max() - 1).bit_length()
+    width = int(lengths.max())
+    place_bits = (width - 1).bit_length()
     keys = _sort_keys(scores, neighbours, place_bits)
-    keys += np.arange(len(keys))
-    keys -= starts
-    matrix, mask = _as_matrix(lengths, keys, np.iinfo(np.int64).max)
-    matrix.sort(axis=1)
-    order: Array = matrix[mask]
+    order, filled = _as_matrix(lengths, keys, np.iinfo(np.int64).max)
+    order |= np.arange(width)
+    order.sort(axis=1)
     order &= (1 << place_bits) - 1
-    order += starts
+    order += offsets[:-1, None]
 
-    in_order = scores.take(order)
-    rising = np.flatnonzero(in_order[1:] > in_order[:-1])
-    rising = rising[starts.take(rising) == starts.take(rising + 1)]
-    if len(rising):
-        rows = offsets.searchsorted(rising, side="right") - 1
-        rows = rows[run_starts(rows)]
+    in_order = scores.take(order, mode="clip")
+    rising = (in_order[:, 1:] > in_order[:, :-1]) & filled[:, 1:]
+    if rising.any():
+        rows = np.flatnonzero(rising.any(axis=1))
         places = spans(offsets.take(rows), lengths.take(rows))
-        exact = np.lexsort((neighbours.take(places), -scores.take(places), starts.take(places)))
-        order[places] = places.take(exact)
-
-    if lengths.max() > top:
-        lengths = np.minimum(lengths, top)
-        order = order.take(spans(offsets[:-1], lengths))
-    return order, lengths
+        row_of_place = np.repeat(rows, lengths.take(rows))
+        exact = np.lexsort((neighbours.take(places), -scores.take(places), row_of_place))
+        order[row_of_place, places - offsets.take(row_of_place)] = places.take(exact)
+    return order[:, :top][filled[:, :top]], np.minimum(lengths, top)
 
 
 def _sort_keys(scores: Array, neighbours: Array, place_bits: int) -> Array:

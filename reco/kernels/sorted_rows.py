@@ -6,6 +6,8 @@ from reco.kernels.measures import MEASURES
 from reco.kernels.neighbours import Lists, Neighbours
 from reco.kernels.ragged import Array
 
+_EIGHT_FLAGS = np.ones(8, bool).view(np.uint64)[0]
+
 
 def rank_by_sorting(rows: Array, causes: Array, neighbours: Neighbours) -> Lists:
     """The lists of `causes`. Row i of the 2-D `rows` holds every number gathered for cause i."""
@@ -17,9 +19,9 @@ def rank_by_sorting(rows: Array, causes: Array, neighbours: Neighbours) -> Lists
     boundaries[::width] = True
     starts, ends = boundaries[:-1], boundaries[1:]
 
-    # A run of one both starts and ends. Past the leading columns it is no candidate.
+    # A run of one both starts and ends. Past the leading runs it is no candidate.
     wanted = ~(starts & ends)
-    wanted.reshape(rows.shape)[:, : _leading_columns(starts.reshape(rows.shape), neighbours)] = True
+    _want_leading_runs(wanted.reshape(rows.shape), starts.reshape(rows.shape), neighbours)
     wanted &= flat < len(neighbours)
     first, common = _places_of_both(starts, wanted), _places_of_both(ends, wanted)
     common -= first
@@ -38,20 +40,23 @@ def _places_of_both(flags: Array, others: Array) -> Array:
     return np.flatnonzero(both)[: len(flags) - len(both)]
 
 
-def _leading_columns(starts: Array, neighbours: Neighbours) -> int:
-    """How many columns hold every row's first `top` + 1 runs.
+def _want_leading_runs(wanted: Array, starts: Array, neighbours: Neighbours) -> None:
+    """Flag the columns that hold each row's first `top` + 1 runs, eight columns at a time.
 
     A later run of one loses to each of those, by the numbering and because a longer run never
     scores less. One of them may be the cause itself. If any of them fails a filter, so does it.
     """
-    rules, width = neighbours.rules, int(starts.shape[1])
+    rules = neighbours.rules
     if rules.min_common > 1:
-        return 0
+        return
     if MEASURES[rules.scorer.measure].at_equal_common == "either":
-        return width
-    columns, runs = 0, np.zeros(len(starts), np.int64)
-    while columns < width and (missing := rules.top + 1 - int(runs.min())) > 0:
-        step = missing + columns // 4 + 8
-        runs += starts[:, columns : columns + step].view(np.uint8).sum(axis=1, dtype=np.uint32)
-        columns += step
-    return columns
+        wanted.fill(True)
+        return
+    wanted, starts = wanted.view(np.uint64), starts.view(np.uint64)
+    begin, runs = 0, np.zeros((len(starts), 1), np.int64)
+    while begin < starts.shape[1] and runs.min() <= rules.top:
+        words = slice(begin, 3 * begin + rules.top // 4 + 1)
+        begun = np.bitwise_count(starts[:, words])
+        runs = runs + np.cumsum(begun, axis=1, dtype=np.int64)
+        wanted[:, words] |= (runs - begun <= rules.top) * _EIGHT_FLAGS
+        begin, runs = words.stop, runs[:, -1:]

@@ -1,5 +1,6 @@
 """The Parquet parts of a result."""
 
+import io
 from typing import Any
 
 import pyarrow as pa
@@ -19,16 +20,18 @@ def write_part(uri: str, table: Any, lists: int) -> Part:
     """Write rows that are in their final order, with the id in the first column."""
     # Columns that are declared never null skip a third of the writer's work.
     schema = pa.schema([field.with_nullable(field.name == "because") for field in table.schema])
-    buffer = pa.BufferOutputStream()
+    # Not Arrow's buffer: it grows into fresh pages, where this reuses those the kernel has freed.
+    buffer = io.BytesIO()
     pq.write_table(
         pa.Table.from_arrays(table.columns, schema=schema),
         buffer,
         row_group_size=_ROW_GROUP_ROWS,
+        write_batch_size=1 << 14,
         use_dictionary=False,
         compression={field.name: _compression(field, schema) for field in schema},
         write_statistics=table.column_names[:1],
     )
-    stored = files.write(uri, [buffer.getvalue()])
+    stored = files.write(uri, [buffer.getbuffer()])
     first_id = last_id = None
     if len(table):
         column = table.column(0)
