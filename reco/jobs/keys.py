@@ -21,8 +21,13 @@ def is_integer(keys: Any) -> bool:
 
 def take(keys: Any, positions: Array) -> Any:
     if is_integer(keys) and not keys.null_count:
-        return from_numpy(to_numpy(keys).take(positions))
+        return from_numpy(to_numpy(keys).take(positions))  # Faster than Arrow's.
     return keys.take(from_numpy(positions))
+
+
+def changes(keys: Any) -> Array:
+    """True where a key differs from the one before, and at the first."""
+    return np.append(True, to_numpy(pc.not_equal(keys[1:], keys[:-1])))
 
 
 def distinct(keys: Any) -> Any:
@@ -100,14 +105,29 @@ def heads(keys: Any) -> Array:
     if is_integer(keys):
         return to_numpy(keys)
     offsets, data = offsets_and_bytes(keys)
-    data, offsets = data[offsets[0] : offsets[-1]], offsets - offsets[0]
-    lengths = np.diff(offsets)
-    if (shortest := lengths.min(initial=8)) < 8 or not len(keys):
-        data = np.concatenate([data, np.zeros(8, np.uint8)])
-    words: Array = np.ndarray(len(data) - 7, np.uint64, data, strides=(1,))
-    first_bytes: Array = words[offsets[:-1]].view(">u8").astype(np.uint64)
-    if shortest < 8:
+    return (_eight_bytes(data, offsets[:-1], offsets[1:]) ^ np.uint64(1 << 63)).view(np.int64)
+
+
+def tails(keys: Any) -> Array:
+    """An int64 that is equal for equal keys: the key, or its last eight bytes."""
+    if is_integer(keys):
+        return to_numpy(keys)
+    offsets, data = offsets_and_bytes(keys)
+    return _eight_bytes(data, np.maximum(offsets[1:] - 8, offsets[:-1]), offsets[1:]).view(np.int64)
+
+
+def _eight_bytes(data: Array, starts: Array, stops: Array) -> Array:
+    """The bytes at each of the ascending `starts` as a uint64, with zeros from its stop on."""
+    lengths = stops - starts
+    if is_short := lengths.min(initial=8) < 8 or not len(starts):
+        first = starts[0] if len(starts) else 0
+        data, starts = (
+            np.append(data[first : stops.max(initial=0)], np.zeros(8, np.uint8)),
+            starts - first,
+        )
+    words: Array = np.ndarray(len(data) - 7, "V8", data, strides=(1,))
+    values: Array = words[starts].view(">u8").astype(np.uint64)
+    if is_short:
         masks = np.array([(1 << 64) - (1 << (64 - 8 * length)) for length in range(9)], np.uint64)
-        first_bytes &= masks.take(lengths, mode="clip")
-    first_bytes ^= np.uint64(1 << 63)
-    return first_bytes.view(np.int64)
+        values &= masks.take(lengths, mode="clip")
+    return values

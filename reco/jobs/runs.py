@@ -3,6 +3,9 @@
 Rows are ordered by their user's *head*: a 64-bit number that never falls as the id rises. A run
 records the lowest and highest head in each block of rows, which tells where any range of users
 lies. "User" and "cause" here mean the sharded and the catalogued id.
+
+Where a row fits 64 bits, the run is *packed*. Otherwise a user's key is stored once for each
+*stretch* of its rows, since long keys cost more to write and to hash than all the rest.
 """
 
 from collections.abc import Sequence
@@ -10,18 +13,15 @@ from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from reco.jobs import keys
-from reco.kernels.ragged import Array, run_starts, sorted_distinct, stable_order
+from reco.jobs.stretches import Rows, stretches
+from reco.kernels.ragged import Array, run_starts, sorted_distinct
 from reco.storage import files
 from reco.storage.buffers import from_numpy, to_numpy
 from reco.storage.bundles import Bundle, narrowed, write_bundle
 
 _BLOCKS = 2048
-
-Rows = dict[str, Any]
-"""Keys under "users" and "causes", and NumPy arrays under the values' roles."""
 
 
 @dataclass(frozen=True)
@@ -62,16 +62,15 @@ class Outline:
     starts: Array
     lows: Array
     highs: Array
-    first_keys: Array | None
+    firsts: Array
+    """Each block's first packed row, or the number of its first stretch."""
 
     @classmethod
     def read(cls, uri: str) -> "Outline":
         run = Bundle(uri)
         repeats, *packing = run.read("facts").tolist()
-        starts, lows, highs = (run.read(name) for name in ("starts", "lows", "highs"))
-        if not packing:
-            return cls(uri, None, repeats, starts, lows, highs, None)
-        return cls(uri, Packing(*packing), repeats, starts, lows, highs, run.read("first_keys"))
+        blocks = map(run.read, ("starts", "lows", "highs", "firsts"))
+        return cls(uri, Packing(*packing) if packing else None, repeats, *blocks)
 
     def bounds(self, lowest_heads: Array, highest_heads: Array) -> tuple[Array, Array]:
         """For each range of heads, the start and stop of rows that include all those in it."""
@@ -80,10 +79,8 @@ class Outline:
         return self.starts.take(first), self.starts.take(np.maximum(past, first))
 
     def slice(self, start: int, stop: int) -> "Slice":
-        first_key = 0
-        if self.first_keys is not None and start < stop:
-            first_key = int(self.first_keys[self.starts.searchsorted(start)])
-        return Slice(self.uri, self.packing, start, stop, first_key)
+        first = int(self.firsts[self.starts.searchsorted(start)]) if start < stop else 0
+        return Slice(self.uri, self.packing, start, stop, first)
 
 
 @dataclass(frozen=True)
@@ -92,45 +89,51 @@ class Slice:
     packing: Packing | None
     start: int
     stop: int
-    first_key: int
-    """A packed run stores each key's gap from the one before."""
+    first: int
 
-    def read(self, values: Sequence[str] = ()) -> Rows:
-        """In a packed run, the users ascend."""
-        run, rows = Bundle(self.uri), (self.start, self.stop)
+    def read(self, values: Sequence[str] = ()) -> tuple[Rows, Array]:
+        """The rows, with one user for each stretch, and whether each row begins a stretch."""
         if self.packing:
-            packed = run.read("gaps", *rows).astype(np.int64)
-            packed[:1] = self.first_key
-            np.cumsum(packed, out=packed)
-            users, causes = self.packing.users(packed), self.packing.causes(packed)
-            return {"users": from_numpy(users), "causes": from_numpy(causes)}
-        ids = {name: run.read_keys(name, *rows) for name in ("users", "causes")}
-        return ids | {role: run.read(role, *rows) for role in values}
+            users, causes = self.read_packed()
+            begins = run_starts(users)
+            return {"users": from_numpy(users[begins]), "causes": from_numpy(causes)}, begins
+        run, rows = Bundle(self.uri), (self.start, self.stop)
+        begins = run.read("begins", *rows)
+        users = run.read_keys("users", self.first, self.first + int(np.count_nonzero(begins)))
+        ids = {"users": users, "causes": run.read_keys("causes", *rows)}
+        return ids | {role: run.read(role, *rows) for role in values}, begins
+
+    def read_packed(self) -> tuple[Array, Array]:
+        """Each row's user, ascending, and its cause. A row is stored as its gap from the last."""
+        assert self.packing
+        packed = Bundle(self.uri).read("gaps", self.start, self.stop).astype(np.int64)
+        packed[:1] = self.first
+        np.cumsum(packed, out=packed)
+        return self.packing.users(packed), self.packing.causes(packed)
 
 
 def write_run(uri: str, batches: Sequence[Rows], splitters: Any | None) -> files.Stored:
     """With `splitters`, a user's head is its shard's number. The batches are emptied."""
-    if splitters is not None:
-        shards = np.concatenate([keys.interval_of(batch["users"], splitters) for batch in batches])
-        return write_bundle(uri, _by_head(batches, shards, block_per_head=True))
-    if packing := _packing(batches):
+    if splitters is None and (packing := _packing(batches)):
         return write_bundle(uri, _packed(batches, packing))
-    heads = np.concatenate([keys.heads(batch["users"]) for batch in batches])
-    return write_bundle(uri, _by_head(batches, heads, block_per_head=False))
+    return write_bundle(uri, _in_stretches(batches, splitters))
 
 
-def _by_head(batches: Sequence[Rows], heads: Array, *, block_per_head: bool) -> dict[str, Any]:
-    order = stable_order(_leading_bits(heads))
-    heads = heads.take(order)
-    starts = _block_starts(len(heads))
-    if block_per_head:
-        starts = np.append(np.flatnonzero(run_starts(heads)), len(heads))
+def _in_stretches(batches: Sequence[Rows], splitters: Any | None) -> dict[str, Any]:
+    def heads_of(users: Any) -> Array:
+        return keys.heads(users) if splitters is None else keys.interval_of(users, splitters)
+
+    block_rows = sum(len(batch["users"]) for batch in batches) // _BLOCKS + 1
+    columns = stretches(batches, heads_of, block_rows)
+    rows, heads = np.flatnonzero(columns["begins"]), heads_of(columns["users"])
+    firsts = np.flatnonzero(run_starts(rows // block_rows if splitters is None else heads))
     return {
-        **{name: _taken(batches, name, order) for name in list(batches[0])},
+        **columns,
         "facts": np.array([0]),
-        "starts": starts,
-        "lows": np.minimum.reduceat(heads, starts[:-1]),
-        "highs": np.maximum.reduceat(heads, starts[:-1]),
+        "starts": np.append(rows.take(firsts), len(columns["begins"])),
+        "firsts": firsts,
+        "lows": np.minimum.reduceat(heads, firsts),
+        "highs": np.maximum.reduceat(heads, firsts),
     }
 
 
@@ -162,25 +165,9 @@ def _packed(batches: Sequence[Rows], packing: Packing) -> dict[str, Any]:
     np.subtract(packed[1:], packed[:-1], out=gaps[1:])
     return {
         "gaps": narrowed(gaps),  # Half the bytes, unless the ids are sparse.
-        "first_keys": packed[starts[:-1]],
+        "firsts": packed[starts[:-1]],
         "facts": np.array([filled - len(packed), *astuple(packing)]),
         "starts": starts,
         "lows": packing.users(packed[starts[:-1]]),
         "highs": packing.users(packed[starts[1:] - 1]),
     }
-
-
-def _leading_bits(heads: Array) -> Array:
-    """The top 31 of the bits in which the heads differ."""
-    above_lowest: Array = (heads - heads.min()).view(np.uint64)
-    above_lowest >>= max(int(above_lowest.max()).bit_length() - 31, 0)
-    return above_lowest
-
-
-def _taken(batches: Sequence[Rows], name: str, order: Array) -> Any:
-    arrays = [batch.pop(name) for batch in batches]
-    if isinstance(arrays[0], np.ndarray):
-        return np.concatenate(arrays).take(order)
-    joined = pa.concat_arrays(arrays)
-    del arrays
-    return keys.take(joined, order)

@@ -19,8 +19,9 @@ from reco.inputs.source import Input, Piece
 from reco.jobs import keys
 from reco.jobs.grain import refuse_large_catalogue
 from reco.jobs.receipts import Receipt
-from reco.jobs.runs import Rows, write_run
+from reco.jobs.runs import write_run
 from reco.jobs.stages import Run
+from reco.jobs.stretches import Rows
 from reco.storage import buffers, files, ids
 from reco.storage.bundles import Bundle, write_bundle
 

@@ -49,10 +49,11 @@ class Filters:
 def read_rows(shard: Shard, *, ordered: bool) -> ShardRows:
     """The users ascend, if `ordered`."""
     catalogue, own_splitters = _plan(shard)
-    slices = [each.read(shard.values) for each in shard.slices]
+    slices, begins = zip(*(each.read(shard.values) for each in shard.slices), strict=True)
     indexes = keys.indexes_in(catalogue, (rows.pop("causes") for rows in slices))
     users = pa.chunked_array([rows.pop("users") for rows in slices])
     users, codes = keys.encode(users, ordered=ordered)
+    codes = codes.take(offsets_of(np.concatenate(begins))[1:] - 1)
 
     is_own = keys.interval_of(users, own_splitters) == min(shard.number, 1)
     own = np.flatnonzero(is_own.take(codes))
@@ -99,13 +100,12 @@ def _read_repacked(shard: Shard, packing: Packing) -> Array:
     def pack_users_and_yield_causes() -> Iterator[Any]:
         filled = 0
         for each in shard.slices:
-            rows = each.read()
-            users = to_numpy(rows["users"])
+            users, causes = each.read_packed()
             cuts = [0, *users.searchsorted(to_numpy(own_splitters)).tolist(), len(users)]
             start, stop = cuts[interval : interval + 2]
             np.subtract(users[start:stop], packing.user_base, out=packed[filled:][: stop - start])
             filled += stop - start
-            yield rows["causes"][start:stop]
+            yield from_numpy(causes[start:stop])
 
     indexes = keys.indexes_in(catalogue, pack_users_and_yield_causes())
     packed = packed[: len(indexes)]
