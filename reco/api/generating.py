@@ -7,10 +7,11 @@ from reco.api.signature import takes
 from reco.options import pick
 from reco.settings.generating import Generate
 from reco.storage import files
-from reco.synthetic.folder import write_workload
 
 
 @takes(Generate)
 def generate(out: str | os.PathLike[str], **options: Any) -> None:
     """Write synthetic memberships, shaped like the Causes data set, to a folder of Parquet."""
+    from reco.synthetic.folder import write_workload
+
     write_workload(files.absolute(out), pick(Generate, options))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reco.cluster.allowance import Allowance
-from reco.cluster.free_memory import free_memory
+from reco.cluster.capacity import cores, free_memory
 from reco.errors import InputError
 from reco.units import format_bytes
 
@@ -34,7 +34,7 @@ def divide(memory: int | None, workers: int | None, *, in_process: bool) -> Budg
     fixed = DRIVER + CATALOGUE + (0 if in_process else SCHEDULER_AND_KEEPER)
     idle = 0 if in_process else WORKER
     fitting = (total - fixed) // (idle + LEAST_TASK_MEMORY)
-    count = workers or max(1, min(_cores(), fitting))
+    count = workers or max(1, min(cores(), fitting))
     if count > fitting:
         given = "The default budget of" if memory is None else "--memory"
         least = format_bytes(fixed + count * (idle + LEAST_TASK_MEMORY))
@@ -44,9 +44,3 @@ def divide(memory: int | None, workers: int | None, *, in_process: bool) -> Budg
             f"{count:,} worker{'s' if count > 1 else ''}. Give at least --memory {least}{fewer}."
         )
     return Budget(total, count, (total - fixed) // count - idle)
-
-
-def _cores() -> int:
-    from dask.system import CPU_COUNT
-
-    return CPU_COUNT

@@ -7,8 +7,6 @@ from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
-import dask.threaded
-
 from reco.cluster.attempt import attempt
 from reco.cluster.budget import Budget
 from reco.cluster.workers import R, T
@@ -37,12 +35,25 @@ class Threads:
                 position, task = waiting.popleft()
             except IndexError:
                 return
-            finished.put((position, self._run(function, task)))
+            try:
+                finished.put((position, self._run(function, task)))
+            except BaseException:
+                waiting.clear()
+                raise
 
-        graph: dict[Any, Any] = {(stage, number): (run_next,) for number in range(len(tasks))}
+        def schedule() -> None:
+            # Dask takes as long to load as a small stage takes to run, so the first tasks go ahead.
+            first = [pool.submit(run_next) for _ in range(self.count)]
+            import dask.threaded
+
+            graph: dict[Any, Any] = {(stage, n): (run_next,) for n in range(len(first), len(tasks))}
+            dask.threaded.get(graph, list(graph), pool=pool)
+            for each in first:
+                each.result()
+
         # Leaving the pools waits for running tasks, so none writes after a failure is reported.
         with ThreadPoolExecutor(self.count) as pool, ThreadPoolExecutor(1) as background:
-            scheduling = background.submit(dask.threaded.get, graph, list(graph), pool=pool)
+            scheduling = background.submit(schedule)
             scheduling.add_done_callback(lambda _: finished.put(None))
             try:
                 yield from iter(finished.get, None)

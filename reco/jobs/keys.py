@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.kernels.finding import LOOKUP_SPAN, finder
 from reco.kernels.ragged import Array, sorted_distinct
 from reco.storage.buffers import from_numpy, offsets_and_bytes, to_numpy, whole
-
-# Integer ids within this span of each other are looked up in a plain array, without hashing.
-_LOOKUP_SPAN = 1 << 23
 
 
 def is_integer(keys: Any) -> bool:
@@ -36,7 +34,7 @@ def distinct(keys: Any) -> Any:
         return pc.unique(keys)
     chunks = [to_numpy(chunk) for chunk in getattr(keys, "chunks", [keys]) if len(chunk)]
     lowest, highest = min(int(c.min()) for c in chunks), max(int(c.max()) for c in chunks)
-    if highest - lowest >= _LOOKUP_SPAN:
+    if highest - lowest >= LOOKUP_SPAN:
         return from_numpy(sorted_distinct(np.concatenate(chunks)))
     present = np.zeros(highest - lowest + 1, bool)
     for chunk in chunks:
@@ -51,13 +49,8 @@ def ascending(keys: Any) -> Any:
 def indexes_in(catalogue: Any, arrays: Iterable[Any]) -> Array:
     """Where each key of the `arrays` is in the ascending `catalogue`, which has them all."""
     if is_integer(catalogue):
-        values = to_numpy(catalogue)
-        if int(values[-1]) - int(values[0]) < _LOOKUP_SPAN:
-            lookup = np.zeros(values[-1] - values[0] + 1, np.int32)
-            lookup[values - values[0]] = np.arange(len(values))
-            return np.concatenate(
-                [lookup.take(to_numpy(a) - values[0], mode="wrap") for a in arrays]
-            )
+        find = finder(to_numpy(catalogue))
+        return np.concatenate([find(to_numpy(array)) for array in arrays])
     return to_numpy(pc.index_in(pa.chunked_array(list(arrays)), value_set=catalogue))
 
 

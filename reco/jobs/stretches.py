@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from reco.jobs import keys
+from reco.kernels.finding import ODD_MULTIPLIER
 from reco.kernels.ragged import Array
 
 Rows = dict[str, Any]
@@ -20,7 +21,6 @@ Rows = dict[str, Any]
 _PIECE_ROWS = 1 << 16
 _SAMPLES_PER_PIECE = 64
 _HEAD_BITS = 31
-_ODD_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def stretches(batches: Sequence[Rows], heads_of: Callable[[Any], Array], longest: int) -> Rows:
@@ -64,7 +64,7 @@ def _ranks(users: Any, heads: Array, lowest: int, highest: int) -> Array:
     heads = (heads - lowest).view(np.uint64)
     differing = max((highest - lowest).bit_length(), 1)
     kept = min(differing, _HEAD_BITS)
-    hashes = (heads * _ODD_MULTIPLIER + keys.tails(users).view(np.uint64)) * _ODD_MULTIPLIER
+    hashes = (heads * ODD_MULTIPLIER + keys.tails(users).view(np.uint64)) * ODD_MULTIPLIER
     return heads >> (differing - kept) << (64 - kept) | hashes >> kept
 
 

@@ -4,13 +4,13 @@ import pytest
 
 from reco import InputError
 from reco.cluster import budget
-from reco.cluster.free_memory import free_memory
+from reco.cluster.capacity import cores, free_memory
 from reco.units import parse_bytes
 
 
 @pytest.fixture(autouse=True)
 def eight_cores(monkeypatch):
-    monkeypatch.setattr(budget, "_cores", lambda: 8)
+    monkeypatch.setattr(budget, "cores", lambda: 8)
 
 
 @pytest.mark.parametrize(("workers", "in_process"), [(None, True), (None, False), (3, False)])
@@ -65,3 +65,22 @@ def test_a_containers_limit_counts_and_its_file_cache_is_free(tmp_path, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(content)
     assert free_memory(tmp_path) == 600
+
+
+@pytest.mark.parametrize(
+    ("membership", "limits", "expected"),
+    [
+        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 3),
+        ("0::/", {"cpu.max": "10000 100000"}, 1),
+        ("0::/", {"cpu.max": "1600000 100000"}, 8),
+        ("3:cpu,cpuacct:/a", {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "100"}, 2),
+        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 8),
+    ],
+)
+def test_cores_heed_a_containers_quota(tmp_path, monkeypatch, membership, limits, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
+    texts = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
+    for name, text in {"proc/self/cgroup": membership, **texts}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cores(tmp_path) == expected

@@ -25,7 +25,7 @@ def task(order):
         time.sleep(60)
     return os.getpid() != DRIVER
 
-budget._cores = lambda: 2
+budget.cores = lambda: 2
 forks.own_this_process()
 with connect.connect(Execution(), small=True, shared=[], readable=[]) as workers:
     for orders in sys.argv[1:]:

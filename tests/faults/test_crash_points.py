@@ -22,7 +22,7 @@ def states_of(scene, monkeypatch, wanted=lambda: True, **options):
 
     # One thread, so that nothing changes while it is being recorded.
     with monkeypatch.context() as patch, before_each_change(record):
-        patch.setattr(budget, "_cores", lambda: 1)
+        patch.setattr(budget, "cores", lambda: 1)
         scene.run(**options)
     return states
 

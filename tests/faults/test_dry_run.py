@@ -32,7 +32,7 @@ def test_the_figures_are_those_of_the_real_run(scene, capsys):
 
 
 def test_the_projected_scratch_is_near_the_real_peak(scene, capsys, monkeypatch):
-    monkeypatch.setattr("reco.cluster.budget._cores", lambda: 1)
+    monkeypatch.setattr("reco.cluster.budget.cores", lambda: 1)
     monkeypatch.setattr(dry_run, "format_bytes", str)
     scene.run(dry_run=True)
     projected, sizes = int(figures(capsys)["scratch disk"].split()[1]), []

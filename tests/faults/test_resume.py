@@ -186,12 +186,12 @@ class TestAnotherBudget:
             return grain.Grain(memory, workers, least_rows=100)
 
         monkeypatch.setattr(machine, "choose_grain", choose)
-        monkeypatch.setattr(budget, "_cores", lambda: 2)
+        monkeypatch.setattr(budget, "cores", lambda: 2)
 
     @pytest.mark.parametrize("stage", STAGES)
     def test_more_memory_and_more_workers_keep_the_work(self, scene, stage, monkeypatch):
         finished = scene.stop_in(stage, memory="1GB")
-        monkeypatch.setattr(budget, "_cores", lambda: 3)
+        monkeypatch.setattr(budget, "cores", lambda: 3)
         scene.assert_resumes(finished, memory="4GB")
 
     def test_less_memory_starts_afresh_rather_than_break_the_budget(self, scene, capsys):
