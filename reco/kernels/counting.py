@@ -100,13 +100,15 @@ def _gather_rows(table: Array, members: Members, chosen: Array, cells: Array) ->
     """One row of numbers per chosen cause, all as long as the last."""
     starts = members.offsets.take(chosen)
     sizes = members.offsets.take(chosen + 1) - starts
-    # Each cause borrows one more member, whose cells lie past the table and so clip to the blank.
-    places = spans(starts, sizes + 1)
+    # A shorter row borrows one more member, whose cells lie past the table and clip to the blank.
+    shorter = slice(cells.searchsorted(cells[-1]))
+    sizes[shorter] += 1
+    places = spans(starts, sizes)
     first_cell = members.first_cell.take(places, mode="clip").astype(np.int64)
     cell_count = members.cell_count.take(places, mode="clip").astype(np.int64)
-    borrowed = np.cumsum(sizes + 1) - 1
+    borrowed = np.cumsum(sizes[shorter]) - 1
     first_cell[borrowed] = len(table)
-    cell_count[borrowed] = cells[-1] - cells
+    cell_count[borrowed] = cells[-1] - cells[shorter]
     return table.take(spans(first_cell, cell_count), axis=0, mode="clip").reshape(len(chosen), -1)
 
 

@@ -74,8 +74,9 @@ class Neighbours:
         return self.sizes.take(self.indexes).astype(np.float64)
 
     @cached_property
-    def _rough_size_by_number(self) -> Array:
-        return self.size_by_number.astype(MEASURES[self.rules.scorer.measure].rough_type)
+    def _size_and_index(self) -> Array:
+        """By number, and side by side, so that one cache miss fetches both."""
+        return np.stack([self.sizes.take(self.indexes), self.indexes], axis=1).astype(np.int32)
 
     @property
     def width(self) -> int:
@@ -87,29 +88,28 @@ class Neighbours:
 
         No candidate is a blank or has less than `min_common`, but a cause may be among its own.
         """
-        rules, rough = self.rules, self._rough_size_by_number.dtype
-        sizes = self.sizes.take(causes)
+        rules = self.rules
+        rough, sizes = MEASURES[rules.scorer.measure].rough_type, self.sizes.take(causes)
+        found = self._size_and_index.take(numbers, axis=0, mode="wrap")
         rough_scores = rules.scorer.score(
             common.astype(rough),
             np.repeat(sizes.astype(rough), np.diff(offsets)),
-            self._rough_size_by_number.take(numbers, mode="wrap"),
+            found[:, 0].astype(rough),
         )
         kept = contenders(offsets, rough_scores, rules.top + 1, rules.floor)
 
         offsets = kept.searchsorted(offsets)
         lengths = np.diff(offsets)
-        numbers, common = numbers.take(kept).astype(np.intp, copy=False), common.take(kept)
+        (neighbour_sizes, neighbours), common = found.take(kept, axis=0).T, common.take(kept)
         scores = rules.scorer.score(
             common.astype(np.float64),
             np.repeat(sizes.astype(np.float64), lengths),
-            self.size_by_number.take(numbers, mode="wrap"),
+            neighbour_sizes.astype(np.float64),
         )
-        listable = numbers != np.repeat(self.numbers.take(causes), lengths)
-        listable &= scores >= rules.floor
+        listable = (neighbours != np.repeat(causes, lengths)) & (scores >= rules.floor)
         # Nearly all are listable, and then a mask is faster than `take`.
-        scores, numbers, common = scores[listable], numbers[listable], common[listable]
+        scores, neighbours, common = scores[listable], neighbours[listable], common[listable]
         offsets -= np.flatnonzero(~listable).searchsorted(offsets)
-        neighbours = self.indexes.take(numbers)
         chosen, lengths = ranked(offsets, scores, neighbours, rules.top)
         common = common.take(chosen).astype(np.int64, copy=False)
         return Lists(lengths, neighbours.take(chosen), scores.take(chosen), common)
