@@ -129,7 +129,7 @@ class Exchange:
             _, codes = keys.encode(pa.chunked_array([scanned.sample]), ordered=False)
             place = np.flatnonzero(codes == np.bincount(codes).argmax())[:1]
             id_type = scanned.id_types[scanned.roles.sharded]
-            name = ids.to_text(ids.from_keys(keys.take(scanned.sample, place), id_type))[0].as_py()
+            [name] = keys.names(scanned.sample, place, id_type)
             raise InputError(
                 f"The id {name!r} has up to {largest_shard_rows:,} rows, which one task must hold. "
                 f"Leave it out of the input, or {memory_remedy(self._run.workers, needed)}."

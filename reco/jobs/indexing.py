@@ -86,14 +86,12 @@ def index_shard(task: IndexTask) -> Receipt:
 def census_facts(loaded: Loaded, user_type_name: str) -> dict[str, Any]:
     lengths = loaded.memberships.lengths
     busiest = np.argpartition(lengths, -min(BUSIEST, len(lengths)))[-BUSIEST:]
-    names = ids.to_text(
-        ids.from_keys(keys.take(loaded.users, busiest), ids.type_named(user_type_name))
-    )
+    names = keys.names(loaded.users, busiest, ids.type_named(user_type_name))
     return {
         "users": len(lengths),
         "repeats": loaded.repeats,
         "work": int(lengths @ lengths),
-        "busiest": list(zip(lengths.take(busiest).tolist(), names.to_pylist(), strict=True)),
+        "busiest": list(zip(lengths.take(busiest).tolist(), names, strict=True)),
     }
 
 

@@ -6,11 +6,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from reco.kernels.finding import LOOKUP_SPAN, finder
 from reco.kernels.ragged import Array, sorted_distinct
+from reco.storage import ids
 from reco.storage.buffers import from_numpy, offsets_and_bytes, to_numpy, whole
+
+
+def _compute() -> Any:
+    # Imported on first use: 64-bit integer ids never need it, and start the sooner.
+    import pyarrow.compute
+
+    return pyarrow.compute
 
 
 def is_integer(keys: Any) -> bool:
@@ -23,15 +30,20 @@ def take(keys: Any, positions: Array) -> Any:
     return keys.take(from_numpy(positions))
 
 
+def names(keys: Any, positions: Array, id_type: Any) -> list[str]:
+    """A few of the keys, as people type their ids."""
+    return ids.spelled(ids.from_keys(take(keys, positions), id_type))
+
+
 def changes(keys: Any) -> Array:
     """True where a key differs from the one before, and at the first."""
-    return np.append(True, to_numpy(pc.not_equal(keys[1:], keys[:-1])))
+    return np.append(True, to_numpy(_compute().not_equal(keys[1:], keys[:-1])))
 
 
 def distinct(keys: Any) -> Any:
     """Each key of an array or a chunked array once, in any order."""
     if not is_integer(keys) or not len(keys):
-        return pc.unique(keys)
+        return keys.unique()
     chunks = [to_numpy(chunk) for chunk in getattr(keys, "chunks", [keys]) if len(chunk)]
     lowest, highest = min(int(c.min()) for c in chunks), max(int(c.max()) for c in chunks)
     if highest - lowest >= LOOKUP_SPAN:
@@ -51,11 +63,11 @@ def indexes_in(catalogue: Any, arrays: Iterable[Any]) -> Array:
     if is_integer(catalogue):
         find = finder(to_numpy(catalogue))
         return np.concatenate([find(to_numpy(array)) for array in arrays])
-    return to_numpy(pc.index_in(pa.chunked_array(list(arrays)), value_set=catalogue))
+    return to_numpy(_compute().index_in(pa.chunked_array(list(arrays)), value_set=catalogue))
 
 
 def is_among(keys: Any, others: Any) -> Array:
-    return to_numpy(pc.is_in(keys, value_set=others))
+    return to_numpy(_compute().is_in(keys, value_set=others))
 
 
 def count_below(catalogue: Any, key: int | bytes, *, or_equal: bool) -> int:
@@ -69,7 +81,7 @@ def encode(keys: Any, *, ordered: bool) -> tuple[Any, Array]:
     dictionary, codes = encoded.dictionary, to_numpy(encoded.indices)
     if not ordered:
         return dictionary, codes
-    order = to_numpy(pc.sort_indices(dictionary)).view(np.int64)
+    order = to_numpy(_compute().sort_indices(dictionary)).view(np.int64)
     positions = np.empty(len(order), np.int32)
     positions[order] = np.arange(len(order))
     return take(dictionary, order), positions.take(codes)
@@ -86,7 +98,7 @@ def interval_of(keys: Any, splitters: Any) -> Array:
         keys = take(keys, unsure)
         while (low < high).any():
             middle = np.minimum((low + high) >> 1, len(bounds) - 1)
-            above = to_numpy(pc.greater_equal(keys, take(splitters, middle)))
+            above = to_numpy(_compute().greater_equal(keys, take(splitters, middle)))
             low = np.where(above, np.minimum(middle + 1, high), low)
             high = np.where(above, high, middle)
         intervals[unsure] = low

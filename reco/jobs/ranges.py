@@ -12,7 +12,7 @@ from reco.jobs.grain import Grain
 from reco.jobs.receipts import Receipt, Task
 from reco.jobs.stages import Run
 from reco.kernels.ragged import Array, offsets_of
-from reco.storage import files, ids
+from reco.storage import files
 from reco.storage.manifest import Part
 from reco.storage.parts import part_name, write_part
 
@@ -47,8 +47,8 @@ def plan_ranges(
     ranges = []
     for number, (begin, end) in enumerate(pairwise(cuts)):
         cost, begin, end = int(costs[end] - costs[begin]), listed.start + begin, listed.start + end
-        ends = keys.take(catalogue, np.clip([begin, end - 1], 0, len(catalogue) - 1))
-        label = "ids {} to {}".format(*ids.to_text(ids.from_keys(ends, id_type)).to_pylist())
+        ends = np.clip([begin, end - 1], 0, len(catalogue) - 1)
+        label = "ids {} to {}".format(*keys.names(catalogue, ends, id_type))
         ranges.append(Range(begin, end, cost, label, files.join(run.staged, part_name(number))))
     return ranges
 

@@ -65,7 +65,8 @@ def _ranks(users: Any, heads: Array, lowest: int, highest: int) -> Array:
     differing = max((highest - lowest).bit_length(), 1)
     kept = min(differing, _HEAD_BITS)
     hashes = (heads * ODD_MULTIPLIER + keys.tails(users).view(np.uint64)) * ODD_MULTIPLIER
-    return heads >> (differing - kept) << (64 - kept) | hashes >> kept
+    ranks: Array = heads >> (differing - kept) << (64 - kept) | hashes >> kept
+    return ranks
 
 
 def _by_rank(rows: Rows, place_bits: int) -> Rows:

@@ -119,6 +119,11 @@ def to_text(ids: Any) -> Any:
     return pa.array([v if v is None else v.hex() for v in ids.to_pylist()], pa.string())
 
 
+def spelled(ids: Any) -> list[str]:
+    """`to_text` for a few ids. Integers do without Arrow's functions, which are slow to load."""
+    return list(map(str, (ids if pa.types.is_integer(ids.type) else to_text(ids)).to_pylist()))
+
+
 def parse_key(value: Any, id_type: Any) -> int | bytes:
     """The key of one id, given as a Python value or as `to_text` writes it."""
     try:

@@ -35,7 +35,7 @@ def write_part(uri: str, table: Any, lists: int) -> Part:
     first_id = last_id = None
     if len(table):
         column = table.column(0)
-        first_id, last_id = (ids.to_text(end)[0].as_py() for end in (column[:1], column[-1:]))
+        first_id, last_id = ids.spelled(column[:1]) + ids.spelled(column[-1:])
     return Part(files.name_of(uri), first_id, last_id, lists, len(table), stored.size, stored.crc32)
 
 

@@ -136,10 +136,7 @@ def plan_shard(task: PlanTask) -> Receipt:
     memory += profiles.memberships.lengths * _BYTES_PER_MEMBERSHIP
 
     def names(users: Array) -> list[str]:
-        chosen = ids.from_keys(
-            keys.take(profiles.users, users), ids.type_named(task.user_type_name)
-        )
-        return list(ids.to_text(chosen).to_pylist())
+        return keys.names(profiles.users, users, ids.type_named(task.user_type_name))
 
     ranges = [
         (f"ids {' to '.join(names(np.array([a, b - 1])))}", a, b, int(costs[a:b].sum()))

@@ -99,7 +99,7 @@ class Factors:
 
 def refuse_repeats(owners: Any, counts: Array, id_type: Any, name: str) -> None:
     if len(repeated := np.flatnonzero(counts > 1)):
-        text = ids.to_text(ids.from_keys(keys.take(owners, repeated[:1]), id_type))[0].as_py()
+        [text] = keys.names(owners, repeated[:1], id_type)
         raise InputError(
             f"--factors: {name} has {counts[repeated[0]]} vectors for the id {text!r}. Keep one."
         )
