@@ -42,7 +42,9 @@ def changes(keys: Any) -> Array:
 
 def distinct(keys: Any) -> Any:
     """Each key of an array or a chunked array once, in any order."""
-    if not is_integer(keys) or not len(keys):
+    if not len(keys):
+        return whole(keys)
+    if not is_integer(keys):
         return keys.unique()
     chunks = [to_numpy(chunk) for chunk in getattr(keys, "chunks", [keys]) if len(chunk)]
     lowest, highest = min(int(c.min()) for c in chunks), max(int(c.max()) for c in chunks)
@@ -123,13 +125,11 @@ def tails(keys: Any) -> Array:
 
 def _eight_bytes(data: Array, starts: Array, stops: Array) -> Array:
     """The bytes at each of the ascending `starts` as a uint64, with zeros from its stop on."""
-    lengths = stops - starts
-    if is_short := lengths.min(initial=8) < 8 or not len(starts):
-        first = starts[0] if len(starts) else 0
-        data, starts = (
-            np.append(data[first : stops.max(initial=0)], np.zeros(8, np.uint8)),
-            starts - first,
-        )
+    if not len(lengths := stops - starts):
+        return np.empty(0, np.uint64)
+    if is_short := lengths.min() < 8:
+        data = np.append(data[starts[0] : stops[-1]], np.zeros(8, np.uint8))
+        starts = starts - starts[0]
     words: Array = np.ndarray(len(data) - 7, "V8", data, strides=(1,))
     values: Array = words[starts].view(">u8").astype(np.uint64)
     if is_short:

@@ -47,7 +47,7 @@ def _ordered_pieces(batches: Sequence[Rows], heads_of: Callable[[Any], Array]) -
         batch["ranks"] = _ranks(batch["users"], heads.pop(0), *extremes) >> place_bits
         batch.update(_by_rank(batch, place_bits))
 
-    step = max(_PIECE_ROWS // _SAMPLES_PER_PIECE, 1)
+    step = _PIECE_ROWS // _SAMPLES_PER_PIECE
     sample = np.sort(np.concatenate([batch["ranks"][::step] for batch in batches]))
     bounds = sample[_SAMPLES_PER_PIECE::_SAMPLES_PER_PIECE]
     for parts in zip(*(_cut(batch, bounds) for batch in batches), strict=True):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import reco
 from reco.cluster import connect
 from reco.cluster.budget import Budget
-from reco.jobs import comparing, grain, machine_cache, scan
+from reco.jobs import comparing, grain, machine_cache, scan, stretches
 from reco.kernels.measures import MEASURES
 from tests import oracle
 from tests.results.folders import manifest_of
@@ -34,6 +34,8 @@ pairs = st.lists(st.tuples(st.integers(0, 25), st.integers(0, 18)), min_size=1, 
 def finely(patch, memory=2500, mapped=True):
     patch.setattr(grain, "_SMALLEST_CAP", memory)
     patch.setattr(scan, "BATCH_ROWS", 16)
+    patch.setattr(stretches, "_PIECE_ROWS", 8)
+    patch.setattr(stretches, "_SAMPLES_PER_PIECE", 2)
     if not mapped:
         patch.setattr(comparing, "fits_mapped", lambda *_: False)
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from reco.jobs import keys
 from reco.jobs.scan import Scan
@@ -22,6 +21,8 @@ def positions(known: Any, wanted: Any) -> Array:
     """Where each wanted key is among the known, or −1. Both are distinct and ascend."""
     if keys.is_integer(known):
         return places_in(to_numpy(known), to_numpy(wanted))
+    import pyarrow.compute as pc
+
     places = np.full(len(wanted), -1)
     among = overlap(known, wanted)
     found = pc.index_in(known[among], value_set=wanted)
