@@ -69,6 +69,8 @@ def _unwind(number: int, frame: FrameType | None) -> None:
         return
     # Unwinding may wait for running tasks. The same signal again does not, and is just as safe.
     signal.signal(number, signal.SIG_DFL)
+    if logging := sys.modules.get("logging"):
+        logging.disable()  # A cluster that is cut off as it starts would complain from its thread.
     raise _Terminated if number == signal.SIGTERM else KeyboardInterrupt
 
 

@@ -3,7 +3,7 @@
 import queue
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
 
@@ -28,6 +28,7 @@ class Threads:
     ) -> Iterator[tuple[int, R]]:
         waiting = deque(enumerate(tasks))
         finished: queue.SimpleQueue[tuple[int, R] | None] = queue.SimpleQueue()
+        failures: list[BaseException] = []
 
         def run_next() -> None:
             # Dask picks its own order among independent tasks, so each takes the next in ours.
@@ -37,9 +38,9 @@ class Threads:
                 return
             try:
                 finished.put((position, self._run(function, task)))
-            except BaseException:
+            except BaseException as error:
                 waiting.clear()
-                raise
+                failures.append(error)
 
         def schedule() -> None:
             # Dask takes as long to load as a small stage takes to run, so the first tasks go ahead.
@@ -48,8 +49,9 @@ class Threads:
 
             graph: dict[Any, Any] = {(stage, n): (run_next,) for n in range(len(first), len(tasks))}
             dask.threaded.get(graph, list(graph), pool=pool)
-            for each in first:
-                each.result()
+            wait(first)
+            if failures:
+                raise failures[0]
 
         # Leaving the pools waits for running tasks, so none writes after a failure is reported.
         with ThreadPoolExecutor(self.count) as pool, ThreadPoolExecutor(1) as background:

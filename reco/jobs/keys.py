@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from reco.kernels.finding import LOOKUP_SPAN, finder
-from reco.kernels.ragged import Array, sorted_distinct
+from reco.kernels.finding import LOOKUP_SPAN, ODD_MULTIPLIER, finder
+from reco.kernels.ragged import Array, run_starts, sorted_distinct
 from reco.storage import ids
 from reco.storage.buffers import from_numpy, offsets_and_bytes, to_numpy, whole
 
+_HASHED_BYTES = 128
+
 
 def _compute() -> Any:
-    # Imported on first use: 64-bit integer ids never need it, and start the sooner.
+    # Imported on first use: a job on plain integer ids seldom needs it, and starts the sooner.
     import pyarrow.compute
 
     return pyarrow.compute
@@ -37,6 +39,8 @@ def names(keys: Any, positions: Array, id_type: Any) -> list[str]:
 
 def changes(keys: Any) -> Array:
     """True where a key differs from the one before, and at the first."""
+    if is_integer(keys):
+        return run_starts(to_numpy(keys))
     return np.append(True, to_numpy(_compute().not_equal(keys[1:], keys[:-1])))
 
 
@@ -115,12 +119,19 @@ def heads(keys: Any) -> Array:
     return (_eight_bytes(data, offsets[:-1], offsets[1:]) ^ np.uint64(1 << 63)).view(np.int64)
 
 
-def tails(keys: Any) -> Array:
-    """An int64 that is equal for equal keys: the key, or its last eight bytes."""
+def hashes(keys: Any) -> Array:
+    """A uint64 for each key, from its first `_HASHED_BYTES`. The leading bits are the best."""
     if is_integer(keys):
-        return to_numpy(keys)
+        return to_numpy(keys).view(np.uint64) * ODD_MULTIPLIER
     offsets, data = offsets_and_bytes(keys)
-    return _eight_bytes(data, np.maximum(offsets[1:] - 8, offsets[:-1]), offsets[1:]).view(np.int64)
+    starts, stops = offsets[:-1], offsets[1:]
+    mixed = np.zeros(len(keys), np.uint64)
+    # From the last bytes to the first, so that the zeros past a short key change nothing.
+    for skipped in reversed(range(0, min(np.diff(offsets).max(initial=0), _HASHED_BYTES), 8)):
+        mixed ^= mixed >> 32
+        mixed += _eight_bytes(data, np.minimum(starts + skipped, stops), stops)
+        mixed *= ODD_MULTIPLIER
+    return mixed
 
 
 def _eight_bytes(data: Array, starts: Array, stops: Array) -> Array:

@@ -90,6 +90,7 @@ class Slice:
     start: int
     stop: int
     first: int
+    """Its first packed row, or the number of its first stretch."""
 
     def read(self, values: Sequence[str] = ()) -> tuple[Rows, Array]:
         """The rows, with one user for each stretch, and whether each row begins a stretch."""

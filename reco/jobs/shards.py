@@ -53,7 +53,9 @@ def read_rows(shard: Shard, *, ordered: bool) -> ShardRows:
     indexes = keys.indexes_in(catalogue, (rows.pop("causes") for rows in slices))
     users = pa.chunked_array([rows.pop("users") for rows in slices])
     users, codes = keys.encode(users, ordered=ordered)
-    codes = codes.take(offsets_of(np.concatenate(begins))[1:] - 1)
+    stretch_of_row = offsets_of(np.concatenate(begins))[1:] - 1
+    codes = codes.take(stretch_of_row)
+    del stretch_of_row
 
     is_own = keys.interval_of(users, own_splitters) == min(shard.number, 1)
     own = np.flatnonzero(is_own.take(codes))

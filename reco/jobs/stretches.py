@@ -1,7 +1,7 @@
 """Ordering rows by a user key of any length, and keeping it once for each *stretch* of its rows.
 
-Keys are never moved across more memory than the processor's cache: each batch is ordered alone,
-and then the batches are merged a piece at a time.
+Each batch is ordered alone, and then the batches are merged a piece at a time, so that keys move
+within the processor's cache.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from reco.jobs import keys
-from reco.kernels.finding import ODD_MULTIPLIER
-from reco.kernels.ragged import Array
+from reco.kernels.ragged import Array, run_starts, sorted_distinct
+from reco.storage.buffers import from_numpy
 
 Rows = dict[str, Any]
 """Keys under "users" and "causes", and NumPy arrays under the values' roles."""
@@ -21,6 +21,7 @@ Rows = dict[str, Any]
 _PIECE_ROWS = 1 << 16
 _SAMPLES_PER_PIECE = 64
 _HEAD_BITS = 31
+_PROBED_ROWS = 4096
 
 
 def stretches(batches: Sequence[Rows], heads_of: Callable[[Any], Array], longest: int) -> Rows:
@@ -43,28 +44,42 @@ def _ordered_pieces(batches: Sequence[Rows], heads_of: Callable[[Any], Array]) -
     heads = [heads_of(batch["users"]) for batch in batches]
     extremes = min(int(h.min()) for h in heads), max(int(h.max()) for h in heads)
     place_bits = sum(map(len, heads)).bit_length()
+    # Where heads tell users apart, as those of UUIDs do, the rest of the key need not be read.
+    some_users, some_heads = batches[0]["users"][:_PROBED_ROWS], heads[0][:_PROBED_ROWS].copy()
+    heads_suffice = len(sorted_distinct(some_heads)) == len(keys.distinct(some_users))
     for batch in batches:
-        batch["ranks"] = _ranks(batch["users"], heads.pop(0), *extremes) >> place_bits
+        own = heads.pop(0)
+        hashes = keys.hashes(from_numpy(own) if heads_suffice else batch["users"])
+        batch["ranks"] = _ranks(own, hashes, *extremes) >> place_bits
         batch.update(_by_rank(batch, place_bits))
 
+    bounds = _bounds(batches)
+    for cut in zip(*(_cut(batch, bounds) for batch in batches), strict=True):
+        parts = [part for part in cut if len(part["ranks"])]
+        # A giant user's rows need no merging, and would not fit a piece.
+        if len({int(part["ranks"][end]) for part in parts for end in (0, -1)}) > 1:
+            parts = [_by_rank(_joined(parts), place_bits)]
+        for part in parts:
+            del part["ranks"]
+            yield part
+
+
+def _bounds(batches: Sequence[Rows]) -> Array:
+    """The ranks at which pieces begin. A rank that fills a piece has that piece to itself."""
     step = _PIECE_ROWS // _SAMPLES_PER_PIECE
     sample = np.sort(np.concatenate([batch["ranks"][::step] for batch in batches]))
-    bounds = sample[_SAMPLES_PER_PIECE::_SAMPLES_PER_PIECE]
-    for parts in zip(*(_cut(batch, bounds) for batch in batches), strict=True):
-        piece = _by_rank(_joined(parts), place_bits)
-        if len(piece.pop("ranks")):
-            yield piece
+    bounds = sample[::_SAMPLES_PER_PIECE]
+    return sorted_distinct(np.append(bounds[1:], bounds[~run_starts(bounds)] + 1))
 
 
-def _ranks(users: Any, heads: Array, lowest: int, highest: int) -> Array:
-    """As uint64: the leading bits in which heads differ, and below them a hash of the user.
+def _ranks(heads: Array, hashes: Array, lowest: int, highest: int) -> Array:
+    """As uint64: the leading bits in which heads differ, and below them those of `hashes`.
 
     Users whose ranks collide are mingled, which only makes for more stretches.
     """
     heads = (heads - lowest).view(np.uint64)
     differing = max((highest - lowest).bit_length(), 1)
     kept = min(differing, _HEAD_BITS)
-    hashes = (heads * ODD_MULTIPLIER + keys.tails(users).view(np.uint64)) * ODD_MULTIPLIER
     ranks: Array = heads >> (differing - kept) << (64 - kept) | hashes >> kept
     return ranks
 

@@ -83,7 +83,7 @@ class Workspace:
             return files.join(self.scratch, digest(key, asdict(grain))[:16])
 
         if files.exists(record):
-            reason = "is damaged, or was made from other input or settings, or by another version"
+            reason = "was made from other input or settings, or by another version, or is damaged"
             with suppress(ValueError, TypeError):
                 earlier = Grain(**json.loads(files.read(record).to_pybytes()))
                 if files.exists(folder(earlier)):

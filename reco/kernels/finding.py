@@ -13,10 +13,12 @@ ODD_MULTIPLIER = 0x9E3779B97F4A7C15
 
 
 def finder(known: Array, multiplier: int = ODD_MULTIPLIER) -> Callable[[Array], Array]:
-    """A function from some of the ascending, distinct `known` to their places among them.
+    """A function from some of the ascending, distinct int64 `known` to their places among them.
 
-    Keys far apart are hashed to slots. As no other key is ever asked for, a slot needs no check.
-    The few keys that share a slot go to a smaller table, with another hash.
+    `known` is not empty. Any other key silently gets a wrong place.
+
+    Keys far apart are hashed to slots. The few that share a slot go to a smaller table, with
+    another hash.
     """
     places = np.arange(len(known), dtype=np.int32)
     if (span := int(known[-1]) - int(known[0])) < LOOKUP_SPAN:

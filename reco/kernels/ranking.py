@@ -1,7 +1,7 @@
 """Each row's best candidates, by score descending and then neighbour ascending.
 
 Candidates are ragged by `offsets`: float64 scores, and neighbours that are distinct within a row
-and below 2³¹. Memory is about 10 bytes × rows × the longest row, so pass rows of like length.
+and below 2³¹. Memory is about 20 bytes × rows × the longest row, so pass rows of like length.
 """
 
 import numpy as np

@@ -10,7 +10,10 @@ _EIGHT_FLAGS = np.ones(8, bool).view(np.uint64)[0]
 
 
 def rank_by_sorting(rows: Array, causes: Array, neighbours: Neighbours) -> Lists:
-    """The lists of `causes`. Row i of the 2-D `rows` holds every number gathered for cause i."""
+    """The lists of `causes`. Row i of the 2-D `rows` holds every number gathered for cause i.
+
+    Rows are whole cells, so their flags can be read eight to a word.
+    """
     rows = rows.astype(np.uint32, copy=False)  # Most processors sort 16 bits one key at a time.
     rows.sort(axis=1)
     flat, width = rows.ravel(), rows.shape[1]

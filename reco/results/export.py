@@ -28,7 +28,10 @@ _NEEDS_ESCAPES = r'["\\\x00-\x1f]'
 def export(lists: Lists, uri: str, settings: Export) -> None:
     suffix = files.name_of(uri).lower().rpartition(".")[2]
     if suffix not in ("csv", "jsonl"):
-        raise InputError(f"Cannot tell the format of {files.shown(uri)}. End it in .csv or .jsonl.")
+        raise InputError(
+            f"Cannot tell the format of {files.shown(uri)}. End it in .csv or .jsonl. For Parquet, "
+            "read the result's own lists folder."
+        )
     if settings.pairs and suffix != "csv":
         raise InputError("--pairs writes CSV. End the file's name in .csv.")
     refuse_inside_result(uri, lists.folder.uri)

@@ -48,8 +48,10 @@ def _is_first_attempt(path):
 
 def die_once(task):
     path, dies = task
-    if _is_first_attempt(path) and dies:
-        os.kill(os.getpid(), signal.SIGKILL)
+    if _is_first_attempt(path):
+        Path(f"{path}.worker").write_text(str(os.getpid()))
+        if dies:
+            os.kill(os.getpid(), signal.SIGKILL)
     return Path(path).name
 
 

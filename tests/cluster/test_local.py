@@ -107,8 +107,10 @@ def test_a_killed_worker_costs_only_its_own_task(processes, tmp_path):
     assert results(processes, tasks.die_once, work) == names
     attempts = [len(path.read_text()) for path, _ in work]
     assert attempts[6] == 2
-    # The result just before it may have died with the worker, unfetched.
-    assert sum(attempts) <= len(work) + 3
+    # Results that were not yet fetched die with their worker. No other is computed again.
+    first_workers = [(tmp_path / f"{name}.worker").read_text() for name in names]
+    for worker, count in zip(first_workers, attempts, strict=True):
+        assert count <= (2 if worker == first_workers[6] else 1)
 
 
 @pytest.mark.parametrize("work", [[0], [1, 2, 0, 3]])

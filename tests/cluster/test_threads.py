@@ -1,3 +1,6 @@
+import threading
+import time
+
 import pytest
 
 from reco.cluster.budget import Budget
@@ -18,3 +21,19 @@ def test_no_task_starts_after_a_failure(failing):
     with pytest.raises(InputError, match="refused"):
         list(workers.map("stage", task, range(6), str))
     assert started == list(range(failing + 1))
+
+
+def test_the_earliest_failure_is_the_one_reported():
+    third_started = threading.Event()
+
+    def task(number):
+        if number == 0:
+            third_started.wait(30)
+            raise InputError("earliest")
+        if number == 2:
+            third_started.set()
+            time.sleep(0.5)
+            raise ValueError("later")
+
+    with pytest.raises(InputError, match="earliest"):
+        list(Threads(Budget(10**9, 2, 10**8), None, None).map("stage", task, range(3), str))

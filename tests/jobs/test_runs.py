@@ -59,7 +59,7 @@ def test_a_slice_has_every_row_of_its_users(numbers, form, batch_rows, by_shard)
             assert own <= set(rows_between(outline, head, head)) <= set(every_row)
 
 
-@pytest.mark.parametrize("form", ["uuid text", "one prefix", "short text", "whole int64 range"])
+@pytest.mark.parametrize("form", KEY_FORMS)
 def test_a_users_key_is_stored_about_once(tmp_path, form):
     numbers = np.random.default_rng(0).integers(0, 20_000, 200_000)
     users = as_keys([KEY_FORMS[form](n) for n in range(20_000)]).take(numbers)
@@ -72,3 +72,17 @@ def test_a_giant_user_does_not_swell_its_neighbours_slices(tmp_path):
     outline = written(tmp_path, users, 30_000)
     for head in keys.heads(as_keys(["a", "c"])):
         assert 1 <= len(rows_between(outline, head, head)) < 200
+
+
+def test_a_giant_user_is_never_copied_whole():
+    users = as_keys(["a", "b", "b", "b", "b", "b", "b", "b", "b", "c"] * 3000)
+    batches = [{"users": users} for _ in range(20)]
+    pieces = [piece["users"] for piece in stretches._ordered_pieces(batches, keys.heads)]
+    assert sum(map(len, pieces)) == 20 * len(users)
+    assert max(map(len, pieces)) < 2 * stretches._PIECE_ROWS
+
+
+@given(st.lists(st.binary(max_size=140), min_size=1, max_size=6))
+def test_a_keys_hash_does_not_depend_on_the_keys_beside_it(values):
+    alone = [keys.hashes(as_keys([value]))[0] for value in values]
+    assert keys.hashes(as_keys(values)).tolist() == alone

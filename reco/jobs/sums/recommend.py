@@ -245,8 +245,7 @@ def _prepare(
 
     if plan.lists_of == "causes":
         shelves, located = shelve_lists(run, model, catalogue, settings.normalize)
-        if not population.sizes @ located["cell_count"]:
-            say("None of the input's causes has a list in --lists. Is --item-column right?")
+        _note_unlisted(population.sizes, located["cell_count"])
         prepared = Preparation(ByCauses(shelves), located)
     else:
         first: First = "newest" if settings.time_column else "popular"
@@ -263,3 +262,12 @@ def _popular(population: Population) -> dict[str, Array]:
     sizes = population.sizes
     spares = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
     return {"spares": spares, "spare_scores": sizes.take(spares) / population.census.users - 1}
+
+
+def _note_unlisted(sizes: Array, cell_count: Array) -> None:
+    """Ids that are spelled another way in the lists, such as 7 for 007, would show nowhere else."""
+    causes, listed = np.count_nonzero(sizes), np.count_nonzero(cell_count[sizes > 0])
+    if not listed:
+        say("None of the input's causes has a list in --lists. Is --item-column right?")
+    elif listed < causes:
+        say(f"No list in --lists for {causes - listed:,} of the input's {causes:,} causes.")

@@ -30,6 +30,19 @@ def test_owned_causes_go_before_the_cut(folder, lists, top):
     assert listed(reco.recommend(SHOP, folder(), lists=lists, top=top)) == [(1, "C", 1, 2, "A")]
 
 
+@pytest.mark.parametrize(
+    ("causes", "message"),
+    [
+        (["A", "a", "b"], "No list in --lists for 2 of the input's 3 causes."),
+        (["a", "b"], "None of the input's causes has a list"),
+    ],
+)
+def test_causes_without_a_list_are_counted(folder, lists, capsys, causes, message):
+    held = pa.table({"user_id": [1] * len(causes), "cause_id": causes})
+    reco.recommend(held, folder(), lists=lists)
+    assert message in capsys.readouterr().err
+
+
 def test_friends_of_friends(cli, tmp_path):
     (edges := tmp_path / "edges.csv").write_text("from,to\nb,c\nd,c\ne,f\na,b\na,d\na,e\n")
     cli("suggest", edges, "-o", tmp_path / "out", "--workers", 2)
