@@ -38,7 +38,7 @@ def names(keys: Any, positions: Array, id_type: Any) -> list[str]:
 
 
 def changes(keys: Any) -> Array:
-    """True where a key differs from the one before, and at the first."""
+    """True where a key differs from the one before, and at the first. There is at least one."""
     if is_integer(keys):
         return run_starts(to_numpy(keys))
     return np.append(True, to_numpy(_compute().not_equal(keys[1:], keys[:-1])))

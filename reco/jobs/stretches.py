@@ -9,9 +9,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
-from reco.jobs import keys
+from reco.jobs import keys, mixed
 from reco.kernels.ragged import Array, run_starts, sorted_distinct
 from reco.storage.buffers import from_numpy
 
@@ -37,7 +36,7 @@ def stretches(batches: Sequence[Rows], heads_of: Callable[[Any], Array], longest
         pieces.append(piece)
     for batch in batches:
         batch.clear()
-    return _joined(pieces)
+    return mixed.joined_columns(pieces)
 
 
 def _ordered_pieces(batches: Sequence[Rows], heads_of: Callable[[Any], Array]) -> Iterator[Rows]:
@@ -58,7 +57,7 @@ def _ordered_pieces(batches: Sequence[Rows], heads_of: Callable[[Any], Array]) -
         parts = [part for part in cut if len(part["ranks"])]
         # A giant user's rows need no merging, and would not fit a piece.
         if len({int(part["ranks"][end]) for part in parts for end in (0, -1)}) > 1:
-            parts = [_by_rank(_joined(parts), place_bits)]
+            parts = [_by_rank(mixed.joined_columns(parts), place_bits)]
         for part in parts:
             del part["ranks"]
             yield part
@@ -89,22 +88,10 @@ def _by_rank(rows: Rows, place_bits: int) -> Rows:
     packed |= np.arange(len(packed), dtype=np.uint64)
     packed.sort()
     order = (packed & ((1 << place_bits) - 1)).view(np.int64)
-    return {
-        name: column.take(order) if isinstance(column, np.ndarray) else keys.take(column, order)
-        for name, column in rows.items()
-    }
+    return mixed.taken(rows, order)
 
 
 def _cut(rows: Rows, bounds: Array) -> Iterator[Rows]:
     cuts = [0, *rows["ranks"].searchsorted(bounds).tolist(), len(rows["ranks"])]
     for start, stop in pairwise(cuts):
         yield {name: column[start:stop] for name, column in rows.items()}
-
-
-def _joined(parts: Sequence[Rows]) -> Rows:
-    return {
-        name: (np.concatenate if isinstance(column, np.ndarray) else pa.concat_arrays)(
-            [part[name] for part in parts]
-        )
-        for name, column in parts[0].items()
-    }

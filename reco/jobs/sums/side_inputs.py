@@ -11,14 +11,13 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
-from reco.jobs import keys
+from reco.jobs import keys, mixed
 from reco.jobs.machine_cache import nearby
 from reco.jobs.receipts import Receipt
 from reco.jobs.stages import Run
 from reco.jobs.sums.lookup import Key, positions, union
-from reco.kernels.ragged import Array, offsets_of, run_starts, spans, stable_order
+from reco.kernels.ragged import Array, offsets_of, spans, stable_order
 from reco.storage import files, ids
-from reco.storage.buffers import to_numpy
 from reco.storage.bundles import Bundle, narrowed, write_bundle
 
 Columns = dict[str, Any]
@@ -48,7 +47,7 @@ class Owned:
         places = positions(self.owners, wanted)
         lengths = np.append(self.lengths, 0).take(places)
         rows = spans(offsets_of(self.lengths).take(places), lengths)
-        return Owned(wanted, lengths, _taken(self.columns, rows))
+        return Owned(wanted, lengths, mixed.taken(self.columns, rows))
 
 
 @dataclass(frozen=True)
@@ -79,8 +78,9 @@ class Side:
         parts = [self._read(Bundle(uri), low, high) for uri in nearby(needed or [chunks[0].file])]
         if len(parts) == 1:
             return parts[0]
-        columns = {name: _joined([p.columns[name] for p in parts]) for name in parts[0].columns}
-        owners, lengths = _joined([p.owners for p in parts]), _joined([p.lengths for p in parts])
+        columns = mixed.joined_columns([p.columns for p in parts])
+        owners = mixed.joined([p.owners for p in parts])
+        lengths = mixed.joined([p.lengths for p in parts])
         return _by_owner(owners, lengths, columns)
 
     def _read(self, bundle: Bundle, low: Key | None, high: Key | None) -> Owned:
@@ -162,7 +162,7 @@ def write_chunks(task: IntakeTask) -> Receipt:
         found["sample"].append(keys.take(owners, sampled))
         if "cause" in columns:
             found["causes"] = [union([*found.get("causes", []), keys.distinct(columns["cause"])])]
-        starts = np.flatnonzero(_changes(owners))
+        starts = np.flatnonzero(keys.changes(owners))
         owned = _by_owner(keys.take(owners, starts), np.diff(starts, append=len(owners)), columns)
         found["first"].append(owned.owners[:1])
         found["last"].append(owned.owners[-1:])
@@ -179,12 +179,6 @@ def write_chunks(task: IntakeTask) -> Receipt:
     return Receipt([*written, write_bundle(files.join(task.folder, "found"), joined)], facts)
 
 
-def _changes(owners: Any) -> Array:
-    if keys.is_integer(owners):
-        return run_starts(to_numpy(owners))
-    return run_starts(keys.encode(pa.chunked_array([owners]), ordered=False)[1])
-
-
 def _by_owner(owners: Any, lengths: Array, columns: Columns) -> Owned:
     """From runs of rows whose `owners` may repeat and come in any order."""
     if not len(owners):
@@ -192,18 +186,5 @@ def _by_owner(owners: Any, lengths: Array, columns: Columns) -> Owned:
     distinct, codes = keys.encode(pa.chunked_array([owners]), ordered=True)
     if (codes[1:] < codes[:-1]).any():
         order = stable_order(codes)
-        columns = _taken(columns, spans(offsets_of(lengths).take(order), lengths.take(order)))
+        columns = mixed.taken(columns, spans(offsets_of(lengths).take(order), lengths.take(order)))
     return Owned(distinct, np.bincount(codes, lengths).astype(np.int64), columns)
-
-
-def _taken(columns: Columns, rows: Array) -> Columns:
-    return {
-        name: column.take(rows, axis=0)
-        if isinstance(column, np.ndarray)
-        else keys.take(column, rows)
-        for name, column in columns.items()
-    }
-
-
-def _joined(arrays: Sequence[Any]) -> Any:
-    return np.concatenate(arrays) if isinstance(arrays[0], np.ndarray) else pa.concat_arrays(arrays)
