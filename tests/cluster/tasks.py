@@ -48,6 +48,7 @@ def _is_first_attempt(path):
 
 def die_once(task):
     path, dies = task
+    time.sleep(0.1)  # Instant tasks would outrun a busy driver, and pile up unfetched results.
     if _is_first_attempt(path):
         Path(f"{path}.worker").write_text(str(os.getpid()))
         if dies:

@@ -108,6 +108,7 @@ def test_a_killed_worker_costs_only_its_own_task(processes, tmp_path):
     attempts = [len(path.read_text()) for path, _ in work]
     assert attempts[6] == 2
     # Results that were not yet fetched die with their worker. No other is computed again.
+    assert sum(attempts) <= len(work) + 3
     first_workers = [(tmp_path / f"{name}.worker").read_text() for name in names]
     for worker, count in zip(first_workers, attempts, strict=True):
         assert count <= (2 if worker == first_workers[6] else 1)
