@@ -4,11 +4,11 @@ import os
 from typing import Any
 
 from reco.api.signature import takes
-from reco.jobs.machine import Job, run_job
-from reco.options import pick
+from reco.config.execution import Execution
+from reco.config.options import pick
+from reco.config.similar import Similar
+from reco.engine.runner import Job, run_job
 from reco.results.result import Result
-from reco.settings.execution import Execution
-from reco.settings.similar import Similar
 from reco.storage import files
 
 

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from reco.api.signature import takes
-from reco.options import pick
-from reco.settings.generating import Generate
+from reco.config.generating import Generate
+from reco.config.options import pick
 from reco.storage import files
 
 

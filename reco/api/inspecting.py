@@ -4,9 +4,9 @@ import os
 from typing import Any
 
 from reco.api.signature import takes
-from reco.options import pick
+from reco.config.inspecting import Split
+from reco.config.options import pick
 from reco.results.result import Result
-from reco.settings.inspecting import Split
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 
@@ -22,6 +22,6 @@ def open(out: str | os.PathLike[str], names: Any = None) -> Result:
 @takes(Split)
 def split(source: Any, out: str | os.PathLike[str], **options: Any) -> tuple[str, str]:
     """Divide memberships between train.parquet and test.parquet in `out`. Returns the two paths."""
-    from reco.results.split import split
+    from reco.evaluation.split import split
 
     return split(source, files.absolute(out), pick(Split, options))

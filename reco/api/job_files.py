@@ -9,8 +9,8 @@ from typing import Any
 
 from reco import api
 from reco.api.signature import GROUPS
+from reco.config.options import pick, refuse_unknown
 from reco.errors import InputError
-from reco.options import pick, refuse_unknown
 from reco.progress import say
 from reco.serving.summary import published, pulled
 from reco.storage import files

@@ -4,8 +4,8 @@ import os
 from typing import Any
 
 from reco.api.signature import takes
-from reco.options import pick
-from reco.settings.serving import Publish, Pull
+from reco.config.options import pick
+from reco.config.serving import Publish, Pull
 
 
 @takes(Publish)

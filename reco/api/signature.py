@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from reco.options import REQUIRED, Options, names, refuse_unknown
+from reco.config.options import REQUIRED, Options, names, refuse_unknown
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")

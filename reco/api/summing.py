@@ -5,11 +5,11 @@ from typing import Any
 
 from reco.api.computing import finish
 from reco.api.signature import takes
-from reco.options import pick
+from reco.config.execution import Execution
+from reco.config.options import pick
+from reco.config.recommend import Recommend
+from reco.config.suggest import Suggest
 from reco.results.result import Result
-from reco.settings.execution import Execution
-from reco.settings.recommend import Recommend
-from reco.settings.suggest import Suggest
 from reco.storage import files
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import click
 
 from reco.cli.flags import flags
+from reco.config.execution import Execution
+from reco.config.similar import Similar
 from reco.progress import say
-from reco.settings.execution import Execution
-from reco.settings.similar import Similar
 
 inputs = click.argument("sources", metavar="INPUT...", nargs=-1, required=True)
 output = click.option("-o", "--out", required=True, metavar="OUT", help="The result folder.")

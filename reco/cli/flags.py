@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 import click
 
-from reco.options import REQUIRED, Declaration, Options, flag, value_type
+from reco.config.options import REQUIRED, Declaration, Options, flag, value_type
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

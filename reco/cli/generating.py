@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from reco.cli.flags import flags
-from reco.settings.generating import Generate
+from reco.config.generating import Generate
 
 
 @click.command()

@@ -7,7 +7,7 @@ import click
 
 import reco
 from reco.cli.flags import flags
-from reco.settings.inspecting import Evaluate, Export, Split, Writing
+from reco.config.inspecting import Evaluate, Export, Split, Writing
 
 # So that an id such as -5 is not taken for a flag.
 _TAKES_IDS = {"ignore_unknown_options": True}

@@ -6,8 +6,8 @@ import click
 
 import reco
 from reco.cli.flags import flags
+from reco.config.serving import Publish, Pull
 from reco.serving.summary import published, pulled
-from reco.settings.serving import Publish, Pull
 
 
 @click.command()

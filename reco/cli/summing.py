@@ -6,9 +6,9 @@ import click
 
 from reco.cli.computing import inputs, output
 from reco.cli.flags import flags
-from reco.settings.execution import Execution
-from reco.settings.recommend import Recommend
-from reco.settings.suggest import Suggest
+from reco.config.execution import Execution
+from reco.config.recommend import Recommend
+from reco.config.suggest import Suggest
 
 
 @click.command()

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from reco.cluster.allowance import Allowance, granted
+from reco.cluster.task_resources import TaskResources, granted
 from reco.cluster.workers import R, T
 from reco.errors import RunError
 from reco.storage.retries import retried
 
 
-def attempt(function: Callable[[T], R], task: T, allowance: Allowance) -> R:
+def attempt(function: Callable[[T], R], task: T, allowance: TaskResources) -> R:
     """Tasks write whole files, so one that meets a passing disk error can simply start again."""
     with granted(allowance):
         try:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from reco.cluster.allowance import Allowance
 from reco.cluster.capacity import cores, free_memory
+from reco.cluster.task_resources import TaskResources
 from reco.errors import InputError
 from reco.units import format_bytes
 
@@ -25,8 +25,8 @@ class Budget:
     workers: int
     task_memory: int
 
-    def allowance(self, local_folder: str | None) -> Allowance:
-        return Allowance(self.task_memory, self.workers, local_folder)
+    def allowance(self, local_folder: str | None) -> TaskResources:
+        return TaskResources(self.task_memory, self.workers, local_folder)
 
 
 def divide(memory: int | None, workers: int | None, *, in_process: bool) -> Budget:

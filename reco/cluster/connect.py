@@ -9,8 +9,8 @@ from tempfile import TemporaryDirectory
 from reco.cluster.budget import divide
 from reco.cluster.forks import forks
 from reco.cluster.workers import Workers
+from reco.config.execution import Execution
 from reco.progress import say
-from reco.settings.execution import Execution
 from reco.storage.uris import is_local
 
 __all__ = ["Workers", "connect"]

@@ -16,8 +16,8 @@ import dask.config
 from distributed import SpecCluster
 
 from reco.cluster.keeper import WORKER_ENVIRONMENT
+from reco.config.options import refuse_unknown
 from reco.errors import InputError, RunError
-from reco.options import refuse_unknown
 from reco.progress import say
 from reco.storage.uris import SECRET_NAME, redacted
 

@@ -12,8 +12,8 @@ import cloudpickle
 import dask.config
 from distributed import KilledWorker
 
-from reco.cluster.allowance import Allowance
 from reco.cluster.on_worker import Call, Outcome, perform
+from reco.cluster.task_resources import TaskResources
 from reco.cluster.workers import R, T
 from reco.errors import RunError
 
@@ -34,7 +34,7 @@ class OnClient:
     patience: Callable[[], float]
     """Seconds for which it is worth waiting when no worker is left."""
     budget: int | None = None
-    allowance: Allowance | None = None
+    allowance: TaskResources | None = None
     in_process: bool = False
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 

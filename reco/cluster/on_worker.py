@@ -14,9 +14,9 @@ from dask.system import CPU_COUNT
 from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
-from reco.cluster.allowance import Allowance
 from reco.cluster.attempt import attempt
 from reco.cluster.budget import LEAST_TASK_MEMORY
+from reco.cluster.task_resources import TaskResources
 from reco.errors import RecoError, RunError
 from reco.storage import files
 from reco.units import format_bytes
@@ -35,7 +35,7 @@ class Call:
 
     pickled: bytes = field(repr=False)
     run: str
-    allowance: Allowance | None
+    allowance: TaskResources | None
     """None where each worker works out its own."""
     version: str = VERSION
 
@@ -63,11 +63,11 @@ def wrong_version(who: str, found: str, wanted: str) -> str:
     return f"{who} has reco {found}, but the command has {wanted}. Install the same everywhere."
 
 
-def _own_allowance(worker: Any, run: str) -> Allowance:
+def _own_allowance(worker: Any, run: str) -> TaskResources:
     folder = _cache_folder(worker, run)
     folder.mkdir(exist_ok=True)
     os.utime(folder)
-    return Allowance(_task_memory(worker), 1, str(folder))
+    return TaskResources(_task_memory(worker), 1, str(folder))
 
 
 def _task_memory(worker: Any) -> int:

@@ -11,7 +11,7 @@ class Workers(Protocol):
     count: int
     """Tasks that run at once."""
     memory: int
-    """The smallest `Allowance.memory` at the start."""
+    """The smallest `TaskResources.memory` at the start."""
     budget: int | None
     """The whole local budget. None on a remote cluster."""
     in_process: bool

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from reco.config.reading import MembershipFormat
 from reco.errors import InputError
-from reco.settings.reading import MembershipFormat
 
 _MOST_NAMES_SHOWN = 30
 

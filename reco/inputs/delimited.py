@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.batches import Batch, make_batch
 from reco.inputs.columns import Column, Found
@@ -21,7 +22,6 @@ from reco.inputs.listing import folder_keys
 from reco.inputs.samples import SAMPLE_LINES
 from reco.inputs.text_files import TextFile
 from reco.progress import say
-from reco.settings.reading import TextFormat
 from reco.storage import buffers, files
 
 _HEAD_BYTES = 1 << 16

@@ -5,12 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs import headers
 from reco.inputs.columns import Column, Found, folded, listed, locate_by_header, locate_by_position
 from reco.inputs.dialect import dialect_of
 from reco.inputs.samples import Line, Reading, Sample, candidates, likeliest, sample_of
-from reco.settings.reading import TextFormat
 
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*+[\[{]\s*+["{\[]')
 _RULE = re.compile(r"[-+|,;:\s]*+")

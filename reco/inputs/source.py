@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
+from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs import frames, listing, parquet
 from reco.inputs.batches import Batch, merge_small
@@ -15,7 +16,6 @@ from reco.inputs.columns import Column
 from reco.inputs.delimited import TextSpan, check_together, text_spans
 from reco.inputs.frames import FrameSpan
 from reco.inputs.parquet import ParquetSpan
-from reco.settings.reading import TextFormat
 from reco.storage import files
 
 Span = ParquetSpan | TextSpan | FrameSpan

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Column
@@ -16,7 +17,6 @@ from reco.inputs.id_types import seen, settle
 from reco.inputs.id_values import without_zero_fractions
 from reco.inputs.source import EmptyInput, open_input
 from reco.progress import say
-from reco.settings.reading import TextFormat
 from reco.storage import buffers, ids
 
 _BATCH_ROWS = 1 << 20

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from reco.cluster.allowance import allowance
+from reco.cluster.task_resources import task_resources
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.node_cache import nearby
 from reco.jobs import keys
 from reco.jobs.gathering import BYTES_PER_MEMBER, Shards, fits_mapped
 from reco.jobs.indexing import IndexShard
-from reco.jobs.machine_cache import nearby
 from reco.jobs.ranges import Range, deliver
-from reco.jobs.receipts import Receipt
 from reco.kernels.counting import Tuning, concatenate, count_lists, count_one_list, no_lists
 from reco.kernels.neighbours import Lists, Neighbours, Rules
-from reco.kernels.ragged import Array, slices_within, spans
+from reco.kernels.ragged import slices_within, spans
 from reco.storage import files, ids
+from reco.storage.array_files import ArrayFile
 from reco.storage.buffers import from_numpy
-from reco.storage.bundles import Bundle
+from reco.types import Array
 
 # Each batch reads through every shard, so batches are as large as is still quick to allocate.
 _MOST_COLLECTED_BYTES = 2_000_000_000
@@ -45,10 +46,10 @@ class CompareTask:
         return self.span.label
 
 
-def compare_range(task: CompareTask) -> Receipt:
+def compare_range(task: CompareTask) -> Checkpoint:
     pa.default_memory_pool().release_unused()  # The scan's buffers would count against the table.
     catalogue_uri, *uris = nearby([task.catalogue, *(shard.file for shard in task.shards)])
-    catalogue = Bundle(catalogue_uri)
+    catalogue = ArrayFile(catalogue_uri)
     neighbours = Neighbours(catalogue.map("sizes"), catalogue.map("neighbours"), task.rules)
     shards = Shards(uris, [shard.cells for shard in task.shards], neighbours)
     lists = concatenate(
@@ -61,7 +62,7 @@ def compare_range(task: CompareTask) -> Receipt:
 
 def _batches_of_lists(task: CompareTask, shards: Shards, cells: Array) -> Iterator[Lists]:
     """The range in batches sized by this worker's own memory."""
-    allowed, neighbours, span = allowance(), shards.neighbours, task.span
+    allowed, neighbours, span = task_resources(), shards.neighbours, task.span
     table = None
     if fits_mapped(sum(shards.cells) * shards.cell_bytes, task.working_bytes, allowed):
         table = shards.joined_table(allowed.local_folder or task.table_folder)

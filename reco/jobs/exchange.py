@@ -12,16 +12,16 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from reco.engine.checkpoints import Checkpoint, Task
+from reco.engine.partition_plan import memory_remedy
+from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.jobs import keys
-from reco.jobs.grain import memory_remedy
-from reco.jobs.receipts import Receipt, Task
 from reco.jobs.runs import Outline, Packing, Slice
 from reco.jobs.scan import BATCH_ROWS, Scan, ScanTask, holds_frame, rows_of, write_runs
-from reco.jobs.stages import Run
-from reco.kernels.ragged import Array
 from reco.storage import ids
-from reco.storage.bundles import Bundle, write_bundle
+from reco.storage.array_files import ArrayFile, write_arrays
+from reco.types import Array
 
 # The peak of the index stage, which needs the most.
 _BYTES_PER_ROW = 64
@@ -75,8 +75,8 @@ class Exchange:
         self.count = len(self.splitters) + 1
 
     def stage(
-        self, name: str, function: Callable[[T], Receipt], task: Callable[[str, Shard, str], T]
-    ) -> list[Receipt]:
+        self, name: str, function: Callable[[T], Checkpoint], task: Callable[[str, Shard, str], T]
+    ) -> list[Checkpoint]:
         """Run one task per shard, made from its label, the shard and a URI to write to."""
 
         def tasks() -> list[T]:
@@ -96,7 +96,7 @@ class Exchange:
     def shards(self) -> list[Shard]:
         scanned = self._scanned
         plan = {"catalogue": scanned.catalogue, "splitters": self.splitters}
-        plan_uri = write_bundle(self._run.uri("exchange", "plan"), plan).uri
+        plan_uri = write_arrays(self._run.uri("exchange", "plan"), plan).uri
         runs = list(map(Outline.read, scanned.runs))
         heads, extremes = keys.heads(self.splitters), np.iinfo(np.int64)
         bounds = _bounds(runs, np.insert(heads, 0, extremes.min), np.append(heads, extremes.max))
@@ -154,9 +154,11 @@ def _bounds(runs: list[Outline], lowest_heads: Array, highest_heads: Array) -> A
     return np.array([run.bounds(lowest_heads, highest_heads) for run in runs])
 
 
-def exchange_rows(task: ExchangeTask) -> Receipt:
+def exchange_rows(task: ExchangeTask) -> Checkpoint:
     reading = task.reading
     id_types: dict[str, Any] = {role: ids.type_named(n) for role, n in task.type_names.items()}
     batches = (batch for piece in reading.pieces for batch in piece.read(BATCH_ROWS) if batch.rows)
     rows = (rows_of(batch, reading.roles, id_types) for batch in batches)
-    return Receipt(write_runs(reading, rows, Bundle(task.plan_uri).read_keys("splitters")), {})
+    return Checkpoint(
+        write_runs(reading, rows, ArrayFile(task.plan_uri).read_keys("splitters")), {}
+    )

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reco.config.similar import Similar
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.stages import Run
 from reco.jobs.exchange import Exchange, Shard
-from reco.jobs.receipts import Receipt
 from reco.jobs.shards import Filters, filtered, load_shard
-from reco.jobs.stages import Run
-from reco.kernels.ragged import Array
-from reco.settings.similar import Similar
-from reco.storage.bundles import Bundle, narrowed, write_bundle
+from reco.storage.array_files import ArrayFile, narrowed, write_arrays
+from reco.types import Array
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class FilterPlan:
     masks_uri: str | None = None
 
     def load(self) -> Filters:
-        masks = Bundle(self.masks_uri) if self.masks_uri else None
+        masks = ArrayFile(self.masks_uri) if self.masks_uri else None
         first, last = (masks.read(n) if masks and n in masks else None for n in ("first", "last"))
         return Filters(first, self.least_memberships, self.most_memberships, last)
 
@@ -42,22 +42,24 @@ def plan_filters(run: Run, exchange: Exchange, settings: Similar) -> FilterPlan:
         if most is None:
             return FilterPlan(least_memberships=least)
         masks = {"first": _sizes(exchange, FilterPlan()) > most}
-        return FilterPlan(least, None, write_bundle(run.uri("dropped"), masks).uri)
+        return FilterPlan(least, None, write_arrays(run.uri("dropped"), masks).uri)
     if least == 1:
         return FilterPlan(most_memberships=most)
     masks = {"last": _sizes(exchange, FilterPlan(most_memberships=most)) < least}
-    return FilterPlan(1, most, write_bundle(run.uri("dropped"), masks).uri)
+    return FilterPlan(1, most, write_arrays(run.uri("dropped"), masks).uri)
 
 
 def _sizes(exchange: Exchange, filters: FilterPlan) -> Array:
     receipts = exchange.stage(
         "filter", count_sizes, lambda label, shard, uri: SizesTask(label, shard, filters, uri)
     )
-    sizes = (Bundle(receipt.written[0].uri).read("sizes").astype(np.int64) for receipt in receipts)
+    sizes = (
+        ArrayFile(receipt.written[0].uri).read("sizes").astype(np.int64) for receipt in receipts
+    )
     return sum(sizes, np.zeros(1, np.int64))
 
 
-def count_sizes(task: SizesTask) -> Receipt:
+def count_sizes(task: SizesTask) -> Checkpoint:
     memberships = filtered(load_shard(task.shard), task.filters.load()).memberships
     sizes = np.bincount(memberships.causes, minlength=task.shard.causes)
-    return Receipt([write_bundle(task.uri, {"sizes": narrowed(sizes)})], {})
+    return Checkpoint([write_arrays(task.uri, {"sizes": narrowed(sizes)})], {})

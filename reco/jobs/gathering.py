@@ -12,18 +12,19 @@ from functools import partial
 
 import numpy as np
 
-from reco.cluster.allowance import Allowance
-from reco.jobs.machine_cache import has_room, once_each
+from reco.cluster.task_resources import TaskResources
+from reco.engine.node_cache import has_room, once_each
 from reco.kernels.index import CELL, Members
 from reco.kernels.neighbours import Neighbours
-from reco.kernels.ragged import Array, offsets_of, slices_within, spans
-from reco.storage.bundles import Bundle
+from reco.kernels.ragged import offsets_of, slices_within, spans
+from reco.storage.array_files import ArrayFile
+from reco.types import Array
 
 BYTES_PER_MEMBER = 8
 _CELLS_AT_ONCE = 1 << 15
 
 
-def fits_mapped(table_bytes: int, working_bytes: int, allowed: Allowance) -> bool:
+def fits_mapped(table_bytes: int, working_bytes: int, allowed: TaskResources) -> bool:
     return table_bytes <= (allowed.memory - working_bytes) * allowed.sharers
 
 
@@ -80,14 +81,14 @@ class Shards:
             table = np.empty((int(members.cell_count.sum()), CELL), self.neighbours.blank.dtype)
             yield table, self._collect(bundle, members, table)
 
-    def _each(self, causes: slice) -> Iterator[tuple[Bundle, Members]]:
+    def _each(self, causes: slice) -> Iterator[tuple[ArrayFile, Members]]:
         for uri in self.uris:
-            bundle = Bundle(uri)
+            bundle = ArrayFile(uri)
             offsets = bundle.read("offsets", causes.start, causes.stop + 1).astype(np.int64)
             arrays = (bundle.read(n, offsets[0], offsets[-1]) for n in ("first_cell", "cell_count"))
             yield bundle, Members(offsets - offsets[0], *arrays)
 
-    def _collect(self, bundle: Bundle, members: Members, into: Array) -> Members:
+    def _collect(self, bundle: ArrayFile, members: Members, into: Array) -> Members:
         source, starts = bundle.map("table"), offsets_of(members.cell_count)
         for some in slices_within(members.cell_count, _CELLS_AT_ONCE):
             cells = spans(members.first_cell[some], members.cell_count[some])
@@ -98,7 +99,7 @@ class Shards:
         self.neighbours.numbers.take(cells, out=into, mode="clip")
 
     def _copy_table(self, uri: str, path: str, start: int) -> None:
-        source = Bundle(uri).map("table")
+        source = ArrayFile(uri).map("table")
         table = np.empty(source.shape, self.neighbours.blank.dtype)
         for begin in range(0, len(source), _CELLS_AT_ONCE):
             some = slice(begin, begin + _CELLS_AT_ONCE)

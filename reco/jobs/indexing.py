@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from reco.engine.checkpoints import Checkpoint
 from reco.jobs import keys
 from reco.jobs.exchange import Exchange, Shard
 from reco.jobs.filters import FilterPlan
-from reco.jobs.receipts import Receipt
 from reco.jobs.shards import Loaded, filtered, load_shard
 from reco.kernels.index import build_index
-from reco.kernels.ragged import Array
 from reco.storage import files, ids
-from reco.storage.bundles import Bundle, narrowed, write_bundle
+from reco.storage.array_files import ArrayFile, narrowed, write_arrays
+from reco.types import Array
 
 BUSIEST = 5
 
@@ -62,14 +62,14 @@ def index(exchange: Exchange, filters: FilterPlan, user_type: Any) -> Index:
     )
     member_offsets = cells = np.zeros(1, np.int64)
     for receipt in receipts:
-        bundle = Bundle(receipt.written[0].uri)
+        bundle = ArrayFile(receipt.written[0].uri)
         member_offsets = member_offsets + bundle.read("offsets")
         cells = cells + bundle.read("cells_per_cause")
     shards = tuple(IndexShard(r.written[0], r.facts["cells"]) for r in receipts)
     return Index(shards, np.diff(member_offsets), cells, total_census(receipts))
 
 
-def index_shard(task: IndexTask) -> Receipt:
+def index_shard(task: IndexTask) -> Checkpoint:
     loaded = filtered(load_shard(task.shard), task.filters.load())
     table, members = build_index(loaded.memberships, task.shard.causes)
     arrays = {
@@ -80,7 +80,7 @@ def index_shard(task: IndexTask) -> Receipt:
         "cells_per_cause": narrowed(members.cells_per_cause()),
     }
     facts = {"cells": len(table), **census_facts(loaded, task.user_type_name)}
-    return Receipt([write_bundle(task.uri, arrays)], facts)
+    return Checkpoint([write_arrays(task.uri, arrays)], facts)
 
 
 def census_facts(loaded: Loaded, user_type_name: str) -> dict[str, Any]:
@@ -95,7 +95,7 @@ def census_facts(loaded: Loaded, user_type_name: str) -> dict[str, Any]:
     }
 
 
-def total_census(receipts: list[Receipt]) -> Census:
+def total_census(receipts: list[Checkpoint]) -> Census:
     users, repeats, work = (sum(r.facts[n] for r in receipts) for n in ("users", "repeats", "work"))
     busiest = [(count, name) for r in receipts for count, name in r.facts["busiest"]]
     return Census(users, repeats, work, sorted(busiest, reverse=True)[:BUSIEST])

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from reco.kernels.finding import LOOKUP_SPAN, ODD_MULTIPLIER, finder
-from reco.kernels.ragged import Array, run_starts, sorted_distinct
+from reco.kernels.ragged import run_starts, sorted_distinct
 from reco.storage import ids
 from reco.storage.buffers import from_numpy, offsets_and_bytes, to_numpy, whole
+from reco.types import Array
 
 _HASHED_BYTES = 128
 

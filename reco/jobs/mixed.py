@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from reco.jobs import keys
-from reco.kernels.ragged import Array
+from reco.types import Array
 
 
 def taken(columns: Mapping[str, Any], rows: Array) -> dict[str, Any]:

@@ -7,14 +7,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from reco.engine.checkpoints import Checkpoint, Task
+from reco.engine.partition_plan import PartitionPlan
+from reco.engine.stages import Run
 from reco.jobs import keys
-from reco.jobs.grain import Grain
-from reco.jobs.receipts import Receipt, Task
-from reco.jobs.stages import Run
-from reco.kernels.ragged import Array, offsets_of
+from reco.kernels.ragged import offsets_of
 from reco.storage import files
 from reco.storage.manifest import Part
 from reco.storage.parts import part_name, write_part
+from reco.types import Array
 
 T = TypeVar("T", bound=Task)
 
@@ -53,7 +54,7 @@ def plan_ranges(
     return ranges
 
 
-def _cuts(grain: Grain, costs: Array, part_bytes: Array) -> list[int]:
+def _cuts(grain: PartitionPlan, costs: Array, part_bytes: Array) -> list[int]:
     """Cut by equal cost, and again wherever a part would not fit in memory."""
     least = _WORK_PER_ROW * grain.least_rows
     count = grain.count(costs[-1], most=_MOST_WORK, least=least, per_worker=8)
@@ -69,13 +70,17 @@ def _cuts(grain: Grain, costs: Array, part_bytes: Array) -> list[int]:
 
 
 def run_ranges(
-    run: Run, name: str, function: Callable[[T], Receipt], tasks: Sequence[T], costs: Sequence[int]
+    run: Run,
+    name: str,
+    function: Callable[[T], Checkpoint],
+    tasks: Sequence[T],
+    costs: Sequence[int],
 ) -> list[Part]:
     receipts = run.stage(name, function, len(tasks), lambda: tasks, costs)
     return [Part(**receipt.facts) for receipt in receipts]
 
 
-def deliver(part_uri: str, table: Any, lists: int) -> Receipt:
+def deliver(part_uri: str, table: Any, lists: int) -> Checkpoint:
     """How a range task ends."""
     part = write_part(part_uri, table, lists)
-    return Receipt([files.Stored(part_uri, part.size, part.crc32)], asdict(part))
+    return Checkpoint([files.Stored(part_uri, part.size, part.crc32)], asdict(part))

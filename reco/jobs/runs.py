@@ -16,10 +16,11 @@ import numpy as np
 
 from reco.jobs import keys
 from reco.jobs.stretches import Rows, stretches
-from reco.kernels.ragged import Array, run_starts, sorted_distinct
+from reco.kernels.ragged import run_starts, sorted_distinct
 from reco.storage import files
+from reco.storage.array_files import ArrayFile, narrowed, write_arrays
 from reco.storage.buffers import from_numpy, to_numpy
-from reco.storage.bundles import Bundle, narrowed, write_bundle
+from reco.types import Array
 
 _BLOCKS = 2048
 
@@ -67,7 +68,7 @@ class Outline:
 
     @classmethod
     def read(cls, uri: str) -> "Outline":
-        run = Bundle(uri)
+        run = ArrayFile(uri)
         repeats, *packing = run.read("facts").tolist()
         blocks = map(run.read, ("starts", "lows", "highs", "firsts"))
         return cls(uri, Packing(*packing) if packing else None, repeats, *blocks)
@@ -98,7 +99,7 @@ class Slice:
             users, causes = self.read_packed()
             begins = run_starts(users)
             return {"users": from_numpy(users[begins]), "causes": from_numpy(causes)}, begins
-        run, rows = Bundle(self.uri), (self.start, self.stop)
+        run, rows = ArrayFile(self.uri), (self.start, self.stop)
         begins = run.read("begins", *rows)
         users = run.read_keys("users", self.first, self.first + int(np.count_nonzero(begins)))
         ids = {"users": users, "causes": run.read_keys("causes", *rows)}
@@ -107,7 +108,7 @@ class Slice:
     def read_packed(self) -> tuple[Array, Array]:
         """Each row's user, ascending, and its cause. A row is stored as its gap from the last."""
         assert self.packing
-        packed = Bundle(self.uri).read("gaps", self.start, self.stop).astype(np.int64)
+        packed = ArrayFile(self.uri).read("gaps", self.start, self.stop).astype(np.int64)
         packed[:1] = self.first
         np.cumsum(packed, out=packed)
         return self.packing.users(packed), self.packing.causes(packed)
@@ -116,8 +117,8 @@ class Slice:
 def write_run(uri: str, batches: Sequence[Rows], splitters: Any | None) -> files.Stored:
     """With `splitters`, a user's head is its shard's number. The batches are emptied."""
     if splitters is None and (packing := _packing(batches)):
-        return write_bundle(uri, _packed(batches, packing))
-    return write_bundle(uri, _in_stretches(batches, splitters))
+        return write_arrays(uri, _packed(batches, packing))
+    return write_arrays(uri, _in_stretches(batches, splitters))
 
 
 def _in_stretches(batches: Sequence[Rows], splitters: Any | None) -> dict[str, Any]:

@@ -12,18 +12,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.partition_plan import refuse_large_catalogue
+from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.batches import Batch
 from reco.inputs.id_types import Seen, seen, settle
 from reco.inputs.source import Input, Piece
 from reco.jobs import keys
-from reco.jobs.grain import refuse_large_catalogue
-from reco.jobs.receipts import Receipt
 from reco.jobs.runs import write_run
-from reco.jobs.stages import Run
 from reco.jobs.stretches import Rows
 from reco.storage import buffers, files, ids
-from reco.storage.bundles import Bundle, write_bundle
+from reco.storage.array_files import ArrayFile, write_arrays
 
 BATCH_ROWS = 1 << 17
 MAX_CATALOGUE = 100_000_000
@@ -63,7 +63,7 @@ class Scan:
     rows: int
     skipped: int
     tasks: list[ScanTask]
-    receipts: list[Receipt]
+    receipts: list[Checkpoint]
     """Each names its findings, and then its runs."""
     runs: list[str]
     """Empty if some are gone, or if id types differ within a column so that keys do not compare."""
@@ -117,11 +117,11 @@ def holds_frame(run: Run, tasks: Sequence[ScanTask]) -> bool:
     return tasks[0].pieces[0].frame is not None and not run.workers.in_process
 
 
-def scan_pieces(task: ScanTask) -> Receipt:
+def scan_pieces(task: ScanTask) -> Checkpoint:
     findings = _Findings(task)
     batches = (batch for piece in task.pieces for batch in piece.read(BATCH_ROWS))
     runs = write_runs(task, filter(None, map(findings.note, batches)), None)
-    return Receipt([findings.write(), *runs], findings.facts())
+    return Checkpoint([findings.write(), *runs], findings.facts())
 
 
 def rows_of(batch: Batch, roles: Roles, id_types: dict[str, Any]) -> Rows:
@@ -216,7 +216,7 @@ class _Findings:
     def write(self) -> files.Stored:
         found = {f"catalogue {name}": each.merged() for name, each in self.catalogues.items()}
         found |= {f"sample {name}": pa.concat_arrays(each) for name, each in self.samples.items()}
-        return write_bundle(files.join(self.task.folder, "found"), found)
+        return write_arrays(files.join(self.task.folder, "found"), found)
 
     def facts(self) -> dict[str, Any]:
         roles = (self.task.roles.catalogued, self.task.roles.sharded)
@@ -241,10 +241,10 @@ def _grouped(run: Run, source: Input) -> list[tuple[Piece, ...]]:
     return [tuple(group) for group in groups.values()]
 
 
-def _found(receipts: Sequence[Receipt], what: str, id_type: Any) -> Iterator[Any]:
+def _found(receipts: Sequence[Checkpoint], what: str, id_type: Any) -> Iterator[Any]:
     """Each task's keys, as keys of the whole column's id type."""
     for receipt in receipts:
-        bundle = Bundle(receipt.written[0].uri)
+        bundle = ArrayFile(receipt.written[0].uri)
         for type_name in receipt.facts[what]:
             found, own_type = bundle.read_keys(f"{what} {type_name}"), ids.type_named(type_name)
             yield (

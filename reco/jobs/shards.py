@@ -11,9 +11,10 @@ from reco.jobs import keys
 from reco.jobs.exchange import Shard
 from reco.jobs.runs import Packing
 from reco.kernels.index import Memberships
-from reco.kernels.ragged import Array, offsets_of, run_starts, sorted_distinct, spans, sum_by_row
+from reco.kernels.ragged import offsets_of, run_starts, sorted_distinct, spans, sum_by_row
+from reco.storage.array_files import ArrayFile
 from reco.storage.buffers import from_numpy, to_numpy
-from reco.storage.bundles import Bundle
+from reco.types import Array
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def load_shard(shard: Shard, *, ordered: bool = False) -> Loaded:
 
 def _plan(shard: Shard) -> tuple[Any, Any]:
     """The catalogue, and the splitters beside this shard, since its slices reach past them."""
-    plan = Bundle(shard.plan_uri)
+    plan = ArrayFile(shard.plan_uri)
     own_splitters = plan.read_keys("splitters")[max(shard.number - 1, 0) : shard.number + 1]
     return plan.read_keys("catalogue"), own_splitters
 

@@ -7,31 +7,31 @@ from typing import Any
 
 import numpy as np
 
+from reco.config.similar import Similar
+from reco.engine.dry_run import print_projection
+from reco.engine.partition_plan import catalogue_bytes
+from reco.engine.runner import Job, Outcome
+from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.columns import membership_columns, weight_columns
 from reco.inputs.source import Input, open_input
 from reco.inputs.tables import read_ids
 from reco.jobs import keys
 from reco.jobs.comparing import CompareTask, compare_range
-from reco.jobs.dry_run import print_projection
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import plan_filters
-from reco.jobs.grain import catalogue_bytes
 from reco.jobs.indexing import Census, Index, index
-from reco.jobs.machine import Job, Outcome
 from reco.jobs.ranges import Range, plan_ranges, run_ranges
 from reco.jobs.scan import Roles, Scan, scan
-from reco.jobs.stages import Run
 from reco.kernels.counting import Tuning
 from reco.kernels.index import CELL, blank_cell
 from reco.kernels.measures import Scorer
 from reco.kernels.neighbours import Rules, number_neighbours
-from reco.kernels.ragged import Array
 from reco.progress import say
-from reco.settings.similar import Similar
 from reco.storage import files, ids
-from reco.storage.bundles import write_bundle
+from reco.storage.array_files import write_arrays
 from reco.storage.manifest import Part
+from reco.types import Array
 
 _RESULT_COLUMNS = ("rank", "score", "common")
 
@@ -107,7 +107,7 @@ def _compare_by_counts(
         "cells": built.cells,
         "neighbours": number_neighbours(built.sizes, excluded, rules).astype(np.int32),
     }
-    catalogue = write_bundle(run.uri("catalogue"), arrays)
+    catalogue = write_arrays(run.uri("catalogue"), arrays)
     files.remove(table_folder := run.uri("table"))  # No receipt vouches for an earlier attempt's.
     tasks = [
         CompareTask(

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from reco.jobs import keys, mixed
-from reco.kernels.ragged import Array, run_starts, sorted_distinct
+from reco.kernels.ragged import run_starts, sorted_distinct
 from reco.storage.buffers import from_numpy
+from reco.types import Array
 
 Rows = dict[str, Any]
 """Keys under "users" and "causes", and NumPy arrays under the values' roles."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reco.kernels.ragged import Array
+from reco.types import Array
 
 
 def best_columns(scores: Array, top: int, cutoff: float) -> tuple[Array, Array]:

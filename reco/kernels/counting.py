@@ -12,8 +12,9 @@ from reco.kernels.crowd import Crowd, find_crowd
 from reco.kernels.dense_rows import band_starts, rank_counters
 from reco.kernels.index import CELL, Members
 from reco.kernels.neighbours import Lists, Neighbours
-from reco.kernels.ragged import Array, offsets_of, slices_within, spans
+from reco.kernels.ragged import offsets_of, slices_within, spans
 from reco.kernels.sorted_rows import rank_by_sorting
+from reco.types import Array
 
 
 @dataclass(frozen=True)

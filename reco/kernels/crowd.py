@@ -11,7 +11,8 @@ import numpy as np
 
 from reco.kernels.index import CELL, blank_table
 from reco.kernels.neighbours import Neighbours
-from reco.kernels.ragged import Array, offsets_of, row_numbers, slices_within, spans
+from reco.kernels.ragged import offsets_of, row_numbers, slices_within, spans
+from reco.types import Array
 
 _LOW_NIBBLES = np.uint64(0x0F0F_0F0F_0F0F_0F0F)
 # Four bits hold a sum of 15 rows, and a byte holds 17 such sums.

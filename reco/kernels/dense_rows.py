@@ -4,7 +4,8 @@ import numpy as np
 
 from reco.kernels.measures import MEASURES
 from reco.kernels.neighbours import Lists, Neighbours
-from reco.kernels.ragged import Array, run_starts
+from reco.kernels.ragged import run_starts
+from reco.types import Array
 
 
 def band_starts(neighbours: Neighbours) -> Array:

@@ -4,8 +4,8 @@ import numpy as np
 
 from reco.kernels.index import Memberships
 from reco.kernels.lacking import among_first
-from reco.kernels.ragged import Array
 from reco.kernels.weighted_lists import Ranked
+from reco.types import Array
 
 _SCORES_AT_ONCE = 1 << 20
 _LEAST_ROWS = 16

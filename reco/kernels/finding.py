@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from reco.kernels.ragged import Array
+from reco.types import Array
 
 LOOKUP_SPAN = 1 << 23
 """Integers within this span of each other are looked up in a plain array, without hashing."""

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reco.kernels.ragged import Array, offsets_of, row_numbers, slices_within, spans
+from reco.kernels.ragged import offsets_of, row_numbers, slices_within, spans
+from reco.types import Array
 
 CELL = 8
 _ROWS_AT_ONCE = 1 << 16

@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from reco.kernels.index import CELL, Memberships
-from reco.kernels.ragged import Array, offsets_of, spans, stable_order
+from reco.kernels.ragged import offsets_of, spans, stable_order
 from reco.kernels.weighted_lists import Cells, Held, Ranked
+from reco.types import Array
 
 
 def pairs(lengths: Array, causes: Array) -> Array:

@@ -16,7 +16,7 @@ from typing import Literal
 
 import numpy as np
 
-from reco.kernels.ragged import Array
+from reco.types import Array
 
 UNLISTED = -1.0
 """The score of a pair that no list may hold. Real scores are never negative."""

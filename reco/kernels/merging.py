@@ -4,8 +4,8 @@ import numpy as np
 
 from reco.kernels.index import Memberships
 from reco.kernels.lacking import among_first, pairs, places_in
-from reco.kernels.ragged import Array
 from reco.kernels.weighted_lists import Ranked
+from reco.types import Array
 
 
 def merged(

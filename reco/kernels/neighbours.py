@@ -7,8 +7,8 @@ import numpy as np
 
 from reco.kernels.index import CELL, blank_cell
 from reco.kernels.measures import MEASURES, Scorer
-from reco.kernels.ragged import Array
 from reco.kernels.ranking import contenders, ranked
+from reco.types import Array
 
 
 @dataclass(frozen=True)

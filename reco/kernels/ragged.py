@@ -1,12 +1,10 @@
 """Rows of different lengths, kept end to end in one flat array."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from reco.types import Array
 
 
 def offsets_of(lengths: Array) -> Array:

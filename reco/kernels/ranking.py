@@ -6,7 +6,8 @@ and below 2³¹. Memory is about 20 bytes × rows × the longest row, so pass ro
 
 import numpy as np
 
-from reco.kernels.ragged import Array, spans
+from reco.kernels.ragged import spans
+from reco.types import Array
 
 _ROUNDING_STEPS = 32
 

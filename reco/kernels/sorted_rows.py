@@ -4,7 +4,7 @@ import numpy as np
 
 from reco.kernels.measures import MEASURES
 from reco.kernels.neighbours import Lists, Neighbours
-from reco.kernels.ragged import Array
+from reco.types import Array
 
 _EIGHT_FLAGS = np.ones(8, bool).view(np.uint64)[0]
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from reco.kernels.index import CELL
-from reco.kernels.ragged import Array, offsets_of, row_numbers, run_starts
+from reco.kernels.ragged import offsets_of, row_numbers, run_starts
+from reco.types import Array
 
 
 class SortedSums:

@@ -13,9 +13,10 @@ import numpy as np
 
 from reco.kernels.best_columns import best_columns
 from reco.kernels.index import CELL, Memberships
-from reco.kernels.ragged import Array, offsets_of, slices_within, spans, stable_order
+from reco.kernels.ragged import offsets_of, slices_within, spans, stable_order
 from reco.kernels.sorted_sums import SortedSums
 from reco.kernels.weighted_lists import Cells, Goal, Held, Ranked, cells_for
+from reco.types import Array
 
 Pieces = Callable[[], Iterable[tuple[Cells, Held]]]
 

@@ -10,7 +10,8 @@ from typing import Protocol
 import numpy as np
 
 from reco.kernels.index import CELL, blank_cell, blank_table
-from reco.kernels.ragged import Array, offsets_of, spans, sum_by_row
+from reco.kernels.ragged import offsets_of, spans, sum_by_row
+from reco.types import Array
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reco.kernels.ragged import Array
+from reco.types import Array
 
 
 @dataclass(frozen=True)

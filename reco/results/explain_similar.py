@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.options import pick
+from reco.config.similar import Similar
 from reco.errors import InputError
 from reco.inputs.tables import read_ids
 from reco.kernels.measures import MEASURES, UNLISTED, Scorer
-from reco.options import pick
 from reco.results.explanation import Explanation, Question
 from reco.results.members import Members, distinct_pairs
 from reco.results.recorded_input import listed_role
 from reco.results.rows import Rows, other_role
 from reco.results.text import number
-from reco.settings.similar import Similar
 from reco.storage import buffers, ids
 
 

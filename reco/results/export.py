@@ -7,10 +7,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.inspecting import Export
 from reco.errors import InputError
 from reco.progress import progress, say
 from reco.results.lists import Lists
-from reco.settings.inspecting import Export
 from reco.storage import files, ids
 from reco.storage.new_file import new_file, refuse_inside_result
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from reco.config.filtering import filters_in_force
 from reco.errors import InputError
 from reco.progress import say
-from reco.settings.filtering import filters_in_force
 from reco.storage import buffers, files, ids
 from reco.storage.result_folder import ResultFolder
 from reco.units import counted
@@ -174,9 +174,9 @@ class Lists:
                 yield keys.filter(pc.is_in(keys, keys_of(column.drop_null())))
 
     def _names_have(self, heading: str) -> bool:
+        from reco.config.reading import TextFormat
         from reco.inputs.columns import Column
         from reco.inputs.source import open_input
-        from reco.settings.reading import TextFormat
 
         column = Column("id", "id", None, heading, None, "--names")
         try:

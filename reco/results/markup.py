@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 from html import escape
 from typing import Any
 
+from reco.config.filtering import as_typed
+from reco.config.jobs import defaults
 from reco.results.lists import Lists
 from reco.results.text import list_cells, list_heading, printable
-from reco.settings.filtering import as_typed
-from reco.settings.jobs import defaults
 
 SAMPLE_ROWS = 8
 

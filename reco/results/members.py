@@ -11,8 +11,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.similar import Similar
 from reco.results.rows import Rows, other_role
-from reco.settings.similar import Similar
 from reco.storage import buffers
 
 _LEAST_ROWS_TO_MERGE = 1 << 20

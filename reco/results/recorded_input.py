@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from reco.config.options import pick
+from reco.config.reading import MembershipFormat, TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import Column, membership_columns
 from reco.inputs.source import open_input
-from reco.options import pick
 from reco.results.lists import Lists
 from reco.results.rows import Rows
-from reco.settings.reading import MembershipFormat, TextFormat
 
 CHANGED = (
     "The input is not the one recorded in the result: it has changed, moved or been copied. "

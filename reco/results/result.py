@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
-from reco.options import names as option_names
-from reco.options import pick, refuse_unknown
+from reco.config.inspecting import Evaluate, Export, Writing
+from reco.config.jobs import defaults
+from reco.config.options import names as option_names
+from reco.config.options import pick, refuse_unknown
 from reco.results.lists import Lists
-from reco.settings.inspecting import Evaluate, Export, Writing
-from reco.settings.jobs import defaults
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 
@@ -87,7 +87,7 @@ class Result:
         input, which `source` gives if it was a frame or has moved. The options are the flags of
         `reco evaluate`, such as `at`.
         """
-        from reco.results.evaluate import evaluate
+        from reco.evaluation.evaluate import evaluate
 
         refuse_unknown(options, option_names(Evaluate))
         return evaluate(self._lists, test, source, pick(Evaluate, options))

@@ -5,12 +5,12 @@ import numbers
 import re
 from typing import Any, Self
 
+from reco.config.edges import EdgeFormat
+from reco.config.options import names, pick, refuse_unknown
+from reco.config.serving import Named
 from reco.errors import InputError
-from reco.options import names, pick, refuse_unknown
 from reco.serving.keys import INTEGER_ID, Keys
 from reco.serving.server import Server
-from reco.settings.edges import EdgeFormat
-from reco.settings.serving import Named
 
 Id = int | str
 

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.edges import EdgeFormat
 from reco.inputs.columns import Column
 from reco.inputs.tables import read_table
 from reco.progress import progress
 from reco.serving import wire
 from reco.serving.keys import INTEGER_ID, Keys
-from reco.settings.edges import EdgeFormat
 from reco.storage import buffers, ids
 
 

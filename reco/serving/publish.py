@@ -10,12 +10,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from reco.config.serving import Publish
 from reco.errors import InputError
 from reco.progress import progress
 from reco.serving import wire
 from reco.serving.keys import Keys, shown
 from reco.serving.server import Server, connected
-from reco.settings.serving import Publish
 from reco.storage import buffers
 from reco.storage.result_folder import ResultFolder
 

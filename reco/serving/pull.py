@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from reco.config.serving import Pull, literal_ends
 from reco.errors import InputError
 from reco.progress import progress, say
 from reco.serving.keys import shown
 from reco.serving.server import Server, connected
-from reco.settings.serving import Pull, literal_ends
 from reco.storage import buffers, files
 from reco.storage.new_file import new_file
 

@@ -7,9 +7,9 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from reco.config.generating import Generate
 from reco.errors import InputError
 from reco.progress import progress, say
-from reco.settings.generating import Generate
 from reco.storage import files
 from reco.storage.parts import part_name
 from reco.synthetic.workload import Workload

@@ -7,9 +7,9 @@ import time
 from pathlib import Path
 
 from reco import InputError
-from reco.cluster.allowance import allowance
 from reco.cluster.connect import connect
-from reco.settings.execution import Execution
+from reco.cluster.task_resources import task_resources
+from reco.config.execution import Execution
 
 
 def connected(*, small=False, shared=(), readable=(), **options):
@@ -22,7 +22,7 @@ def results(workers, function, tasks):
 
 
 def report(_):
-    return allowance()
+    return task_resources()
 
 
 def started_at(_):
@@ -74,7 +74,7 @@ def announce_and_hang(folder):
 
 
 def cache_a_file(name):
-    path = Path(allowance().local_folder, name)
+    path = Path(task_resources().local_folder, name)
     path.touch()
     return path
 

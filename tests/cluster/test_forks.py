@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the command for
 SCRIPT = """
 import os, signal, sys, time
 from reco.cluster import budget, connect, forks
-from reco.settings.execution import Execution
+from reco.config.execution import Execution
 
 DRIVER = os.getpid()
 

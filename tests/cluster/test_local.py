@@ -16,7 +16,7 @@ from dask.utils import key_split
 
 from reco import InputError, RunError
 from reco.cluster import budget
-from reco.cluster.allowance import Allowance
+from reco.cluster.task_resources import TaskResources
 from tests.cluster import tasks
 from tests.cluster.hosts import wait_until
 from tests.cluster.tasks import connected, results
@@ -61,7 +61,9 @@ def is_gone(process):
 def test_each_task_gives_its_own_result_and_learns_its_allowance(workers):
     assert results(workers, str, [1, 1, ("a", 0), None]) == ["1", "1", "('a', 0)", "None"]
     assert results(workers, str, []) == []
-    assert results(workers, tasks.report, [0]) == [Allowance(workers.memory, workers.count, None)]
+    assert results(workers, tasks.report, [0]) == [
+        TaskResources(workers.memory, workers.count, None)
+    ]
     assert workers.count * workers.memory < workers.budget == 2 * 10**9
 
 

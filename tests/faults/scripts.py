@@ -14,9 +14,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reco.engine import checkpoints, runner, stages
+from reco.engine.partition_plan import PartitionPlan
 from reco.inputs.source import open_input
-from reco.jobs import machine, receipts, stages
-from reco.jobs.grain import Grain
 from reco.storage import files
 
 PIECE_ROWS = 500
@@ -25,7 +25,9 @@ PIECE_ROWS = 500
 def cut_finely(assign):
     """Have tiny data make several tasks in every stage. `assign` is like `setattr`."""
     assign(open_input, "__defaults__", (PIECE_ROWS,))
-    assign(machine, "choose_grain", lambda *_: Grain(memory=400_000, workers=1, least_rows=250))
+    assign(
+        runner, "choose_grain", lambda *_: PartitionPlan(memory=400_000, workers=1, least_rows=250)
+    )
 
 
 @dataclass
@@ -52,7 +54,7 @@ class Script:
                     getattr(self, fault)()
             return receipt
 
-        receipt = receipts.perform(dataclasses.replace(assignment, function=function))
+        receipt = checkpoints.perform(dataclasses.replace(assignment, function=function))
         self._log("finished", task)
         return receipt
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 import reco
-from reco.jobs import dry_run
+from reco.engine import dry_run
 from tests import oracle
 from tests.faults.disk import before_each_change, contents
 from tests.faults.scene import SETTINGS, memberships, write_input

@@ -7,7 +7,8 @@ import pytest
 
 import reco
 from reco.cluster import budget
-from reco.jobs import grain, machine
+from reco.engine import partition_plan as grain
+from reco.engine import runner
 from tests import oracle
 from tests.faults.disk import alter, contents, damage_each_folder, empty, truncate
 from tests.faults.scene import SETTINGS, STAGES, expected, memberships, write_input
@@ -183,9 +184,9 @@ class TestAnotherBudget:
     @pytest.fixture(autouse=True)
     def scaled_down(self, scene, monkeypatch):
         def choose(memory, workers, rows):
-            return grain.Grain(memory, workers, least_rows=100)
+            return grain.PartitionPlan(memory, workers, least_rows=100)
 
-        monkeypatch.setattr(machine, "choose_grain", choose)
+        monkeypatch.setattr(runner, "choose_grain", choose)
         monkeypatch.setattr(budget, "cores", lambda: 2)
 
     @pytest.mark.parametrize("stage", STAGES)

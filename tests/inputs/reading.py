@@ -2,10 +2,10 @@
 
 import pickle
 
+from reco.config.reading import MembershipFormat
 from reco.inputs.columns import membership_columns
 from reco.inputs.id_types import seen, settle
 from reco.inputs.source import open_input
-from reco.settings.reading import MembershipFormat
 from reco.storage import ids
 
 

@@ -8,10 +8,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+from reco.config.reading import MembershipFormat
 from reco.errors import InputError
 from reco.inputs.columns import membership_columns
 from reco.inputs.source import open_input
-from reco.settings.reading import MembershipFormat
 from tests.inputs.reading import Read, rows_of
 
 COLUMNS = {"user_id": [1, 2, 3], "cause_id": [10, 10, 20]}

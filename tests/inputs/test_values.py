@@ -4,11 +4,11 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import Column
 from reco.inputs.tables import read_table
 from reco.inputs.times import parse_time
-from reco.settings.reading import TextFormat
 
 MOMENT = datetime(2015, 6, 9, 19, 39, 37, tzinfo=UTC)
 SECONDS = 1433878777

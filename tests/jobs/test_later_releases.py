@@ -6,12 +6,12 @@ import pyarrow as pa
 import pytest
 
 import reco
-from reco.jobs.machine import run_job
+from reco.config import jobs
+from reco.config.execution import Execution
+from reco.config.options import option
+from reco.config.similar import Similar
+from reco.engine.runner import run_job
 from reco.jobs.similar import similar_job
-from reco.options import option
-from reco.settings import jobs
-from reco.settings.execution import Execution
-from reco.settings.similar import Similar
 from reco.storage import manifest
 
 MEMBERSHIPS = pa.table({"user_id": [1, 1], "cause_id": [10, 20]})

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from reco.jobs import keys, runs, stretches
 from reco.jobs.runs import Outline, write_run
-from reco.storage.bundles import Bundle
+from reco.storage.array_files import ArrayFile
 from tests.jobs.test_similar import ID_FORMS
 
 KEY_FORMS = ID_FORMS | {"same at both ends": lambda n: f"https://example.org/{n}/profile.html"}
@@ -64,7 +64,7 @@ def test_a_users_key_is_stored_about_once(tmp_path, form):
     numbers = np.random.default_rng(0).integers(0, 20_000, 200_000)
     users = as_keys([KEY_FORMS[form](n) for n in range(20_000)]).take(numbers)
     outline = written(tmp_path, users, 30_000)
-    assert len(Bundle(outline.uri).read_keys("users")) < 30_000
+    assert len(ArrayFile(outline.uri).read_keys("users")) < 30_000
 
 
 def test_a_giant_user_does_not_swell_its_neighbours_slices(tmp_path):

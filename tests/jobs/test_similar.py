@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 import reco
 from reco.cluster import connect
 from reco.cluster.budget import Budget
-from reco.jobs import comparing, grain, machine_cache, scan, stretches
+from reco.engine import node_cache, partition_plan
+from reco.jobs import comparing, scan, stretches
 from reco.kernels.measures import MEASURES
 from tests import oracle
 from tests.results.folders import manifest_of
@@ -32,7 +33,7 @@ pairs = st.lists(st.tuples(st.integers(0, 25), st.integers(0, 18)), min_size=1, 
 
 
 def finely(patch, memory=2500, mapped=True):
-    patch.setattr(grain, "_SMALLEST_CAP", memory)
+    patch.setattr(partition_plan, "_SMALLEST_CAP", memory)
     patch.setattr(scan, "BATCH_ROWS", 16)
     patch.setattr(stretches, "_PIECE_ROWS", 8)
     patch.setattr(stretches, "_SAMPLES_PER_PIECE", 2)
@@ -105,7 +106,7 @@ def test_fine_grain_makes_many_parts_in_id_order(tmp_path, monkeypatch, skewed):
 
 
 def test_a_disk_too_full_for_the_joined_table_only_slows_the_job(tmp_path, monkeypatch, skewed):
-    monkeypatch.setattr(machine_cache, "_SPARE_DISK", 10**18)
+    monkeypatch.setattr(node_cache, "_SPARE_DISK", 10**18)
     result = reco.similar(oracle.table_of(skewed), tmp_path / "out", top=5)
     oracle.assert_same(oracle.listed(result), oracle.similar(skewed, top=5))
 

@@ -4,7 +4,7 @@ import dataclasses
 
 import pyarrow as pa
 
-from reco.settings.similar import Similar
+from reco.config.similar import Similar
 from reco.storage import files, ids
 from reco.storage.manifest import LISTS, MANIFEST, Manifest
 from reco.storage.parts import part_name, write_part

@@ -66,7 +66,7 @@ def test_figures_and_baseline_match_the_definitions(tmp_path_factory, train, tes
         "suggest" if job == "undirected" else job,
         {"undirected": job == "undirected"},
     )
-    with mock.patch("reco.results.buckets._BUCKET_ROWS", 8):
+    with mock.patch("reco.evaluation.buckets._BUCKET_ROWS", 8):
         figures = reco.open(out).evaluate(frame(test), source=frame(train), at=at)
     expected = plain_figures(lists, test, at)
     assert {name: figures[name] for name in expected} == pytest.approx(expected)

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
-from reco.results.buckets import mixed
+from reco.evaluation.buckets import mixed
 
 PAIRS = [(user, cause) for user in range(100) for cause in range(50)]
 
@@ -66,7 +66,7 @@ COLUMNS = {"user_column": "who", "item_column": "page", "time_column": "at"}
 
 
 def test_by_time_a_membership_goes_by_its_first_row(tmp_path, log, capsys, monkeypatch):
-    monkeypatch.setattr("reco.results.buckets._BUCKET_ROWS", 2)
+    monkeypatch.setattr("reco.evaluation.buckets._BUCKET_ROWS", 2)
     paths = reco.split(log, tmp_path, test_since="2024-03-03", weight_column="n", **COLUMNS)
 
     def row(who, page, day):

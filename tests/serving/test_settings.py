@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from reco import InputError
-from reco.options import pick
-from reco.settings.serving import OnRedis, Publish, Pull
+from reco.config.options import pick
+from reco.config.serving import OnRedis, Publish, Pull
 
 URL = "redis://host.invalid"
 

@@ -10,14 +10,15 @@ from functools import cached_property
 
 import numpy as np
 
-from reco.cluster.allowance import allowance
-from reco.jobs.machine_cache import nearby
+from reco.cluster.task_resources import task_resources
+from reco.engine.node_cache import nearby
 from reco.jobs.sums.shelves import Shelves, map_shelf
 from reco.kernels.index import CELL, Memberships
 from reco.kernels.lacking import rationed
-from reco.kernels.ragged import Array, offsets_of, slices_within, spans
+from reco.kernels.ragged import offsets_of, slices_within, spans
 from reco.kernels.summing import BLOCKS, sum_lists, sum_one_row
 from reco.kernels.weighted_lists import Cells, Goal, Held, Ranked, cells_for
+from reco.types import Array
 
 _CELLS_AT_ONCE = 1 << 15
 _INDEX_BYTES_PER_CELL = 64
@@ -82,7 +83,7 @@ class Adder:
 
     @property
     def _capacity(self) -> int:
-        spare = allowance().memory - self.working_bytes
+        spare = task_resources().memory - self.working_bytes
         return max(self.working_bytes // 4, min(spare, _MOST_SHARES * self.working_bytes))
 
     def _cells_in_a_batch(self, held: Held) -> int:

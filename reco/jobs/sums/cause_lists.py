@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.node_cache import nearby
+from reco.engine.stages import Run
 from reco.jobs import keys
-from reco.jobs.machine_cache import nearby
-from reco.jobs.receipts import Receipt
-from reco.jobs.stages import Run
 from reco.jobs.sums.directory import locate
 from reco.jobs.sums.lookup import positions
 from reco.jobs.sums.shelves import Shelves, write_shelf
 from reco.jobs.sums.side_inputs import Side
 from reco.kernels.index import CELL
-from reco.kernels.ragged import Array, offsets_of, slices_within
+from reco.kernels.ragged import offsets_of, slices_within
 from reco.kernels.weighted_lists import Cells, cells_for, lay_out, normalized
 from reco.storage import files
-from reco.storage.bundles import Bundle, write_bundle
+from reco.storage.array_files import ArrayFile, write_arrays
+from reco.types import Array
 
 _BYTES_PER_CELL = 12 * CELL
 _CELLS_AT_ONCE = 1 << 14
@@ -43,7 +44,7 @@ def shelve_lists(
         lengths[positions(catalogue, owners)] += counts
     cells = cells_for(lengths)
     cuts = list(slices_within(cells * _BYTES_PER_CELL, run.grain.memory // 2))
-    stored = write_bundle(run.uri("catalogue"), {"keys": catalogue, "cells": cells})
+    stored = write_arrays(run.uri("catalogue"), {"keys": catalogue, "cells": cells})
     tasks = [
         ShelveListsTask(
             f"shelf {number + 1} of {len(cuts)} of --lists",
@@ -61,8 +62,8 @@ def shelve_lists(
     return shelves, locate(catalogue, shelves, by_shelf)
 
 
-def shelve_some_lists(task: ShelveListsTask) -> Receipt:
-    bundle = Bundle(*nearby([task.catalogue]))
+def shelve_some_lists(task: ShelveListsTask) -> Checkpoint:
+    bundle = ArrayFile(*nearby([task.catalogue]))
     catalogue, cells = bundle.read_keys("keys"), bundle.read("cells", *task.causes)
     starts = offsets_of(cells)
     shelf = Cells.with_room(starts[-1], len(catalogue), has_values=True)

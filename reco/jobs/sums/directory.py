@@ -8,9 +8,10 @@ import numpy as np
 from reco.jobs.sums.lookup import overlap, positions
 from reco.jobs.sums.shelves import Shelves
 from reco.kernels.index import Memberships
-from reco.kernels.ragged import Array, offsets_of
+from reco.kernels.ragged import offsets_of
 from reco.kernels.weighted_lists import Held, cells_for
-from reco.storage.bundles import Bundle
+from reco.storage.array_files import ArrayFile
+from reco.types import Array
 
 
 def locate(
@@ -32,7 +33,7 @@ def locate(
     return {"first_cell": first_cell, "cell_count": cell_count}
 
 
-def lists_held(directory: Bundle, memberships: Memberships, weights: Array | None) -> Held:
+def lists_held(directory: ArrayFile, memberships: Memberships, weights: Array | None) -> Held:
     """The lists of each user's causes."""
     located = (directory.map(n).take(memberships.causes) for n in ("first_cell", "cell_count"))
     first_cell, cell_count = located

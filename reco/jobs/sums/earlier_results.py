@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from reco.engine.workspace import digest
 from reco.errors import InputError
 from reco.jobs import keys
 from reco.jobs.sums.side_inputs import Columns
-from reco.jobs.workspace import digest
 from reco.kernels.ragged import offsets_of
 from reco.storage import files, ids
 from reco.storage.buffers import to_numpy

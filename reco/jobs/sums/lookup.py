@@ -10,9 +10,9 @@ import pyarrow as pa
 from reco.jobs import keys
 from reco.jobs.scan import Scan
 from reco.kernels.lacking import places_in
-from reco.kernels.ragged import Array
 from reco.storage import ids
 from reco.storage.buffers import from_numpy, to_numpy
+from reco.types import Array
 
 Key = int | bytes
 

@@ -9,17 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from reco.engine.checkpoints import Checkpoint
 from reco.errors import InputError
 from reco.jobs import keys
 from reco.jobs.exchange import Exchange, Shard
 from reco.jobs.filters import FilterPlan
 from reco.jobs.indexing import Census, census_facts, total_census
-from reco.jobs.receipts import Receipt
 from reco.jobs.shards import Loaded, load_shard, read_rows, surviving
 from reco.kernels.index import Memberships
-from reco.kernels.ragged import Array, offsets_of, run_starts, spans
+from reco.kernels.ragged import offsets_of, run_starts, spans
 from reco.storage import files, ids
-from reco.storage.bundles import Bundle, narrowed, write_bundle
+from reco.storage.array_files import ArrayFile, narrowed, write_arrays
+from reco.types import Array
 
 LARGEST_WEIGHT = 1e50
 """Keeps every sum, and cosine's squares of sums of products, finite."""
@@ -105,12 +106,12 @@ def build_profiles(
     )
     exchange.discard()
     shards = tuple(receipt.written[0] for receipt in receipts)
-    sizes = sum((Bundle(shard.uri).read("sizes") for shard in shards), np.zeros(1, np.int64))
+    sizes = sum((ArrayFile(shard.uri).read("sizes") for shard in shards), np.zeros(1, np.int64))
     active = sum(receipt.facts["active"] for receipt in receipts)
     return Population(shards, exchange.splitters, sizes, total_census(receipts), active)
 
 
-def profile_shard(task: ProfileTask) -> Receipt:
+def profile_shard(task: ProfileTask) -> Checkpoint:
     profiles, repeats = _load(task.shard, task.weighing)
     if survivors := surviving(profiles.memberships, task.filters.load()):
         profiles = profiles.select(*survivors)
@@ -125,11 +126,11 @@ def profile_shard(task: ProfileTask) -> Receipt:
     }
     facts = census_facts(Loaded(profiles.users, memberships, repeats), task.user_type_name)
     facts["active"] = facts["users"] if profiles.active is None else int(profiles.active.sum())
-    return Receipt([write_bundle(task.uri, arrays)], facts)
+    return Checkpoint([write_arrays(task.uri, arrays)], facts)
 
 
 def read_profiles(uri: str, begin: int = 0, end: int | None = None) -> Profiles:
-    bundle = Bundle(uri)
+    bundle = ArrayFile(uri)
     offsets = bundle.read("offsets", begin, None if end is None else end + 1).astype(np.int64)
     entries = offsets[0], offsets[-1]
     return Profiles(
@@ -142,7 +143,7 @@ def read_profiles(uri: str, begin: int = 0, end: int | None = None) -> Profiles:
 
 def read_lengths(uri: str) -> tuple[Any, Array]:
     """A shard's users, and how many memberships each has."""
-    bundle = Bundle(uri)
+    bundle = ArrayFile(uri)
     return bundle.read_keys("users"), np.diff(bundle.read("offsets")).astype(np.int64)
 
 

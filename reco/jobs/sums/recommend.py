@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from reco.config.execution import Execution
+from reco.config.recommend import Recommend
+from reco.engine.runner import Job, Outcome
+from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.columns import Column, folded, listed, membership_columns, weight_columns
 from reco.inputs.source import Input, open_input
 from reco.jobs import keys
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import FilterPlan
-from reco.jobs.machine import Job, Outcome
 from reco.jobs.ranges import run_ranges
 from reco.jobs.scan import Roles, Scan, scan
-from reco.jobs.stages import Run
 from reco.jobs.sums.adding import bytes_for_lists
 from reco.jobs.sums.cause_lists import shelve_lists
 from reco.jobs.sums.earlier_results import EarlierResult
@@ -31,14 +33,12 @@ from reco.jobs.sums.tables import check_names
 from reco.jobs.sums.timing import Timing
 from reco.jobs.sums.user_ranges import Demand, extra_width, plan_user_ranges
 from reco.jobs.sums.vectors import Factors
-from reco.kernels.ragged import Array
 from reco.progress import say
-from reco.settings.execution import Execution
-from reco.settings.recommend import Recommend
 from reco.storage import files, ids
-from reco.storage.bundles import write_bundle
+from reco.storage.array_files import write_arrays
 from reco.storage.manifest import MANIFEST
 from reco.storage.output import claim
+from reco.types import Array
 
 _MEASURES_UP_TO_ONE = ("confidence", "cosine", "dice", "jaccard", "overlap")
 _PREVIOUS_ROW_COST = 6
@@ -154,7 +154,7 @@ def _compute(plan: Plan, run: Run, source: Input) -> Outcome | None:
     prepared = _prepare(plan, run, model, scanned, population)
     spares = _popular(population) if settings.fill else {}
     arrays = {"keys": catalogue, **prepared.directory, **spares}
-    directory = write_bundle(run.uri("directory"), arrays)
+    directory = write_arrays(run.uri("directory"), arrays)
     keep = min(settings.keep or settings.top, len(catalogue))
     top = min(settings.top, keep)
     demand = Demand(
@@ -240,7 +240,7 @@ def _prepare(
     if isinstance(plan.model, Factors):
         causes, vectors = plan.model.cause_vectors(scanned.id_types["item"])
         arrays = {"vectors": vectors, "indexes": positions(catalogue, causes)}
-        recommender = ByVectors(model, write_bundle(run.uri("vectors"), arrays))
+        recommender = ByVectors(model, write_arrays(run.uri("vectors"), arrays))
         return Preparation(recommender, {}, len(causes), 32 * plan.model.width, vectors.nbytes)
 
     if plan.lists_of == "causes":

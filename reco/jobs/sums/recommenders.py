@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from reco.engine.node_cache import nearby
 from reco.jobs import keys
-from reco.jobs.machine_cache import nearby
 from reco.jobs.sums.adding import Adder
 from reco.jobs.sums.directory import lists_held, locate
 from reco.jobs.sums.lookup import Key
@@ -18,10 +18,11 @@ from reco.jobs.sums.vectors import refuse_repeats
 from reco.kernels.factors import best_products
 from reco.kernels.index import Memberships
 from reco.kernels.lacking import pairs, quotas
-from reco.kernels.ragged import Array, offsets_of, sum_by_row
+from reco.kernels.ragged import offsets_of, sum_by_row
 from reco.kernels.weighted_lists import Goal, Held, Ranked, normalized
 from reco.storage import files
-from reco.storage.bundles import Bundle
+from reco.storage.array_files import ArrayFile
+from reco.types import Array
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Request:
     profiles: Profiles
     bounds: tuple[Key | None, Key | None]
     user_type: Any
-    directory: Bundle
+    directory: ArrayFile
     catalogue: Any
     top: int
     working_bytes: int
@@ -96,7 +97,7 @@ class ByVectors:
     causes: files.Stored
 
     def answer(self, request: Request) -> Answer:
-        found, causes = self.users.between(*request.bounds), Bundle(*nearby([self.causes]))
+        found, causes = self.users.between(*request.bounds), ArrayFile(*nearby([self.causes]))
         refuse_repeats(found.owners, found.lengths, request.user_type, "users.parquet")
         found, indexes = found.of(request.profiles.users), causes.read("indexes")
         numbers = np.full(len(request.catalogue), -1)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.node_cache import nearby
 from reco.jobs import keys
-from reco.jobs.machine_cache import nearby
-from reco.jobs.receipts import Receipt
 from reco.jobs.sums.lookup import positions, take_or_null, union
 from reco.jobs.sums.profiles import read_profiles
 from reco.jobs.sums.recommenders import Recommender, Request
@@ -18,11 +18,12 @@ from reco.jobs.sums.user_ranges import UserRange
 from reco.kernels.index import Memberships
 from reco.kernels.lacking import topped_up
 from reco.kernels.merging import merged
-from reco.kernels.ragged import Array, offsets_of
+from reco.kernels.ragged import offsets_of
 from reco.kernels.weighted_lists import Ranked
 from reco.storage import files, ids
+from reco.storage.array_files import ArrayFile
 from reco.storage.buffers import from_numpy
-from reco.storage.bundles import Bundle
+from reco.types import Array
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,8 @@ class Recommendations:
     dates: Array | None = None
 
 
-def recommend_range(task: RecommendTask) -> Receipt:
-    span, directory = task.span, Bundle(*nearby([task.directory]))
+def recommend_range(task: RecommendTask) -> Checkpoint:
+    span, directory = task.span, ArrayFile(*nearby([task.directory]))
     user_type, cause_type, reason_type = map(ids.type_named, task.type_names)
     profiles = read_profiles(span.profiles.uri, span.begin, span.end).only_active()
     catalogue = directory.read_keys("keys")

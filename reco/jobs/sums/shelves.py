@@ -9,14 +9,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from reco.jobs.receipts import Receipt
-from reco.jobs.stages import Run
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.stages import Run
 from reco.jobs.sums.profiles import Population, Profiles, read_profiles, shard_labels
 from reco.kernels.index import CELL, blank_cell
-from reco.kernels.ragged import Array, offsets_of
+from reco.kernels.ragged import offsets_of
 from reco.kernels.weighted_lists import Cells, lay_out
 from reco.storage import files
-from reco.storage.bundles import Bundle, write_bundle
+from reco.storage.array_files import ArrayFile, write_arrays
+from reco.types import Array
 
 First = Literal["newest", "popular"]
 
@@ -30,7 +31,7 @@ class Shelves:
     has_values: bool
 
     @classmethod
-    def of(cls, receipts: Sequence[Receipt], targets: int) -> "Shelves":
+    def of(cls, receipts: Sequence[Checkpoint], targets: int) -> "Shelves":
         stored = tuple(receipt.written[0] for receipt in receipts)
         cells = tuple(receipt.facts["cells"] for receipt in receipts)
         return cls(stored, cells, targets, receipts[0].facts["has_values"])
@@ -48,14 +49,14 @@ class Shelves:
         return sum(self.cells) * self.cell_bytes
 
 
-def write_shelf(uri: str, cells: Cells, more: dict[str, Any]) -> Receipt:
+def write_shelf(uri: str, cells: Cells, more: dict[str, Any]) -> Checkpoint:
     values = {} if cells.values is None else {"values": cells.values}
-    stored = write_bundle(uri, {"targets": cells.targets, **values, **more})
-    return Receipt([stored], {"cells": len(cells.targets), "has_values": bool(values)})
+    stored = write_arrays(uri, {"targets": cells.targets, **values, **more})
+    return Checkpoint([stored], {"cells": len(cells.targets), "has_values": bool(values)})
 
 
 def map_shelf(uri: str) -> Cells:
-    bundle = Bundle(uri)
+    bundle = ArrayFile(uri)
     return Cells(bundle.map("targets"), bundle.map("values") if "values" in bundle else None)
 
 
@@ -73,7 +74,7 @@ def shelve_profiles(run: Run, population: Population, first: First | None = None
     """One shelf for each shard, with each user's causes as a list, `first` the given kind."""
     sizes_uri, targets = run.uri("sizes"), len(population.sizes)
     if first == "popular":
-        write_bundle(sizes_uri, {"sizes": population.sizes})
+        write_arrays(sizes_uri, {"sizes": population.sizes})
     labels = shard_labels(population.shards)
     tasks = [
         ShelveTask(labels[n], shard, first, sizes_uri, targets, run.uri("shelves", str(n)))
@@ -82,14 +83,14 @@ def shelve_profiles(run: Run, population: Population, first: First | None = None
     return Shelves.of(run.stage("shelve", shelve_shard, len(tasks), lambda: tasks), targets)
 
 
-def shelve_shard(task: ShelveTask) -> Receipt:
+def shelve_shard(task: ShelveTask) -> Checkpoint:
     profiles = read_profiles(task.profiles.uri)
     if task.first:
         memberships, users = profiles.memberships, np.arange(len(profiles.users))
         if task.first == "newest":
             merit = profiles.values["time"]
         else:
-            merit = Bundle(task.sizes_uri).read("sizes").take(memberships.causes)
+            merit = ArrayFile(task.sizes_uri).read("sizes").take(memberships.causes)
         order = np.lexsort((-merit, np.repeat(users, memberships.lengths)))
         profiles = profiles.select(users, order, memberships.offsets)
     return write_shelf(task.uri, as_cells(profiles, task.targets), {})

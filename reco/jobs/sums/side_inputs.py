@@ -11,14 +11,15 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.node_cache import nearby
+from reco.engine.stages import Run
 from reco.jobs import keys, mixed
-from reco.jobs.machine_cache import nearby
-from reco.jobs.receipts import Receipt
-from reco.jobs.stages import Run
 from reco.jobs.sums.lookup import Key, positions, union
-from reco.kernels.ragged import Array, offsets_of, spans, stable_order
+from reco.kernels.ragged import offsets_of, spans, stable_order
 from reco.storage import files, ids
-from reco.storage.bundles import Bundle, narrowed, write_bundle
+from reco.storage.array_files import ArrayFile, narrowed, write_arrays
+from reco.types import Array
 
 Columns = dict[str, Any]
 """Arrow arrays of keys, and NumPy arrays, all of one length."""
@@ -75,7 +76,9 @@ class Side:
             if (low is None or chunk.last >= low) and (high is None or chunk.first < high)
         ]
         # Even no rows take one chunk, which gives the columns their types.
-        parts = [self._read(Bundle(uri), low, high) for uri in nearby(needed or [chunks[0].file])]
+        parts = [
+            self._read(ArrayFile(uri), low, high) for uri in nearby(needed or [chunks[0].file])
+        ]
         if len(parts) == 1:
             return parts[0]
         columns = mixed.joined_columns([p.columns for p in parts])
@@ -83,7 +86,7 @@ class Side:
         lengths = mixed.joined([p.lengths for p in parts])
         return _by_owner(owners, lengths, columns)
 
-    def _read(self, bundle: Bundle, low: Key | None, high: Key | None) -> Owned:
+    def _read(self, bundle: ArrayFile, low: Key | None, high: Key | None) -> Owned:
         owners = bundle.read_keys("owners")
         begin = 0 if low is None else keys.count_below(owners, low, or_equal=False)
         end = len(owners) if high is None else keys.count_below(owners, high, or_equal=False)
@@ -95,7 +98,7 @@ class Side:
     def lengths(self) -> Iterator[tuple[Any, Array]]:
         """Each chunk's owners, and how many rows they have there."""
         for chunk in self.chunks:
-            bundle = Bundle(chunk.file.uri)
+            bundle = ArrayFile(chunk.file.uri)
             yield bundle.read_keys("owners"), np.diff(bundle.read("offsets")).astype(np.int64)
 
 
@@ -136,7 +139,7 @@ def take_in(
     causes: list[Any] = []
     sample = []
     for receipt in receipts:
-        found = Bundle(receipt.written[-1].uri)
+        found = ArrayFile(receipt.written[-1].uri)
         sample.append(found.read_keys("sample"))
         if "causes" in found:
             causes = [union([*causes, found.read_keys("causes")])]
@@ -152,7 +155,7 @@ def take_in(
     return Intake(side, causes, sample)
 
 
-def write_chunks(task: IntakeTask) -> Receipt:
+def write_chunks(task: IntakeTask) -> Checkpoint:
     id_types = {role: ids.type_named(name) for role, name in task.type_names.items()}
     written: list[files.Stored] = []
     found: dict[str, list[Any]] = {"first": [], "last": [], "sample": []}
@@ -168,15 +171,15 @@ def write_chunks(task: IntakeTask) -> Receipt:
         found["last"].append(owned.owners[-1:])
         arrays = {"owners": owned.owners, "offsets": narrowed(offsets_of(owned.lengths))}
         uri = files.join(task.folder, f"chunk-{len(written)}")
-        written.append(write_bundle(uri, arrays | owned.columns))
+        written.append(write_arrays(uri, arrays | owned.columns))
         rows, longest = rows + len(owners), max(longest, int(owned.lengths.max()))
     if not written:
-        return Receipt([], {})
+        return Checkpoint([], {})
     numbers = [name for name, column in columns.items() if isinstance(column, np.ndarray)]
     facts = {"rows": rows, "longest": longest, "numbers": numbers}
     facts["keys"] = [name for name in columns if name not in numbers]
     joined = {name: pa.concat_arrays(arrays) for name, arrays in found.items()}
-    return Receipt([*written, write_bundle(files.join(task.folder, "found"), joined)], facts)
+    return Checkpoint([*written, write_arrays(files.join(task.folder, "found"), joined)], facts)
 
 
 def _by_owner(owners: Any, lengths: Array, columns: Columns) -> Owned:

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from reco.config.suggest import Suggest
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.node_cache import nearby
+from reco.engine.runner import Job, Outcome
+from reco.engine.stages import Run
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Column, Found, weight_columns
 from reco.inputs.source import Input, Piece, open_input
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import FilterPlan
-from reco.jobs.machine import Job, Outcome
-from reco.jobs.machine_cache import nearby
 from reco.jobs.ranges import run_ranges
-from reco.jobs.receipts import Receipt
 from reco.jobs.scan import Roles, scan
-from reco.jobs.stages import Run
 from reco.jobs.sums.adding import Adder, bytes_for_lists
 from reco.jobs.sums.directory import lists_held, locate
 from reco.jobs.sums.lookup import positions, retyped
@@ -34,10 +35,9 @@ from reco.jobs.sums.user_ranges import Demand, UserRange, extra_width, plan_user
 from reco.kernels.index import Memberships
 from reco.kernels.weighted_lists import Goal
 from reco.progress import say
-from reco.settings.suggest import Suggest
 from reco.storage import files, ids
+from reco.storage.array_files import ArrayFile, write_arrays
 from reco.storage.buffers import from_numpy, to_numpy
-from reco.storage.bundles import Bundle, write_bundle
 
 _COLUMNS = ("node_id", "suggested_id")
 
@@ -111,7 +111,7 @@ def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:
     shelves, catalogue = shelve_profiles(run, population), scanned.catalogue
     owners = ((n, *read_lengths(shard.uri)) for n, shard in enumerate(population.shards))
     arrays = {"keys": catalogue, **locate(catalogue, shelves, owners)}
-    directory = write_bundle(run.uri("directory"), arrays)
+    directory = write_arrays(run.uri("directory"), arrays)
 
     goal = Goal(len(catalogue), min(settings.top, len(catalogue)), settings.cutoff)
     demand = Demand(goal.top, extra_width(catalogue, catalogue), directory)
@@ -133,8 +133,8 @@ def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:
     return Outcome(_COLUMNS[0], id_type, _COLUMNS[1], counts, parts)
 
 
-def suggest_range(task: SuggestTask) -> Receipt:
-    directory, span = Bundle(*nearby([task.directory])), task.span
+def suggest_range(task: SuggestTask) -> Checkpoint:
+    directory, span = ArrayFile(*nearby([task.directory])), task.span
     nodes, catalogue = (
         read_profiles(span.profiles.uri, span.begin, span.end),
         directory.read_keys("keys"),

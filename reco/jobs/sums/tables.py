@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from reco.engine.checkpoints import Checkpoint
 from reco.errors import InputError
 from reco.jobs import keys
 from reco.jobs.ranges import deliver
-from reco.jobs.receipts import Receipt
 from reco.kernels.ragged import spans
 from reco.kernels.weighted_lists import Ranked
 from reco.storage.buffers import from_numpy
@@ -25,7 +25,7 @@ def check_names(*names: str) -> None:
 
 def deliver_lists(
     part_uri: str, ranked: Ranked, id_columns: dict[str, Any], more: dict[str, Any]
-) -> Receipt:
+) -> Checkpoint:
     """`id_columns` has, by their names, the id of each row of `ranked` and of each target."""
     (row_name, row_ids), (target_name, target_ids) = id_columns.items()
     columns = {

@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from reco.config.recommend import Recommend
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.times import parse_time
 from reco.jobs.exchange import Exchange, Shard
-from reco.jobs.receipts import Receipt
-from reco.jobs.stages import Run
 from reco.jobs.sums.profiles import Weighing
 from reco.progress import say
-from reco.settings.recommend import Recommend
 from reco.storage import files
-from reco.storage.bundles import Bundle
+from reco.storage.array_files import ArrayFile
 from reco.units import parse_duration
 
 _MICROSECONDS = 1_000_000
@@ -93,6 +93,6 @@ def _newest(exchange: Exchange) -> int:
     return int(max(receipt.facts["newest"] for receipt in receipts))
 
 
-def find_newest(task: NewestTask) -> Receipt:
-    times = (Bundle(each.uri).read("time", each.start, each.stop) for each in task.shard.slices)
-    return Receipt([], {"newest": max(int(each.max(initial=_EARLIEST)) for each in times)})
+def find_newest(task: NewestTask) -> Checkpoint:
+    times = (ArrayFile(each.uri).read("time", each.start, each.stop) for each in task.shard.slices)
+    return Checkpoint([], {"newest": max(int(each.max(initial=_EARLIEST)) for each in times)})

@@ -7,21 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.dry_run import print_projection
+from reco.engine.node_cache import nearby
+from reco.engine.partition_plan import PartitionPlan
+from reco.engine.stages import Run
 from reco.jobs import keys
-from reco.jobs.dry_run import print_projection
-from reco.jobs.grain import Grain
 from reco.jobs.indexing import BUSIEST
-from reco.jobs.machine_cache import nearby
-from reco.jobs.receipts import Receipt
-from reco.jobs.stages import Run
 from reco.jobs.sums.directory import lists_held
 from reco.jobs.sums.lookup import Key
 from reco.jobs.sums.profiles import Population, read_profiles, shard_labels
 from reco.kernels.index import CELL
-from reco.kernels.ragged import Array
 from reco.storage import files, ids
-from reco.storage.bundles import Bundle
+from reco.storage.array_files import ArrayFile
 from reco.storage.parts import part_name
+from reco.types import Array
 
 _WORK_PER_ROW = 20
 """Ranking and writing one row of a list costs as much as adding this many terms."""
@@ -60,7 +60,7 @@ class UserRange:
 
     def bounds(self) -> tuple[Key | None, Key | None]:
         """From which key up to which, such that the ranges leave no gaps between them."""
-        users, (low, high) = Bundle(self.profiles.uri).read_keys("users"), self.shard_bounds
+        users, (low, high) = ArrayFile(self.profiles.uri).read_keys("users"), self.shard_bounds
         return (
             users[self.begin].as_py() if self.begin else low,
             users[self.end].as_py() if self.end < len(users) else high,
@@ -90,7 +90,7 @@ class PlanTask:
     label: str
     profiles: files.Stored
     demand: Demand
-    grain: Grain
+    grain: PartitionPlan
     shards: int
     user_type_name: str
 
@@ -120,14 +120,14 @@ def plan_user_ranges(
     return UserRanges(ranges, total, sorted(busiest, reverse=True)[:BUSIEST])
 
 
-def plan_shard(task: PlanTask) -> Receipt:
+def plan_shard(task: PlanTask) -> Checkpoint:
     demand, profiles = task.demand, read_profiles(task.profiles.uri)
     if not len(profiles.users):
-        return Receipt([], {"ranges": [(task.label, 0, 0, 0)], "work": 0, "busiest": []})
+        return Checkpoint([], {"ranges": [(task.label, 0, 0, 0)], "work": 0, "busiest": []})
     active = True if profiles.active is None else profiles.active
     work = np.full(len(profiles.users), demand.terms)
     if demand.directory:
-        directory = Bundle(*nearby([demand.directory]))
+        directory = ArrayFile(*nearby([demand.directory]))
         work += lists_held(directory, profiles.memberships, None).cells_per_row() * CELL
     work *= active
     rows = np.minimum(demand.top if demand.always_full else work, demand.top) * active
@@ -149,10 +149,10 @@ def plan_shard(task: PlanTask) -> Receipt:
         "work": int(work.sum()),
         "busiest": named if demand.directory else [],
     }
-    return Receipt([], facts)
+    return Checkpoint([], facts)
 
 
-def _cuts(costs: Array, memory: Array, grain: Grain, shards: int) -> list[int]:
+def _cuts(costs: Array, memory: Array, grain: PartitionPlan, shards: int) -> list[int]:
     """Cut one of so many `shards` by equal cost, and more finely where memory would run out."""
     total, wanted = int(costs.sum()), math.ceil(_RANGES_PER_WORKER * grain.workers / shards)
     worthwhile = total // (_WORK_PER_ROW * grain.least_rows)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from reco.config.reading import TextFormat
+from reco.engine.workspace import digest
 from reco.errors import InputError
 from reco.inputs.columns import Column
 from reco.inputs.id_types import seen, settle
@@ -13,11 +15,9 @@ from reco.inputs.source import Input, Piece, open_input
 from reco.inputs.tables import read_table
 from reco.jobs import keys
 from reco.jobs.sums.side_inputs import Columns
-from reco.jobs.workspace import digest
-from reco.kernels.ragged import Array
-from reco.settings.reading import TextFormat
 from reco.storage import files, ids
 from reco.storage.buffers import to_numpy, whole
+from reco.types import Array
 
 _BATCH_ROWS = 1 << 15
 _LARGEST_VALUE = 1e100

@@ -10,27 +10,28 @@ from typing import Any
 
 import numpy as np
 
+from reco.config.similar import Similar
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.node_cache import nearby
+from reco.engine.stages import Run
 from reco.jobs.exchange import Exchange
 from reco.jobs.filters import FilterPlan
 from reco.jobs.indexing import Census
-from reco.jobs.machine_cache import nearby
 from reco.jobs.ranges import Range, run_ranges
-from reco.jobs.receipts import Receipt
 from reco.jobs.scan import Scan
-from reco.jobs.stages import Run
 from reco.jobs.sums.adding import Adder
 from reco.jobs.sums.profiles import Weighing, build_profiles, read_profiles, shard_labels
 from reco.jobs.sums.shelves import Shelves, as_cells, write_shelf
 from reco.jobs.sums.tables import deliver_lists
 from reco.kernels.index import Memberships
-from reco.kernels.ragged import Array, offsets_of, slices_within, spans, stable_order, sum_by_row
+from reco.kernels.ragged import offsets_of, slices_within, spans, stable_order, sum_by_row
 from reco.kernels.weighted_lists import Goal, Held, Ranked, cells_for
 from reco.kernels.weighted_measures import SummedMeasure
-from reco.settings.similar import Similar
 from reco.storage import files, ids
+from reco.storage.array_files import ArrayFile, narrowed, write_arrays
 from reco.storage.buffers import from_numpy
-from reco.storage.bundles import Bundle, narrowed, write_bundle
 from reco.storage.manifest import Part
+from reco.types import Array
 
 _BYTES_PER_MEMBER = 64
 _MEMBERS_PER_NORM_TASK = 50_000_000
@@ -92,12 +93,12 @@ def weighted_index(
         for n, shard in enumerate(population.shards)
     ]
     shelves = Shelves.of(run.stage("shelve", shelve_members, len(tasks), lambda: tasks), causes)
-    by_shelf = (Bundle(file.uri).read("cells_per_cause") for file in shelves.files)
+    by_shelf = (ArrayFile(file.uri).read("cells_per_cause") for file in shelves.files)
     cells = sum(by_shelf, np.zeros(causes, np.int64))
     return WeightedIndex(shelves, population.sizes, cells, population.census)
 
 
-def shelve_members(task: MembersTask) -> Receipt:
+def shelve_members(task: MembersTask) -> Checkpoint:
     profiles = read_profiles(task.profiles.uri)
     causes, lengths = profiles.memberships.causes, profiles.memberships.lengths
     by_cause = stable_order(causes)
@@ -133,7 +134,7 @@ def compare_by_sums(
     else:
         own, theirs = (sizes.astype(np.float64) ** p for p in (settings.alpha, settings.beta))
     divisors = {"own": own, "theirs": np.where(excluded, 0.0, theirs)}
-    stored = write_bundle(
+    stored = write_arrays(
         run.uri("catalogue"), {"keys": scanned.catalogue, "sizes": sizes, **divisors}
     )
     type_name = ids.type_name(scanned.id_types[scanned.roles.catalogued])
@@ -152,19 +153,19 @@ def _squared_norms(run: Run, shelves: Shelves, sizes: Array) -> Array:
         for n, cut in enumerate(cuts)
     ]
     receipts = run.stage("norms", add_squares, len(tasks), lambda: tasks)
-    return np.concatenate([Bundle(receipt.written[0].uri).read("sums") for receipt in receipts])
+    return np.concatenate([ArrayFile(receipt.written[0].uri).read("sums") for receipt in receipts])
 
 
-def add_squares(task: NormsTask) -> Receipt:
+def add_squares(task: NormsTask) -> Checkpoint:
     sums = np.zeros(task.end - task.begin)
     for held in _members(task.shelves, slice(task.begin, task.end)):
         causes = np.repeat(np.arange(len(sums)), np.diff(held.offsets))
         np.add.at(sums, causes, np.square(np.asarray(held.weights)))
-    return Receipt([write_bundle(task.uri, {"sums": sums})], {})
+    return Checkpoint([write_arrays(task.uri, {"sums": sums})], {})
 
 
-def weigh_range(task: WeighTask) -> Receipt:
-    catalogue, span = Bundle(*nearby([task.catalogue])), task.span
+def weigh_range(task: WeighTask) -> Checkpoint:
+    catalogue, span = ArrayFile(*nearby([task.catalogue])), task.span
     adder = Adder(task.shelves, _goal(task.settings, catalogue), task.working_bytes)
     sizes, capacity = catalogue.map("sizes"), task.working_bytes // (4 * _BYTES_PER_MEMBER)
     found = []
@@ -183,7 +184,7 @@ def weigh_range(task: WeighTask) -> Receipt:
     return deliver_lists(span.part_uri, ranked, names, {"common": common})
 
 
-def _goal(settings: Similar, catalogue: Bundle) -> Goal:
+def _goal(settings: Similar, catalogue: ArrayFile) -> Goal:
     own, theirs = catalogue.map("own"), catalogue.map("theirs")
     min_common = min(settings.min_common, 2**31 - 1)
     measure = SummedMeasure(settings.measure == "cosine", own, theirs, settings.shrink, min_common)
@@ -194,7 +195,7 @@ def _goal(settings: Similar, catalogue: Bundle) -> Goal:
 def _members(shelves: Shelves, causes: slice) -> Iterator[Held]:
     """The lists of the members of `causes`, a shelf at a time, and so in order of user id."""
     for uri, start in zip(nearby(shelves.files), shelves.starts, strict=False):
-        bundle = Bundle(uri)
+        bundle = ArrayFile(uri)
         offsets = bundle.read("offsets", causes.start, causes.stop + 1).astype(np.int64)
         names = ("first_cell", "cell_count", "weights")
         held = Held(offsets - offsets[0], *(bundle.read(n, offsets[0], offsets[-1]) for n in names))

@@ -3,9 +3,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from reco.cluster.allowance import Allowance
-from reco.jobs import machine
-from reco.jobs.grain import Grain
+from reco.cluster.task_resources import TaskResources
+from reco.engine import runner
+from reco.engine.partition_plan import PartitionPlan
 from reco.jobs.sums import adding, earlier_results
 from reco.kernels.summing import Blocks
 
@@ -25,8 +25,10 @@ def squeezed():
     def squeeze(memory=3000):
         with pytest.MonkeyPatch.context() as patch:
             if memory:
-                patch.setattr(machine, "choose_grain", lambda *_: Grain(memory, 1, least_rows=20))
-                patch.setattr(adding, "allowance", lambda: Allowance(memory, 1, None))
+                patch.setattr(
+                    runner, "choose_grain", lambda *_: PartitionPlan(memory, 1, least_rows=20)
+                )
+                patch.setattr(adding, "task_resources", lambda: TaskResources(memory, 1, None))
                 patch.setattr(adding, "BLOCKS", Blocks(cells=3, sorted_cells=(4, 4)))
                 patch.setattr(earlier_results, "_BATCH_ROWS", 23)
             yield

@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from typing import Any
 
+from reco.config.execution import Execution
+from reco.engine.partition_plan import PartitionPlan
 from reco.errors import InputError, RecoError, RunError
-from reco.jobs.grain import Grain
 from reco.progress import say
-from reco.settings.execution import Execution
 from reco.storage import files
 from reco.storage.output import Output
 
@@ -72,20 +72,22 @@ class Workspace:
                 "OUT and --scratch must be folders that you may write in."
             ) from None
 
-    def resume(self, key: str, fresh: Grain, most_memory: float) -> tuple[Grain, str]:
+    def resume(
+        self, key: str, fresh: PartitionPlan, most_memory: float
+    ) -> tuple[PartitionPlan, str]:
         """The grain and folder of an earlier attempt at `key` whose tasks still fit, or new ones.
 
         The folder is named for all that decides its files, so that stale work cannot be mixed in.
         """
         record = files.join(self.scratch, "grain.json")
 
-        def folder(grain: Grain) -> str:
+        def folder(grain: PartitionPlan) -> str:
             return files.join(self.scratch, digest(key, asdict(grain))[:16])
 
         if files.exists(record):
             reason = "was made from other input or settings, or by another version, or is damaged"
             with suppress(ValueError, TypeError):
-                earlier = Grain(**json.loads(files.read(record).to_pybytes()))
+                earlier = PartitionPlan(**json.loads(files.read(record).to_pybytes()))
                 if files.exists(folder(earlier)):
                     if earlier.memory <= most_memory:
                         return earlier, folder(earlier)

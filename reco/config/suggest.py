@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from reco.options import option
-from reco.settings.edges import EdgeFormat
+from reco.config.edges import EdgeFormat
+from reco.config.options import option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from reco.config.options import flag, option
+from reco.config.reading import MembershipFormat, column_option
 from reco.errors import InputError
-from reco.options import flag, option
-from reco.settings.reading import MembershipFormat, column_option
 
 Measure = Literal[
     "common", "confidence", "jaccard", "dice", "cosine", "overlap", "lift", "llr", "rp3beta"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reco.jobs.stages import Run
+from reco.engine.stages import Run
 from reco.units import format_bytes
 
 

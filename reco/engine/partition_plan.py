@@ -15,7 +15,7 @@ _TASK_BYTES_PER_CAUSE, _DRIVER_BYTES_PER_CAUSE = 48, 64
 
 
 @dataclass(frozen=True)
-class Grain:
+class PartitionPlan:
     """Stored with the scratch files, so that a resumed run cuts its tasks in the same places."""
 
     memory: int
@@ -37,9 +37,9 @@ class Grain:
         return count if count < self.workers else math.ceil(count / self.workers) * self.workers
 
 
-def choose_grain(task_memory: int, workers: int, estimated_rows: int) -> Grain:
+def choose_grain(task_memory: int, workers: int, estimated_rows: int) -> PartitionPlan:
     cap = min(max(estimated_rows, _SMALLEST_CAP), _LARGEST_CAP)
-    return Grain(min(task_memory, cap), workers)
+    return PartitionPlan(min(task_memory, cap), workers)
 
 
 def catalogue_bytes(causes: int, key_bytes: int) -> int:

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 
+from reco.config.inspecting import Evaluate
 from reco.errors import InputError
+from reco.evaluation.baseline import most_popular
+from reco.evaluation.held_out import HeldOut
 from reco.inputs.columns import Column
 from reco.inputs.tables import read_table
 from reco.progress import say
-from reco.results.baseline import most_popular
-from reco.results.held_out import HeldOut
 from reco.results.lists import Lists, keys_of
 from reco.results.recorded_input import CHANGED, InputGone, has_changed, reopen
 from reco.results.tally import Tally
-from reco.settings.inspecting import Evaluate
 from reco.storage import ids
 
 

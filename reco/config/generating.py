@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from reco.options import Options, option
+from reco.config.options import Options, option
 
 
 @dataclass(frozen=True, kw_only=True)

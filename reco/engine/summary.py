@@ -1,6 +1,6 @@
 """The lines that close a run."""
 
-from reco.settings.filtering import filters_in_force
+from reco.config.filtering import filters_in_force
 from reco.storage.manifest import Manifest
 from reco.units import counted
 

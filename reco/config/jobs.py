@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-from reco.settings.recommend import Recommend
-from reco.settings.similar import Similar
-from reco.settings.suggest import Suggest
+from reco.config.recommend import Recommend
+from reco.config.similar import Similar
+from reco.config.suggest import Suggest
 
 _GROUPS = {"similar": Similar, "recommend": Recommend, "suggest": Suggest}
 

@@ -16,7 +16,7 @@ class Task(Protocol):
 
 
 @dataclass(frozen=True)
-class Receipt:
+class Checkpoint:
     written: list[files.Stored]
     facts: dict[str, Any]
     """Small, and plain JSON."""
@@ -33,15 +33,15 @@ class Slot:
     def __str__(self) -> str:
         return f"the check of {files.shown(self.uri)}"
 
-    def store(self, receipt: Receipt) -> Receipt:
+    def store(self, receipt: Checkpoint) -> Checkpoint:
         """Return it as a resumed run would read it."""
         content = json.dumps(self._relative(asdict(receipt))).encode()
         files.write(self.uri, [self.seal(content), b"\n", content])
         return self.decode(content)
 
-    def decode(self, content: bytes) -> Receipt:
+    def decode(self, content: bytes) -> Checkpoint:
         values = json.loads(content, object_hook=self._absolute)
-        return Receipt([files.Stored(**stored) for stored in values["written"]], values["facts"])
+        return Checkpoint([files.Stored(**stored) for stored in values["written"]], values["facts"])
 
     def seal(self, content: bytes) -> bytes:
         """It covers the name too, so that one task's receipt cannot pass for another's."""
@@ -68,17 +68,17 @@ class Slot:
 
 @dataclass(frozen=True)
 class Assignment:
-    function: Callable[[Any], Receipt]
+    function: Callable[[Any], Checkpoint]
     task: Task
     slot: Slot
 
 
-def perform(assignment: Assignment) -> Receipt:
+def perform(assignment: Assignment) -> Checkpoint:
     """Runs on a worker. The receipt is written after the files that it vouches for."""
     return assignment.slot.store(assignment.function(assignment.task))
 
 
-def verify(slot: Slot) -> Receipt | None:
+def verify(slot: Slot) -> Checkpoint | None:
     """Runs on a worker: the receipt, if it and every file that it names are as written."""
     seal, _, content = files.read(slot.uri).to_pybytes().partition(b"\n")
     if seal != slot.seal(content):

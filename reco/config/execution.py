@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from reco.options import Options, option
+from reco.config.options import Options, option
 from reco.units import parse_bytes
 
 

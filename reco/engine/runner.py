@@ -10,16 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from reco.cluster.connect import connect
+from reco.config.execution import Execution
+from reco.config.jobs import chosen
+from reco.engine.partition_plan import choose_grain
+from reco.engine.preflight import is_complete, refuse_nesting
+from reco.engine.stages import Run
+from reco.engine.summary import summary
+from reco.engine.workspace import Workspace, digest
 from reco.errors import InputError, RunError
 from reco.inputs.source import Input
-from reco.jobs.admission import is_complete, refuse_nesting
-from reco.jobs.grain import choose_grain
-from reco.jobs.stages import Run
-from reco.jobs.summary import summary
-from reco.jobs.workspace import Workspace, digest
 from reco.progress import say
-from reco.settings.execution import Execution
-from reco.settings.jobs import chosen
 from reco.storage import files, ids
 from reco.storage.manifest import Manifest, Part
 from reco.storage.output import claim

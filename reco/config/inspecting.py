@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from reco.config.options import Options, flag, option
+from reco.config.reading import MembershipFormat, TextFormat, column_option
 from reco.errors import InputError
-from reco.options import Options, flag, option
-from reco.settings.reading import MembershipFormat, TextFormat, column_option
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ import numbers
 from dataclasses import dataclass
 from typing import Any
 
-from reco.options import Options, option
+from reco.config.options import Options, option
 
 
 def name_or_position(value: Any) -> str:

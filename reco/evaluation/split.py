@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from reco.config.inspecting import Split
 from reco.errors import InputError
+from reco.evaluation.buckets import by_user, hashes, mixed
 from reco.inputs.columns import membership_columns
 from reco.inputs.source import open_input
 from reco.inputs.times import parse_time
 from reco.progress import say
-from reco.results.buckets import by_user, hashes, mixed
 from reco.results.recorded_input import optional_columns
 from reco.results.rows import ID_ROLES, Rows
-from reco.settings.inspecting import Split
 from reco.storage import files, ids
 from reco.storage.new_file import new_file
 

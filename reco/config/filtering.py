@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reco.options import flag
+from reco.config.options import flag
 
 _CHOICES = {
     "min_common": 1,

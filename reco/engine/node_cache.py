@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from reco.cluster.allowance import allowance
+from reco.cluster.task_resources import task_resources
 from reco.errors import RunError
 from reco.storage import files
 
@@ -39,7 +39,7 @@ def once_each(folder: str, steps: Sequence[tuple[str, Callable[[], None]]]) -> N
 
 def nearby(stored: Sequence[files.Stored]) -> list[str]:
     """Where to read these files: copies on this machine's disk, as far as it has room."""
-    folder = allowance().local_folder
+    folder = task_resources().local_folder
     if folder is None or all(files.is_local(each.uri) for each in stored):
         return [each.uri for each in stored]
     names = [f"{files.checksum([each.uri.encode()]):08x}-{each.crc32:08x}" for each in stored]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from reco.cluster.connect import Workers
-from reco.jobs.grain import Grain
-from reco.jobs.receipts import Assignment, Receipt, Slot, Task, perform, verify
+from reco.engine.checkpoints import Assignment, Checkpoint, Slot, Task, perform, verify
+from reco.engine.partition_plan import PartitionPlan
 from reco.progress import progress, say
 from reco.storage import files
 
@@ -19,7 +19,7 @@ class Run:
     """One attempt at a job. `scratch` belongs to this input, these settings and this grain."""
 
     workers: Workers
-    grain: Grain
+    grain: PartitionPlan
     scratch: str
     staged: str
     """Where range tasks write their parts."""
@@ -34,11 +34,11 @@ class Run:
     def stage(
         self,
         name: str,
-        function: Callable[[T], Receipt],
+        function: Callable[[T], Checkpoint],
         count: int,
         tasks: Callable[[], Sequence[T]],
         costs: Sequence[float] | None = None,
-    ) -> list[Receipt]:
+    ) -> list[Checkpoint]:
         """The receipts of `count` tasks, in their order. The costliest start first.
 
         `tasks` is called only if some are left to do. It may run the stage that feeds this one,
@@ -62,7 +62,7 @@ class Run:
     def _slot(self, name: str, number: int) -> Slot:
         return Slot(self.uri("receipts", name, f"{number}.txt"), (self.scratch, self.staged))
 
-    def _finished(self, name: str, slots: list[Slot]) -> dict[int, Receipt]:
+    def _finished(self, name: str, slots: list[Slot]) -> dict[int, Checkpoint]:
         present = {entry.uri for entry in files.list_files(self.uri("receipts", name))}
         numbers = [number for number, slot in enumerate(slots) if slot.uri in present]
         if not numbers:
@@ -80,12 +80,12 @@ class Run:
         files.remove(self.uri("receipts", name))
         files.remove(self.uri(name))
 
-    def keep_first_files(self, name: str, receipts: list[Receipt]) -> None:
+    def keep_first_files(self, name: str, receipts: list[Checkpoint]) -> None:
         """Free the disk of all but each task's first file, and leave the stage finished."""
         self._note_peak()
         for number, receipt in enumerate(receipts):
             if spent := receipt.written[1:]:
-                receipts[number] = Receipt(receipt.written[:1], receipt.facts)
+                receipts[number] = Checkpoint(receipt.written[:1], receipt.facts)
                 self._slot(name, number).store(receipts[number])
                 for stored in spent:
                     files.remove(stored.uri)

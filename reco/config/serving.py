@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
 
-from reco.options import REQUIRED, Options, option
+from reco.config.options import REQUIRED, Options, option
 from reco.units import parse_duration
 
 _MAX_TTL_DAYS = 36500

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
+from reco.config.execution import Execution
+from reco.config.jobs import defaults
 from reco.errors import InputError
 from reco.progress import say
-from reco.settings.execution import Execution
-from reco.settings.jobs import defaults
 from reco.storage import files
 from reco.storage.manifest import LISTS, WORK, DamagedManifest, Manifest
 from reco.storage.output import Output

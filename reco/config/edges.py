@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from reco.options import option
-from reco.settings.reading import TextFormat, column_option
+from reco.config.options import option
+from reco.config.reading import TextFormat, column_option
 
 
 @dataclass(frozen=True, kw_only=True)

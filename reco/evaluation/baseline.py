@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from reco.evaluation.buckets import by_user
+from reco.evaluation.held_out import HeldOut, Indexes, is_among
 from reco.progress import say
-from reco.results.buckets import by_user
-from reco.results.held_out import HeldOut, Indexes, is_among
 from reco.results.lists import Lists
 from reco.results.recorded_input import listed_role
 from reco.results.rows import ID_ROLES, Rows

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Allowance:
+class TaskResources:
     memory: int
     """Bytes that the task may use, the worker's own interpreter already taken off."""
     sharers: int
@@ -16,16 +16,16 @@ class Allowance:
     """For cached files, shared by the machine's workers. None if all storage is local."""
 
 
-_current: ContextVar[Allowance] = ContextVar("allowance")
+_current: ContextVar[TaskResources] = ContextVar("task_resources")
 
 
-def allowance() -> Allowance:
+def task_resources() -> TaskResources:
     """Call this inside a task."""
     return _current.get()
 
 
 @contextmanager
-def granted(given: Allowance) -> Iterator[None]:
+def granted(given: TaskResources) -> Iterator[None]:
     token = _current.set(given)
     try:
         yield

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from typing import Any
 
+from reco.config.options import flag, option
+from reco.config.reading import MembershipFormat, column_option
 from reco.errors import InputError
-from reco.options import flag, option
-from reco.settings.reading import MembershipFormat, column_option
 from reco.units import parse_duration
 
 _NEEDS = {

@@ -19,7 +19,7 @@ _HEADER_BYTES = 4096
 _ALIGNMENT = 64
 
 
-def write_bundle(uri: str, arrays: Mapping[str, Any]) -> files.Stored:
+def write_arrays(uri: str, arrays: Mapping[str, Any]) -> files.Stored:
     """Store NumPy arrays, and Arrow arrays of keys."""
     layout, chunks, position = {}, [], _HEADER_BYTES
     for name, array in _as_numpy(arrays).items():
@@ -50,7 +50,7 @@ def narrowed(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(np.uint32) if fits else values
 
 
-class Bundle:
+class ArrayFile:
     """An open bundle. It closes when the last reference to it goes."""
 
     def __init__(self, uri: str) -> None:

@@ -1,0 +1,1 @@
+"""Runs any job: the partition plan, stages of tasks, checkpoints and the commit."""

@@ -1,0 +1,1 @@
+"""From rows to sparse matrices in storage: scan, shuffle, index and gather."""
