@@ -1,4 +1,4 @@
-"""Receipts: proof in storage that a task finished, which is what lets a run resume."""
+"""Checkpoints: proof in storage that a task finished, which is what lets a run resume."""
 
 import json
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Slot:
-    """Where one task's receipt is kept."""
+    """Where one task's checkpoint is kept."""
 
     uri: str
     folders: tuple[str, ...]
@@ -33,9 +33,9 @@ class Slot:
     def __str__(self) -> str:
         return f"the check of {files.shown(self.uri)}"
 
-    def store(self, receipt: Checkpoint) -> Checkpoint:
+    def store(self, checkpoint: Checkpoint) -> Checkpoint:
         """Return it as a resumed run would read it."""
-        content = json.dumps(self._relative(asdict(receipt))).encode()
+        content = json.dumps(self._relative(asdict(checkpoint))).encode()
         files.write(self.uri, [self.seal(content), b"\n", content])
         return self.decode(content)
 
@@ -44,7 +44,7 @@ class Slot:
         return Checkpoint([files.Stored(**stored) for stored in values["written"]], values["facts"])
 
     def seal(self, content: bytes) -> bytes:
-        """It covers the name too, so that one task's receipt cannot pass for another's."""
+        """It covers the name too, so that one task's checkpoint cannot pass for another's."""
         return b"%08x" % files.checksum([files.name_of(self.uri).encode(), content])
 
     def _relative(self, value: Any) -> Any:
@@ -74,14 +74,14 @@ class Assignment:
 
 
 def perform(assignment: Assignment) -> Checkpoint:
-    """Runs on a worker. The receipt is written after the files that it vouches for."""
+    """Runs on a worker. The checkpoint is written after the files that it vouches for."""
     return assignment.slot.store(assignment.function(assignment.task))
 
 
 def verify(slot: Slot) -> Checkpoint | None:
-    """Runs on a worker: the receipt, if it and every file that it names are as written."""
+    """Runs on a worker: the checkpoint, if it and every file that it names are as written."""
     seal, _, content = files.read(slot.uri).to_pybytes().partition(b"\n")
     if seal != slot.seal(content):
         return None
-    receipt = slot.decode(content)
-    return receipt if all(map(files.is_intact, receipt.written)) else None
+    checkpoint = slot.decode(content)
+    return checkpoint if all(map(files.is_intact, checkpoint.written)) else None

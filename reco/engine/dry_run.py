@@ -28,7 +28,7 @@ def print_projection(
         "causes": f"{counts['causes']:,}",
         "work": f"{counts['work']:,} co-memberships",
         "ranges": f"{ranges:,}, on {workers.count:,} worker{'s' * (workers.count > 1)}",
-        "memory": _memory(run, table_bytes, working_bytes or run.grain.memory),
+        "memory": _memory(run, table_bytes, working_bytes or run.plan.memory),
         "scratch disk": f"about {format_bytes(_scratch(run, table_bytes))}",
     }
     for name, figure in figures.items():
@@ -42,7 +42,7 @@ def print_projection(
 
 
 def _memory(run: Run, table_bytes: int, working: int) -> str:
-    workers, largest = run.workers, max(working, run.grain.memory)
+    workers, largest = run.workers, max(working, run.plan.memory)
     if workers.budget is None:
         return (
             f"{format_bytes(largest)} a task, and {format_bytes(table_bytes)} of tables if they fit"

@@ -37,13 +37,13 @@ class PartitionPlan:
         return count if count < self.workers else math.ceil(count / self.workers) * self.workers
 
 
-def choose_grain(task_memory: int, workers: int, estimated_rows: int) -> PartitionPlan:
+def choose_plan(task_memory: int, workers: int, estimated_rows: int) -> PartitionPlan:
     cap = min(max(estimated_rows, _SMALLEST_CAP), _LARGEST_CAP)
     return PartitionPlan(min(task_memory, cap), workers)
 
 
 def catalogue_bytes(causes: int, key_bytes: int) -> int:
-    """What each task holds of the catalogue, on top of its grain."""
+    """What each task holds of the catalogue, on top of its plan."""
     return causes * _TASK_BYTES_PER_CAUSE + 2 * key_bytes
 
 
@@ -53,7 +53,7 @@ def refuse_large_catalogue(workers: Workers, causes: int, key_bytes: int, rows: 
         on_driver = causes * _DRIVER_BYTES_PER_CAUSE + 2 * key_bytes
         needed += max(on_driver - CATALOGUE, 0) // workers.count
     # A task is planned with a quarter to spare.
-    least = min(4 * needed, needed + choose_grain(_LARGEST_CAP, 1, rows).memory * 3 // 4)
+    least = min(4 * needed, needed + choose_plan(_LARGEST_CAP, 1, rows).memory * 3 // 4)
     if least > workers.memory:
         raise InputError(
             f"There are {causes:,} distinct ids to compare, and every task holds a list of them. "

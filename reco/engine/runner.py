@@ -12,7 +12,7 @@ import pyarrow as pa
 from reco.cluster.connect import connect
 from reco.config.execution import Execution
 from reco.config.jobs import chosen
-from reco.engine.partition_plan import choose_grain
+from reco.engine.partition_plan import choose_plan
 from reco.engine.preflight import is_complete, refuse_nesting
 from reco.engine.stages import Run
 from reco.engine.summary import summary
@@ -97,10 +97,10 @@ def _compute(
         shared=[output.work, workspace.scratch],
         readable=[uri for piece in pieces[:1] + pieces[-1:] for uri in piece.uris[:1]],
     ) as workers:
-        fresh = choose_grain(workers.memory, workers.count, source.estimated_rows)
+        fresh = choose_plan(workers.memory, workers.count, source.estimated_rows)
         drifts = execution.memory is None and workers.budget is not None
-        grain, folder = workspace.resume(key, fresh, workers.memory * (_DRIFT if drifts else 1))
-        run = Run(workers, grain, folder, output.staged, execution.dry_run)
+        plan, folder = workspace.resume(key, fresh, workers.memory * (_DRIFT if drifts else 1))
+        run = Run(workers, plan, folder, output.staged, execution.dry_run)
         return job.compute(run, source), run.seconds
 
 

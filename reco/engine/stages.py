@@ -16,10 +16,10 @@ T = TypeVar("T", bound=Task)
 
 @dataclass
 class Run:
-    """One attempt at a job. `scratch` belongs to this input, these settings and this grain."""
+    """One attempt at a job. `scratch` belongs to this input, these settings and this plan."""
 
     workers: Workers
-    grain: PartitionPlan
+    plan: PartitionPlan
     scratch: str
     staged: str
     """Where range tasks write their parts."""
@@ -39,54 +39,56 @@ class Run:
         tasks: Callable[[], Sequence[T]],
         costs: Sequence[float] | None = None,
     ) -> list[Checkpoint]:
-        """The receipts of `count` tasks, in their order. The costliest start first.
+        """The checkpoints of `count` tasks, in their order. The costliest start first.
 
         `tasks` is called only if some are left to do. It may run the stage that feeds this one,
         whose files can therefore go as soon as this one is done.
         """
         slots = [self._slot(name, number) for number in range(count)]
-        receipts = self._finished(name, slots)
-        if pending := [number for number in range(count) if number not in receipts]:
+        checkpoints = self._finished(name, slots)
+        if pending := [number for number in range(count) if number not in checkpoints]:
             planned = tasks()
             weights = [max(int(cost), 1) for cost in costs] if costs else [1] * count
             pending.sort(key=lambda number: -weights[number])
             assignments = [Assignment(function, planned[n], slots[n]) for n in pending]
             started = time.monotonic()
             with progress(name, sum(weights[n] for n in pending)) as advance:
-                for position, receipt in self.workers.map(name, perform, assignments, _label):
-                    receipts[pending[position]] = receipt
+                for position, checkpoint in self.workers.map(name, perform, assignments, _label):
+                    checkpoints[pending[position]] = checkpoint
                     advance(weights[pending[position]])
             self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 3)
-        return [receipts[number] for number in range(count)]
+        return [checkpoints[number] for number in range(count)]
 
     def _slot(self, name: str, number: int) -> Slot:
-        return Slot(self.uri("receipts", name, f"{number}.txt"), (self.scratch, self.staged))
+        return Slot(self.uri("checkpoints", name, f"{number}.txt"), (self.scratch, self.staged))
 
     def _finished(self, name: str, slots: list[Slot]) -> dict[int, Checkpoint]:
-        present = {entry.uri for entry in files.list_files(self.uri("receipts", name))}
+        present = {entry.uri for entry in files.list_files(self.uri("checkpoints", name))}
         numbers = [number for number, slot in enumerate(slots) if slot.uri in present]
         if not numbers:
             return {}
         checks = self.workers.map(f"check-{name}", verify, [slots[n] for n in numbers], str)
-        receipts = {numbers[position]: receipt for position, receipt in checks if receipt}
-        damaged = len(numbers) - len(receipts)
+        checkpoints = {
+            numbers[position]: checkpoint for position, checkpoint in checks if checkpoint
+        }
+        damaged = len(numbers) - len(checkpoints)
         rebuilt = f"; {damaged:,} with damaged files will be rebuilt" if damaged else ""
-        say(f"Resuming {name}: {len(receipts):,} of {len(slots):,} tasks already done{rebuilt}.")
-        return receipts
+        say(f"Resuming {name}: {len(checkpoints):,} of {len(slots):,} tasks already done{rebuilt}.")
+        return checkpoints
 
     def discard(self, name: str) -> None:
         """Free the disk of a stage whose files are in a folder of its name, and now spent."""
         self._note_peak()
-        files.remove(self.uri("receipts", name))
+        files.remove(self.uri("checkpoints", name))
         files.remove(self.uri(name))
 
-    def keep_first_files(self, name: str, receipts: list[Checkpoint]) -> None:
+    def keep_first_files(self, name: str, checkpoints: list[Checkpoint]) -> None:
         """Free the disk of all but each task's first file, and leave the stage finished."""
         self._note_peak()
-        for number, receipt in enumerate(receipts):
-            if spent := receipt.written[1:]:
-                receipts[number] = Checkpoint(receipt.written[:1], receipt.facts)
-                self._slot(name, number).store(receipts[number])
+        for number, checkpoint in enumerate(checkpoints):
+            if spent := checkpoint.written[1:]:
+                checkpoints[number] = Checkpoint(checkpoint.written[:1], checkpoint.facts)
+                self._slot(name, number).store(checkpoints[number])
                 for stored in spent:
                     files.remove(stored.uri)
 

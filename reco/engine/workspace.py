@@ -75,14 +75,14 @@ class Workspace:
     def resume(
         self, key: str, fresh: PartitionPlan, most_memory: float
     ) -> tuple[PartitionPlan, str]:
-        """The grain and folder of an earlier attempt at `key` whose tasks still fit, or new ones.
+        """The plan and folder of an earlier attempt at `key` whose tasks still fit, or new ones.
 
         The folder is named for all that decides its files, so that stale work cannot be mixed in.
         """
-        record = files.join(self.scratch, "grain.json")
+        record = files.join(self.scratch, "plan.json")
 
-        def folder(grain: PartitionPlan) -> str:
-            return files.join(self.scratch, digest(key, asdict(grain))[:16])
+        def folder(plan: PartitionPlan) -> str:
+            return files.join(self.scratch, digest(key, asdict(plan))[:16])
 
         if files.exists(record):
             reason = "was made from other input or settings, or by another version, or is damaged"

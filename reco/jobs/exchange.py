@@ -67,8 +67,8 @@ class Exchange:
         self._row_bytes = _BYTES_PER_ROW + 32 * len(scanned.roles.values)
         for array in (scanned.sample, scanned.catalogue):
             self._row_bytes += 0 if keys.is_integer(array) else 2 * array.nbytes // len(array)
-        most, least = max(run.grain.memory // self._row_bytes, 1), run.grain.least_rows
-        count = run.grain.count(scanned.rows, most=most, least=least, per_worker=4)
+        most, least = max(run.plan.memory // self._row_bytes, 1), run.plan.least_rows
+        count = run.plan.count(scanned.rows, most=most, least=least, per_worker=4)
         places = np.arange(1, count) * len(scanned.sample) // count
         self.splitters = keys.ascending(keys.distinct(keys.take(scanned.sample, places)))
         """Shard i holds the users from splitter i − 1 up to, but not including, splitter i."""
@@ -90,7 +90,7 @@ class Exchange:
     def discard(self) -> None:
         """Should a later stage need rebuilding, a second pass gives the same shards again."""
         self._run.discard("exchange")
-        self._run.keep_first_files("scan", self._scanned.receipts)
+        self._run.keep_first_files("scan", self._scanned.checkpoints)
 
     @cached_property
     def shards(self) -> list[Shard]:
@@ -101,7 +101,7 @@ class Exchange:
         heads, extremes = keys.heads(self.splitters), np.iinfo(np.int64)
         bounds = _bounds(runs, np.insert(heads, 0, extremes.min), np.append(heads, extremes.max))
         if not runs or np.diff(bounds, axis=1).sum() > _MOST_READS_PER_ROW * scanned.rows:
-            self._run.keep_first_files("scan", scanned.receipts)
+            self._run.keep_first_files("scan", scanned.checkpoints)
             runs = list(map(Outline.read, self._second_pass(plan_uri)))
             bounds = _bounds(runs, np.arange(self.count), np.arange(self.count))
         self._refuse_giant_user(int(np.diff(bounds, axis=1).sum(axis=0).max()))
@@ -125,7 +125,7 @@ class Exchange:
     def _refuse_giant_user(self, largest_shard_rows: int) -> None:
         """One user's rows cannot be split between shards."""
         scanned, needed = self._scanned, largest_shard_rows * self._row_bytes
-        if needed > _MOST_OVER_PLAN * max(self._run.workers.memory, self._run.grain.memory):
+        if needed > _MOST_OVER_PLAN * max(self._run.workers.memory, self._run.plan.memory):
             _, codes = keys.encode(pa.chunked_array([scanned.sample]), ordered=False)
             place = np.flatnonzero(codes == np.bincount(codes).argmax())[:1]
             id_type = scanned.id_types[scanned.roles.sharded]
@@ -143,10 +143,10 @@ class Exchange:
             for n, task in enumerate(scanned.tasks)
         ]
         if holds_frame(run, scanned.tasks):
-            receipts = list(map(exchange_rows, tasks))
+            checkpoints = list(map(exchange_rows, tasks))
         else:
-            receipts = run.stage("exchange", exchange_rows, len(tasks), lambda: tasks)
-        return [stored.uri for receipt in receipts for stored in receipt.written]
+            checkpoints = run.stage("exchange", exchange_rows, len(tasks), lambda: tasks)
+        return [stored.uri for checkpoint in checkpoints for stored in checkpoint.written]
 
 
 def _bounds(runs: list[Outline], lowest_heads: Array, highest_heads: Array) -> Array:

@@ -50,11 +50,12 @@ def plan_filters(run: Run, exchange: Exchange, settings: Similar) -> FilterPlan:
 
 
 def _sizes(exchange: Exchange, filters: FilterPlan) -> Array:
-    receipts = exchange.stage(
+    checkpoints = exchange.stage(
         "filter", count_sizes, lambda label, shard, uri: SizesTask(label, shard, filters, uri)
     )
     sizes = (
-        ArrayFile(receipt.written[0].uri).read("sizes").astype(np.int64) for receipt in receipts
+        ArrayFile(checkpoint.written[0].uri).read("sizes").astype(np.int64)
+        for checkpoint in checkpoints
     )
     return sum(sizes, np.zeros(1, np.int64))
 

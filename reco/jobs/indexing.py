@@ -55,18 +55,18 @@ class Index:
 
 def index(exchange: Exchange, filters: FilterPlan, user_type: Any) -> Index:
     type_name = ids.type_name(user_type)
-    receipts = exchange.stage(
+    checkpoints = exchange.stage(
         "index",
         index_shard,
         lambda label, shard, uri: IndexTask(label, shard, filters, type_name, uri),
     )
     member_offsets = cells = np.zeros(1, np.int64)
-    for receipt in receipts:
-        bundle = ArrayFile(receipt.written[0].uri)
+    for checkpoint in checkpoints:
+        bundle = ArrayFile(checkpoint.written[0].uri)
         member_offsets = member_offsets + bundle.read("offsets")
         cells = cells + bundle.read("cells_per_cause")
-    shards = tuple(IndexShard(r.written[0], r.facts["cells"]) for r in receipts)
-    return Index(shards, np.diff(member_offsets), cells, total_census(receipts))
+    shards = tuple(IndexShard(r.written[0], r.facts["cells"]) for r in checkpoints)
+    return Index(shards, np.diff(member_offsets), cells, total_census(checkpoints))
 
 
 def index_shard(task: IndexTask) -> Checkpoint:
@@ -95,7 +95,9 @@ def census_facts(loaded: Loaded, user_type_name: str) -> dict[str, Any]:
     }
 
 
-def total_census(receipts: list[Checkpoint]) -> Census:
-    users, repeats, work = (sum(r.facts[n] for r in receipts) for n in ("users", "repeats", "work"))
-    busiest = [(count, name) for r in receipts for count, name in r.facts["busiest"]]
+def total_census(checkpoints: list[Checkpoint]) -> Census:
+    users, repeats, work = (
+        sum(r.facts[n] for r in checkpoints) for n in ("users", "repeats", "work")
+    )
+    busiest = [(count, name) for r in checkpoints for count, name in r.facts["busiest"]]
     return Census(users, repeats, work, sorted(busiest, reverse=True)[:BUSIEST])

@@ -44,7 +44,7 @@ def plan_ranges(
     rows = np.minimum(work[listed], min(top, len(catalogue)))
     costs = offsets_of(work[listed] + _WORK_PER_ROW * rows)
     row_bytes = _BYTES_PER_ROW + 6 * (catalogue.nbytes // len(catalogue) - 8)
-    cuts = _cuts(run.grain, costs, offsets_of(rows) * row_bytes)
+    cuts = _cuts(run.plan, costs, offsets_of(rows) * row_bytes)
     ranges = []
     for number, (begin, end) in enumerate(pairwise(cuts)):
         cost, begin, end = int(costs[end] - costs[begin]), listed.start + begin, listed.start + end
@@ -76,8 +76,8 @@ def run_ranges(
     tasks: Sequence[T],
     costs: Sequence[int],
 ) -> list[Part]:
-    receipts = run.stage(name, function, len(tasks), lambda: tasks, costs)
-    return [Part(**receipt.facts) for receipt in receipts]
+    checkpoints = run.stage(name, function, len(tasks), lambda: tasks, costs)
+    return [Part(**checkpoint.facts) for checkpoint in checkpoints]
 
 
 def deliver(part_uri: str, table: Any, lists: int) -> Checkpoint:

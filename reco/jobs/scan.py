@@ -63,53 +63,53 @@ class Scan:
     rows: int
     skipped: int
     tasks: list[ScanTask]
-    receipts: list[Checkpoint]
+    checkpoints: list[Checkpoint]
     """Each names its findings, and then its runs."""
     runs: list[str]
     """Empty if some are gone, or if id types differ within a column so that keys do not compare."""
 
 
 def scan(run: Run, source: Input, roles: Roles) -> Scan:
-    rows_per_shard = min(run.grain.memory // 500, source.estimated_rows // (2 * run.grain.workers))
+    rows_per_shard = min(run.plan.memory // 500, source.estimated_rows // (2 * run.plan.workers))
     tasks = [
         ScanTask(
             f"reading {files.shown(group[0].uris[0]) if group[0].uris else 'the table'}",
             group,
             roles,
             max(rows_per_shard // _SAMPLES_PER_SHARD, 1) | 1,
-            run.grain.memory // 4,
+            run.plan.memory // 4,
             run.uri("scan", str(number)),
         )
         for number, group in enumerate(_grouped(run, source))
     ]
     if holds_frame(run, tasks):
-        receipts = list(map(scan_pieces, tasks))
+        checkpoints = list(map(scan_pieces, tasks))
     else:
-        receipts = run.stage("scan", scan_pieces, len(tasks), lambda: tasks)
+        checkpoints = run.stage("scan", scan_pieces, len(tasks), lambda: tasks)
 
-    rows, skipped = (sum(r.facts[count] for r in receipts) for count in ("rows", "skipped"))
+    rows, skipped = (sum(r.facts[count] for r in checkpoints) for count in ("rows", "skipped"))
     if not rows:
         reason = f"all {skipped:,} rows have a missing id" if skipped else "it has no rows"
         raise InputError(f"The input is empty: {reason}.")
     id_types = {
-        role: settle(Seen(**each) for r in receipts for each in r.facts["seen"][role])
+        role: settle(Seen(**each) for r in checkpoints for each in r.facts["seen"][role])
         for role in (roles.catalogued, roles.sharded)
     }
     catalogue = _Catalogue()
-    for found in _found(receipts, "catalogue", id_types[roles.catalogued]):
+    for found in _found(checkpoints, "catalogue", id_types[roles.catalogued]):
         catalogue.add(found)
-    sample = pa.concat_arrays(list(_found(receipts, "sample", id_types[roles.sharded])))
+    sample = pa.concat_arrays(list(_found(checkpoints, "sample", id_types[roles.sharded])))
     as_settled = all(
-        {type_name for r in receipts for type_name in r.facts[what]}
+        {type_name for r in checkpoints for type_name in r.facts[what]}
         == {ids.type_name(id_types[role])}
         for what, role in (("catalogue", roles.catalogued), ("sample", roles.sharded))
     )
-    usable = as_settled and all(len(r.written) > 1 for r in receipts if r.facts["rows"])
-    runs = [stored.uri for r in receipts for stored in r.written[1:]] if usable else []
+    usable = as_settled and all(len(r.written) > 1 for r in checkpoints if r.facts["rows"])
+    runs = [stored.uri for r in checkpoints for stored in r.written[1:]] if usable else []
     merged = keys.ascending(catalogue.merged())
     refuse_large_catalogue(run.workers, len(merged), merged.nbytes, rows)
     sample = keys.ascending(sample)
-    return Scan(roles, id_types, merged, sample, rows, skipped, tasks, receipts, runs)
+    return Scan(roles, id_types, merged, sample, rows, skipped, tasks, checkpoints, runs)
 
 
 def holds_frame(run: Run, tasks: Sequence[ScanTask]) -> bool:
@@ -231,8 +231,8 @@ class _Findings:
 
 def _grouped(run: Run, source: Input) -> list[tuple[Piece, ...]]:
     """Consecutive pieces for each task, with about equal rows."""
-    count = run.grain.count(
-        source.estimated_rows, most=_ROWS_PER_TASK, least=run.grain.least_rows, per_worker=8
+    count = run.plan.count(
+        source.estimated_rows, most=_ROWS_PER_TASK, least=run.plan.least_rows, per_worker=8
     )
     rows = np.array([max(piece.estimated_rows, 1) for piece in source.pieces])
     groups = defaultdict(list)
@@ -241,11 +241,11 @@ def _grouped(run: Run, source: Input) -> list[tuple[Piece, ...]]:
     return [tuple(group) for group in groups.values()]
 
 
-def _found(receipts: Sequence[Checkpoint], what: str, id_type: Any) -> Iterator[Any]:
+def _found(checkpoints: Sequence[Checkpoint], what: str, id_type: Any) -> Iterator[Any]:
     """Each task's keys, as keys of the whole column's id type."""
-    for receipt in receipts:
-        bundle = ArrayFile(receipt.written[0].uri)
-        for type_name in receipt.facts[what]:
+    for checkpoint in checkpoints:
+        bundle = ArrayFile(checkpoint.written[0].uri)
+        for type_name in checkpoint.facts[what]:
             found, own_type = bundle.read_keys(f"{what} {type_name}"), ids.type_named(type_name)
             yield (
                 found

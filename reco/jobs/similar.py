@@ -69,8 +69,8 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
         weighted = weighted_index(run, exchange, filters, scanned.id_types[sharded], settings)
         sizes, cells, census = weighted.sizes, weighted.cells, weighted.census
         compare = partial(compare_by_sums, run, settings, scanned, weighted, excluded, id_column)
-        table_bytes = bytes_for_lists(weighted.shelves, run.grain.memory, run.workers.count)
-        working = run.grain.memory
+        table_bytes = bytes_for_lists(weighted.shelves, run.plan.memory, run.workers.count)
+        working = run.plan.memory
     else:
         built = index(exchange, filters, scanned.id_types[sharded])
         exchange.discard()
@@ -108,7 +108,9 @@ def _compare_by_counts(
         "neighbours": number_neighbours(built.sizes, excluded, rules).astype(np.int32),
     }
     catalogue = write_arrays(run.uri("catalogue"), arrays)
-    files.remove(table_folder := run.uri("table"))  # No receipt vouches for an earlier attempt's.
+    files.remove(
+        table_folder := run.uri("table")
+    )  # No checkpoint vouches for an earlier attempt's.
     tasks = [
         CompareTask(
             span,
@@ -127,9 +129,7 @@ def _compare_by_counts(
 
 
 def _working_bytes(run: Run, scanned: Scan) -> int:
-    return run.grain.range_memory + catalogue_bytes(
-        len(scanned.catalogue), scanned.catalogue.nbytes
-    )
+    return run.plan.range_memory + catalogue_bytes(len(scanned.catalogue), scanned.catalogue.nbytes)
 
 
 def _scope(settings: Similar, catalogue: Any, id_type: Any, id_column: str) -> tuple[slice, Array]:

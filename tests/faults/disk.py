@@ -55,7 +55,7 @@ def alter(path):
 
 
 def damage_each_folder(work, damage):
-    """The first file of each: of every stage's output, of its receipts, and of the parts."""
+    """The first file of each: of every stage's output, of its checkpoints, and of the parts."""
     for folder, _, names in os.walk(work):
-        if names := sorted(set(names) - {"grain.json", "README.txt"}):
+        if names := sorted(set(names) - {"plan.json", "README.txt"}):
             damage(Path(folder, names[0]))

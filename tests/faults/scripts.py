@@ -26,13 +26,13 @@ def cut_finely(assign):
     """Have tiny data make several tasks in every stage. `assign` is like `setattr`."""
     assign(open_input, "__defaults__", (PIECE_ROWS,))
     assign(
-        runner, "choose_grain", lambda *_: PartitionPlan(memory=400_000, workers=1, least_rows=250)
+        runner, "choose_plan", lambda *_: PartitionPlan(memory=400_000, workers=1, least_rows=250)
     )
 
 
 @dataclass
 class Script:
-    """A fault strikes when its task has written its files, and not yet its receipt."""
+    """A fault strikes when its task has written its files, and not yet its checkpoint."""
 
     folder: str
     faults: list = field(default_factory=list)
@@ -48,15 +48,15 @@ class Script:
 
         def function(record):
             self._log("started", task)
-            receipt = assignment.function(record)
+            checkpoint = assignment.function(record)
             for *target, fault, attempts in self.faults:
                 if tuple(target) == task and self.tasks("started").count(task) <= attempts:
                     getattr(self, fault)()
-            return receipt
+            return checkpoint
 
-        receipt = checkpoints.perform(dataclasses.replace(assignment, function=function))
+        checkpoint = checkpoints.perform(dataclasses.replace(assignment, function=function))
         self._log("finished", task)
-        return receipt
+        return checkpoint
 
     def _log(self, event, task):
         with Path(self.folder, event).open("a") as log:

@@ -83,7 +83,7 @@ def scratch(tmp_path):
 @pytest.mark.parametrize("stage", STAGES)
 def test_scratch_holds_the_intermediate_files_until_success(scene, scratch, stage):
     finished = scene.stop_in(stage, scratch=scratch)
-    assert list(scratch.rglob("receipts"))
+    assert list(scratch.rglob("checkpoints"))
     assert {path.suffix for path in scene.out.glob("*/*/*")} <= {".parquet"}
     scene.assert_resumes(finished, scratch=scratch)
     assert os.listdir(scratch) == ["mine.txt"]

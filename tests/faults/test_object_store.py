@@ -19,7 +19,7 @@ def test_resuming_under_other_keys(scene, s3, outside, tmp_path, monkeypatch):  
 
     finished = scene.stop_in("compare", **place(with_keys, "?region=us-east-1"))
     stored = files.list_files(s3)
-    assert any("/receipts/" in entry.uri for entry in stored)
+    assert any("/checkpoints/" in entry.uri for entry in stored)
     for entry in stored:
         assert SECRET.encode() not in files.read(entry.uri).to_pybytes()
     with pytest.raises(reco.InputError, match="is unfinished"):

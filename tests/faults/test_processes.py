@@ -121,7 +121,7 @@ def test_a_worker_killed_in_each_stage_costs_only_its_tasks(scene):
     scene.assert_finished()
     tasks = scene.script.tasks("started")
     assert [tasks.count((stage, 1)) for stage in STAGES] == [2] * len(STAGES)
-    # A worker may also die before the driver has fetched the receipt of its previous task.
+    # A worker may also die before the driver has fetched the checkpoint of its previous task.
     assert len(tasks) - len(set(tasks)) <= 3 * len(STAGES)
     assert list(dict.fromkeys(stage for stage, _ in tasks)) == STAGES
 

@@ -7,8 +7,7 @@ import pytest
 
 import reco
 from reco.cluster import budget
-from reco.engine import partition_plan as grain
-from reco.engine import runner
+from reco.engine import partition_plan, runner
 from tests import oracle
 from tests.faults.disk import alter, contents, damage_each_folder, empty, truncate
 from tests.faults.scene import SETTINGS, STAGES, expected, memberships, write_input
@@ -56,7 +55,7 @@ def test_every_kind_of_intermediate_file_is_rebuilt(scene, stage, damage):
 
 
 @pytest.mark.parametrize("damage", [truncate, alter, os.unlink])
-@pytest.mark.parametrize("victim", ["output", "receipt"])
+@pytest.mark.parametrize("victim", ["output", "checkpoint"])
 @pytest.mark.parametrize("stage", STAGES)
 def test_one_damaged_file_costs_only_its_task(scene, stage, victim, damage):
     finished = scene.stop_in(stage)
@@ -67,8 +66,8 @@ def test_one_damaged_file_costs_only_its_task(scene, stage, victim, damage):
         "compare": f"lists/part-{number:05d}.parquet",
     }
     pattern = outputs.get(stage, f"scratch/*/{stage}/{number}")
-    if victim == "receipt":
-        pattern = f"scratch/*/receipts/{stage}/{number}.txt"
+    if victim == "checkpoint":
+        pattern = f"scratch/*/checkpoints/{stage}/{number}.txt"
     damage(*(scene.out / "_reco_work").glob(pattern))
     scene.assert_resumes(finished - {(stage, number)})
     assert (stage, number) in scene.script.tasks("started")
@@ -85,8 +84,8 @@ def test_a_damaged_index_brings_back_the_stage_that_was_discarded(scene, capsys)
 
 def test_one_receipt_cannot_stand_for_another(scene):
     scene.stop_in("compare")
-    (receipts,) = scene.out.glob("_reco_work/scratch/*/receipts/index")
-    shutil.copy(receipts / "0.txt", receipts / "1.txt")
+    (checkpoints,) = scene.out.glob("_reco_work/scratch/*/checkpoints/index")
+    shutil.copy(checkpoints / "0.txt", checkpoints / "1.txt")
     scene.run()
     scene.assert_finished()
 
@@ -94,7 +93,7 @@ def test_one_receipt_cannot_stand_for_another(scene):
 @pytest.mark.parametrize("damage", [truncate, empty, alter, os.unlink])
 def test_a_damaged_plan_is_made_again(scene, damage):
     scene.stop_in("compare")
-    damage(scene.out / "_reco_work/scratch/grain.json")
+    damage(scene.out / "_reco_work/scratch/plan.json")
     scene.run()
     scene.assert_finished()
 
@@ -184,9 +183,9 @@ class TestAnotherBudget:
     @pytest.fixture(autouse=True)
     def scaled_down(self, scene, monkeypatch):
         def choose(memory, workers, rows):
-            return grain.PartitionPlan(memory, workers, least_rows=100)
+            return partition_plan.PartitionPlan(memory, workers, least_rows=100)
 
-        monkeypatch.setattr(runner, "choose_grain", choose)
+        monkeypatch.setattr(runner, "choose_plan", choose)
         monkeypatch.setattr(budget, "cores", lambda: 2)
 
     @pytest.mark.parametrize("stage", STAGES)

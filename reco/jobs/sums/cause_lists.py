@@ -43,7 +43,7 @@ def shelve_lists(
     for owners, counts in lists.lengths():
         lengths[positions(catalogue, owners)] += counts
     cells = cells_for(lengths)
-    cuts = list(slices_within(cells * _BYTES_PER_CELL, run.grain.memory // 2))
+    cuts = list(slices_within(cells * _BYTES_PER_CELL, run.plan.memory // 2))
     stored = write_arrays(run.uri("catalogue"), {"keys": catalogue, "cells": cells})
     tasks = [
         ShelveListsTask(
@@ -56,8 +56,8 @@ def shelve_lists(
         )
         for number, cut in enumerate(cuts)
     ]
-    receipts = run.stage("shelve", shelve_some_lists, len(tasks), lambda: tasks)
-    shelves = Shelves.of(receipts, len(catalogue))
+    checkpoints = run.stage("shelve", shelve_some_lists, len(tasks), lambda: tasks)
+    shelves = Shelves.of(checkpoints, len(catalogue))
     by_shelf = ((number, catalogue[cut], lengths[cut]) for number, cut in enumerate(cuts))
     return shelves, locate(catalogue, shelves, by_shelf)
 

@@ -99,16 +99,16 @@ def build_profiles(
     exchange: Exchange, user_type: Any, weighing: Weighing, filters: FilterPlan
 ) -> Population:
     type_name = ids.type_name(user_type)
-    receipts = exchange.stage(
+    checkpoints = exchange.stage(
         "profiles",
         profile_shard,
         lambda label, shard, uri: ProfileTask(label, shard, weighing, filters, type_name, uri),
     )
     exchange.discard()
-    shards = tuple(receipt.written[0] for receipt in receipts)
+    shards = tuple(checkpoint.written[0] for checkpoint in checkpoints)
     sizes = sum((ArrayFile(shard.uri).read("sizes") for shard in shards), np.zeros(1, np.int64))
-    active = sum(receipt.facts["active"] for receipt in receipts)
-    return Population(shards, exchange.splitters, sizes, total_census(receipts), active)
+    active = sum(checkpoint.facts["active"] for checkpoint in checkpoints)
+    return Population(shards, exchange.splitters, sizes, total_census(checkpoints), active)
 
 
 def profile_shard(task: ProfileTask) -> Checkpoint:

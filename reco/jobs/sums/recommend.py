@@ -176,7 +176,7 @@ def _compute(plan: Plan, run: Run, source: Input) -> Outcome | None:
     type_names = ids.type_name(user_type), ids.type_name(cause_type), ids.type_name(reason_type)
     tasks = [
         RecommendTask(
-            span, directory, prepared.recommender, top, dating, run.grain.memory, names, type_names
+            span, directory, prepared.recommender, top, dating, run.plan.memory, names, type_names
         )
         for span in planned.ranges
     ]
@@ -253,7 +253,7 @@ def _prepare(
         terms = model.longest * int(population.sizes.sum()) // population.census.users
         by_users = ByUsers(model, shelves, population.shards, settings.normalize, settings.quota)
         prepared = Preparation(by_users, {}, terms, model.longest * _BYTES_PER_NEIGHBOUR)
-    held = bytes_for_lists(shelves, run.grain.memory, run.workers.count)
+    held = bytes_for_lists(shelves, run.plan.memory, run.workers.count)
     return replace(prepared, shared_bytes=held)
 
 

@@ -31,10 +31,10 @@ class Shelves:
     has_values: bool
 
     @classmethod
-    def of(cls, receipts: Sequence[Checkpoint], targets: int) -> "Shelves":
-        stored = tuple(receipt.written[0] for receipt in receipts)
-        cells = tuple(receipt.facts["cells"] for receipt in receipts)
-        return cls(stored, cells, targets, receipts[0].facts["has_values"])
+    def of(cls, checkpoints: Sequence[Checkpoint], targets: int) -> "Shelves":
+        stored = tuple(checkpoint.written[0] for checkpoint in checkpoints)
+        cells = tuple(checkpoint.facts["cells"] for checkpoint in checkpoints)
+        return cls(stored, cells, targets, checkpoints[0].facts["has_values"])
 
     @property
     def starts(self) -> Array:

@@ -132,25 +132,25 @@ def take_in(
         IntakeTask(source, type_names, sample_every, run.uri(name, str(number)))
         for number, source in enumerate(sources)
     ]
-    receipts = [r for r in run.stage(name, write_chunks, len(tasks), lambda: tasks) if r.written]
-    if not receipts:
+    checkpoints = [r for r in run.stage(name, write_chunks, len(tasks), lambda: tasks) if r.written]
+    if not checkpoints:
         return Intake(None, [], [])
     chunks: list[Chunk] = []
     causes: list[Any] = []
     sample = []
-    for receipt in receipts:
-        found = ArrayFile(receipt.written[-1].uri)
+    for checkpoint in checkpoints:
+        found = ArrayFile(checkpoint.written[-1].uri)
         sample.append(found.read_keys("sample"))
         if "causes" in found:
             causes = [union([*causes, found.read_keys("causes")])]
         ends = (found.read_keys(end).to_pylist() for end in ("first", "last"))
-        chunks += map(Chunk, receipt.written[:-1], *ends)
+        chunks += map(Chunk, checkpoint.written[:-1], *ends)
     side = Side(
         tuple(chunks),
-        tuple(receipts[0].facts["keys"]),
-        tuple(receipts[0].facts["numbers"]),
-        sum(receipt.facts["rows"] for receipt in receipts),
-        max(receipt.facts["longest"] for receipt in receipts),
+        tuple(checkpoints[0].facts["keys"]),
+        tuple(checkpoints[0].facts["numbers"]),
+        sum(checkpoint.facts["rows"] for checkpoint in checkpoints),
+        max(checkpoint.facts["longest"] for checkpoint in checkpoints),
     )
     return Intake(side, causes, sample)
 

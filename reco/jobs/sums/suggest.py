@@ -122,11 +122,11 @@ def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:
     if settings.undirected:  # An edge given both ways is one repeat, not two.
         counts["rows_merged"] //= 2
     if run.dry:
-        held = bytes_for_lists(shelves, run.grain.memory, run.workers.count)
+        held = bytes_for_lists(shelves, run.plan.memory, run.workers.count)
         planned.print_projection(run, counts, held)
         return None
     tasks = [
-        SuggestTask(span, directory, shelves, goal, run.grain.memory, ids.type_name(id_type))
+        SuggestTask(span, directory, shelves, goal, run.plan.memory, ids.type_name(id_type))
         for span in planned.ranges
     ]
     parts = run_ranges(run, "suggest", suggest_range, tasks, [span.cost for span in planned.ranges])

@@ -68,7 +68,9 @@ class Timing:
                 began = datetime.fromtimestamp(int(written), UTC)
                 say(f"Resuming with the time of the first attempt: {began:%Y-%m-%d %H:%M:%S} UTC.")
                 return int(written) * _MICROSECONDS
-        files.remove(run.uri("receipts"))  # Any that are there vouch for work at an unknown time.
+        files.remove(
+            run.uri("checkpoints")
+        )  # Any that are there vouch for work at an unknown time.
         seconds = int(time.time())
         files.write(record, [b"%d %d" % (seconds, seconds)])  # Twice, so that damage shows.
         return seconds * _MICROSECONDS
@@ -87,10 +89,10 @@ class NewestTask:
 
 
 def _newest(exchange: Exchange) -> int:
-    receipts = exchange.stage(
+    checkpoints = exchange.stage(
         "newest", find_newest, lambda label, shard, _: NewestTask(label, shard)
     )
-    return int(max(receipt.facts["newest"] for receipt in receipts))
+    return int(max(checkpoint.facts["newest"] for checkpoint in checkpoints))
 
 
 def find_newest(task: NewestTask) -> Checkpoint:

@@ -105,18 +105,18 @@ def plan_user_ranges(
 ) -> UserRanges:
     shards, type_name = population.shards, ids.type_name(user_type)
     tasks = [
-        PlanTask(label, shard, demand, run.grain, len(shards), type_name)
+        PlanTask(label, shard, demand, run.plan, len(shards), type_name)
         for label, shard in zip(shard_labels(shards), shards, strict=True)
     ]
-    receipts = run.stage("plan", plan_shard, len(tasks), lambda: tasks)
+    checkpoints = run.stage("plan", plan_shard, len(tasks), lambda: tasks)
     all_bounds = pairwise([None, *population.splitters.to_pylist(), None])
     ranges: list[UserRange] = []
-    for shard, bounds, receipt in zip(shards, all_bounds, receipts, strict=True):
-        for label, begin, end, cost in receipt.facts["ranges"]:
+    for shard, bounds, checkpoint in zip(shards, all_bounds, checkpoints, strict=True):
+        for label, begin, end, cost in checkpoint.facts["ranges"]:
             part_uri = files.join(run.staged, part_name(len(ranges)))
             ranges.append(UserRange(label, shard, begin, end, bounds, cost, part_uri))
-    busiest = [(work, name) for r in receipts for work, name in r.facts["busiest"] if work]
-    total = sum(receipt.facts["work"] for receipt in receipts)
+    busiest = [(work, name) for r in checkpoints for work, name in r.facts["busiest"] if work]
+    total = sum(checkpoint.facts["work"] for checkpoint in checkpoints)
     return UserRanges(ranges, total, sorted(busiest, reverse=True)[:BUSIEST])
 
 

@@ -139,7 +139,7 @@ def compare_by_sums(
     )
     type_name = ids.type_name(scanned.id_types[scanned.roles.catalogued])
     tasks = [
-        WeighTask(span, stored, shelves, settings, run.grain.memory, id_column, type_name)
+        WeighTask(span, stored, shelves, settings, run.plan.memory, id_column, type_name)
         for span in ranges
     ]
     return run_ranges(run, "compare", weigh_range, tasks, [span.cost for span in ranges])
@@ -152,8 +152,10 @@ def _squared_norms(run: Run, shelves: Shelves, sizes: Array) -> Array:
         NormsTask(f"norms {n + 1}", shelves, cut.start, cut.stop, run.uri("norms", str(n)))
         for n, cut in enumerate(cuts)
     ]
-    receipts = run.stage("norms", add_squares, len(tasks), lambda: tasks)
-    return np.concatenate([ArrayFile(receipt.written[0].uri).read("sums") for receipt in receipts])
+    checkpoints = run.stage("norms", add_squares, len(tasks), lambda: tasks)
+    return np.concatenate(
+        [ArrayFile(checkpoint.written[0].uri).read("sums") for checkpoint in checkpoints]
+    )
 
 
 def add_squares(task: NormsTask) -> Checkpoint:

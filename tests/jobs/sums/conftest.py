@@ -26,7 +26,7 @@ def squeezed():
         with pytest.MonkeyPatch.context() as patch:
             if memory:
                 patch.setattr(
-                    runner, "choose_grain", lambda *_: PartitionPlan(memory, 1, least_rows=20)
+                    runner, "choose_plan", lambda *_: PartitionPlan(memory, 1, least_rows=20)
                 )
                 patch.setattr(adding, "task_resources", lambda: TaskResources(memory, 1, None))
                 patch.setattr(adding, "BLOCKS", Blocks(cells=3, sorted_cells=(4, 4)))
