@@ -1,0 +1,208 @@
+"""What both kernels read and return.
+
+Every job is one sparse product, of which each row's best N columns are kept. The left matrix is
+`QueryRows`, whose entries point at rows of the right one, `PaddedRows`. The result is `TopN`.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Protocol, Self
+
+import numpy as np
+
+from reco.kernels.ragged import offsets_of, spans, sum_by_row
+from reco.types import Array, Mask
+
+CELL = 8
+"""Columns in one cell. NumPy copies rows of up to 32 bytes without calling `memcpy`, which lets
+the processor overlap their cache misses: a third of the time of wider rows."""
+
+
+@dataclass(frozen=True)
+class Csr:
+    """Row i holds `columns[offsets[i]:offsets[i + 1]]`. `offsets` is int64 and starts at 0."""
+
+    offsets: Array
+    columns: Array
+    values: Array | None = None
+    """float64, or None where every entry is 1."""
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.offsets)
+
+    def row_of_each(self) -> Array:
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+    def rows(self, some: slice) -> "Csr":
+        offsets = self.offsets[some.start : some.stop + 1]
+        return self.with_entries(offsets - offsets[0], slice(offsets[0], offsets[-1]))
+
+    def take(self, rows: Array) -> "Csr":
+        starts = self.offsets.take(rows)
+        lengths = self.offsets.take(rows + 1) - starts
+        return self.with_entries(offsets_of(lengths), spans(starts, lengths))
+
+    def where(self, kept: Mask) -> "Csr":
+        """The same rows, with only the entries that are `kept`."""
+        return self.with_entries(offsets_of(kept).take(self.offsets), np.flatnonzero(kept))
+
+    def with_entries(self, offsets: Array, entries: Array | slice) -> "Csr":
+        values = None if self.values is None else self.values[entries]
+        return Csr(offsets, self.columns[entries], values)
+
+
+@dataclass(frozen=True)
+class PaddedRows:
+    """A sparse matrix whose rows lie in consecutive *cells*: rows of tables shaped (cells, CELL).
+
+    A row's last cell is padded with blanks, whose columns are past the last real one and whose
+    values are 0. The last cell of the whole table is all blanks.
+    """
+
+    columns: Array
+    """uint16 or uint32: see `blank_cell`."""
+    values: Array | None = None
+    """float64, or None where every entry is 1."""
+
+    def __len__(self) -> int:
+        return len(self.columns)
+
+    def tables(self) -> dict[str, Array]:
+        """The tables that it has, by the names of their fields."""
+        return _arrays_of(self)
+
+    def take(self, cells: Array | slice) -> Self:
+        if isinstance(cells, slice):
+            return type(self)(**{name: table[cells] for name, table in self.tables().items()})
+        tables = self.tables().items()
+        return type(self)(**{name: t.take(cells, axis=0, mode="clip") for name, t in tables})
+
+
+@dataclass(frozen=True)
+class QueryRows:
+    """The rows of `PaddedRows` that each row of the product combines, in the order of adding.
+
+    Row i has the entries from `offsets[i]` to `offsets[i + 1]`. The other arrays have one value
+    for each entry. The integers may be of any width, signed or not.
+    """
+
+    offsets: Array
+    first_cell: Array
+    cell_count: Array
+    weights: Array | None = None
+    """float64 and not negative, or None where every entry weighs 1."""
+    labels: Array | None = None
+    """What `because` reports of the entry that gave a sum's largest term."""
+    quotas: Array | None = None
+    """How many columns the entry may pass on: see `kernels.quota`."""
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def entry_arrays(self) -> dict[str, Array]:
+        """The arrays that it has with one value for each entry, by the names of their fields."""
+        return {name: array for name, array in _arrays_of(self).items() if name != "offsets"}
+
+    def cells_per_row(self) -> Array:
+        return sum_by_row(self.cell_count, self.offsets)
+
+    def rows(self, some: slice) -> "QueryRows":
+        offsets = self.offsets[some.start : some.stop + 1]
+        return self._with_entries(offsets - offsets[0], slice(offsets[0], offsets[-1]))
+
+    def as_one_row(self, entries: slice) -> "QueryRows":
+        return self._with_entries(np.array([0, entries.stop - entries.start]), entries)
+
+    def _with_entries(self, offsets: Array, entries: slice) -> "QueryRows":
+        return QueryRows(offsets, **{n: array[entries] for n, array in self.entry_arrays().items()})
+
+
+@dataclass(frozen=True)
+class TopN:
+    """Each row's list, by score descending and then column ascending.
+
+    `lengths` (int64) has one value for each row, and the other arrays one for each entry.
+    """
+
+    lengths: Array
+    columns: Array
+    scores: Array
+    payload: Array
+    """One integer: the members in common, or the label behind `because`. −1 for none."""
+
+    @classmethod
+    def empty(cls, rows: int) -> "TopN":
+        nothing = np.empty(0, np.int32)
+        return cls(np.zeros(rows, np.int64), nothing, np.empty(0), nothing)
+
+    @classmethod
+    def concatenate(cls, blocks: Sequence["TopN"]) -> "TopN":
+        if len(blocks) <= 1:
+            return blocks[0] if blocks else cls.empty(0)
+        return cls(*(np.concatenate([getattr(b, f.name) for b in blocks]) for f in fields(cls)))
+
+    def row_of_each(self) -> Array:
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def take(self, rows: Array) -> "TopN":
+        lengths = self.lengths.take(rows)
+        return self.with_entries(lengths, spans(offsets_of(self.lengths).take(rows), lengths))
+
+    def with_entries(self, lengths: Array, entries: Array) -> "TopN":
+        return TopN(lengths, *(a.take(entries) for a in (self.columns, self.scores, self.payload)))
+
+
+Pieces = Callable[[], Iterable[tuple[PaddedRows, QueryRows]]]
+"""Gives one row's entries a few at a time, in order, each time with the cells they point at."""
+
+
+class Kernel(Protocol):
+    """One way to turn rows of the product into lists. Its arrays may be read-only."""
+
+    def prepare(self, cells: PaddedRows) -> PaddedRows:
+        """Stored cells as the other methods want them. Each cell is converted on its own."""
+
+    def top_n(self, matrix: PaddedRows, queries: QueryRows, first_row: int) -> TopN:
+        """The lists of the rows numbered from `first_row`."""
+
+    def top_n_in_pieces(self, pieces: Pieces, row: int) -> TopN:
+        """The same list as `top_n` would give, for a row too large to hold whole."""
+
+
+def cells_for(lengths: Array) -> Array:
+    """How many cells rows of these lengths fill. The dtype is kept, and cannot overflow."""
+    counts: Array = lengths // CELL + (lengths % CELL > 0)
+    return counts
+
+
+def blank_cell(columns: int) -> Array:
+    """Values past the last column. They differ, so that counting them is not one serial chain."""
+    dtype = np.uint16 if columns + CELL <= 1 << 16 else np.uint32
+    return np.arange(columns, columns + CELL, dtype=dtype)
+
+
+def blank_table(cells: int, columns: int) -> Array:
+    return np.repeat(blank_cell(columns)[None], cells, axis=0)
+
+
+def pad_rows(matrix: Csr, columns: int) -> PaddedRows:
+    """The rows in their order. Row i fills `cells_for(matrix.lengths)[i]` cells."""
+    lengths = matrix.lengths
+    first_cell = offsets_of(cells_for(lengths))
+    places = spans(first_cell[:-1] * CELL, lengths)
+    table = blank_table(first_cell[-1] + 1, columns)
+    table.ravel()[places] = matrix.columns.astype(table.dtype, copy=False)
+    if matrix.values is None:
+        return PaddedRows(table)
+    values = np.zeros(table.shape)
+    values.ravel()[places] = matrix.values
+    return PaddedRows(table, values)
+
+
+def _arrays_of(record: PaddedRows | QueryRows) -> dict[str, Array]:
+    named = ((field.name, getattr(record, field.name)) for field in fields(record))
+    return {name: array for name, array in named if array is not None}
