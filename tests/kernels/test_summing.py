@@ -3,12 +3,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reco.kernels.best_columns import best_columns
 from reco.kernels.factors import best_products
 from reco.kernels.index import Memberships
+from reco.kernels.matrices import Csr, QueryRows, cells_for, pad_rows
 from reco.kernels.ragged import offsets_of
-from reco.kernels.summing import Blocks, sum_lists
-from reco.kernels.weighted_lists import Goal, Held, cells_for, lay_out
+from reco.kernels.sum import SummingKernel, SumTuning
+from reco.kernels.sum.best_columns import best_columns
 from tests import sums_oracle
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
@@ -38,10 +38,10 @@ def test_scores_that_differ_only_in_their_last_bits(random, width, top, cutoff):
 @pytest.mark.parametrize(
     ("spread", "blocks"),
     [
-        (1, Blocks()),
-        (1, Blocks(cells=20, sorted_cells=(30, 30))),
-        (1, Blocks(cells=4, sorted_cells=(0, 0))),
-        (2_000_000, Blocks()),  # Targets that leave 32 bits no room for the column.
+        (1, SumTuning()),
+        (1, SumTuning(block_cells=20, sorted_cells=(30, 30))),
+        (1, SumTuning(block_cells=4, sorted_cells=(0, 0))),
+        (2_000_000, SumTuning()),  # Targets that leave 32 bits no room for the column.
     ],
 )
 def test_every_path_adds_in_the_same_order(spread, blocks):
@@ -53,12 +53,11 @@ def test_every_path_adds_in_the_same_order(spread, blocks):
     offsets, entries = ragged(rows)
     weights = random.choice([0, 0.5, 1, 1 / 3], len(entries))
     lengths = np.array(list(map(len, lists)))
-    cells = lay_out(lengths, np.concatenate(lists), np.concatenate(values), 40 * spread)
-    held = Held(
-        offsets, offsets_of(cells_for(lengths))[entries], cells_for(lengths)[entries], weights
-    )
-    goal = Goal(40 * spread, 6, because=True)
-    found = sum_lists(cells, held, Memberships(*ragged(removed)), goal, 0, blocks)
+    matrix = pad_rows(Csr(*ragged(lists), np.concatenate(values)), 40 * spread)
+    counts, labels = cells_for(lengths), np.arange(len(entries))
+    queries = QueryRows(offsets, offsets_of(counts)[entries], counts[entries], weights, labels)
+    kernel = SummingKernel(40 * spread, 6, Csr(*ragged(removed)), tuning=blocks)
+    found = kernel.top_n(matrix, queries, 0)
 
     expected = []
     for row, gone in enumerate(removed):
@@ -70,9 +69,9 @@ def test_every_path_adds_in_the_same_order(spread, blocks):
         sums = {target: sums_oracle.added(each.values()) for target, each in terms.items()}
         for target, score in sums_oracle.best(sums, 6):
             expected.append((row, target, score, sums_oracle.best(terms[target], 1)[0][0]))
-    columns = found.row_of_each(), found.targets, found.scores, found.notes
+    columns = found.row_of_each(), found.columns, found.scores, found.payload
     assert list(zip(*columns, strict=True)) == expected
-    assert found.targets.dtype.kind == found.notes.dtype.kind == "i"
+    assert found.columns.dtype.kind == found.payload.dtype.kind == "i"
 
 
 @given(seeds, st.sampled_from([1, 3, 50]), st.sampled_from([1, 10**9]))
