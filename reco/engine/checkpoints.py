@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any, Protocol
 
+from reco.limits import Limits, use_limits
 from reco.storage import files
 
 
@@ -68,14 +69,20 @@ class Slot:
 
 @dataclass(frozen=True)
 class Assignment:
+    """All that a worker needs to run task `number` of a stage."""
+
+    stage: str
+    number: int
     function: Callable[[Any], Checkpoint]
     task: Task
     slot: Slot
+    limits: Limits
 
 
 def perform(assignment: Assignment) -> Checkpoint:
     """Runs on a worker. The checkpoint is written after the files that it vouches for."""
-    return assignment.slot.store(assignment.function(assignment.task))
+    with use_limits(assignment.limits):
+        return assignment.slot.store(assignment.function(assignment.task))
 
 
 def verify(slot: Slot) -> Checkpoint | None:

@@ -1,45 +1,25 @@
 """Before any work: may this job write to OUT, and has it done so already?"""
 
 import json
-import os
 from collections.abc import Sequence
-from pathlib import PurePosixPath
 from typing import Any
 
 from reco.config.execution import Execution
 from reco.config.jobs import defaults
+from reco.engine.workspace import SCRATCH_FILES
 from reco.errors import InputError
 from reco.progress import say
 from reco.storage import files
-from reco.storage.manifest import LISTS, WORK, DamagedManifest, Manifest
+from reco.storage.manifest import DamagedManifest, Manifest
 from reco.storage.output import Output
+from reco.storage.overlap import RESULT_FILES, refuse_overlap
 from reco.version import VERSION
 
 
-def refuse_nesting(sources: Sequence[str], out: str, scratch: str | None) -> None:
-    """A run must neither read what it writes nor delete what it reads."""
-    for source in sources:
-        for folder in [out] if scratch is None else [out, files.absolute(scratch)]:
-            if _is_within(folder, source):
-                raise InputError(
-                    f"{files.shown(folder)} is inside the input {source}, so what reco writes "
-                    "there would be read as input. Choose a folder outside it."
-                )
-        if any(_is_within(source, files.join(out, name)) for name in (LISTS, WORK)):
-            raise InputError(
-                f"The input {source} is inside {files.shown(out)}, and would be replaced. "
-                "Choose another folder."
-            )
-
-
-def _is_within(location: str, folder: str) -> bool:
-    """`folder` may be a glob."""
-    inner, outer = (
-        os.path.realpath(each) if files.is_local(each) else f"/{files.shown(each)}"
-        for each in (location, folder)
-    )
-    path = PurePosixPath(inner)
-    return path.is_relative_to(outer) or any(each.match(outer) for each in (path, *path.parents))
+def refuse_overlaps(inputs: Sequence[str], out: str, scratch: str | None) -> None:
+    refuse_overlap(out, inputs, RESULT_FILES)
+    if scratch is not None:
+        refuse_overlap(files.absolute(scratch), inputs, SCRATCH_FILES)
 
 
 def is_complete(

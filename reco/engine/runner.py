@@ -3,25 +3,26 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from reco.cluster.connect import connect
+from reco.cluster.connect import Workers, connect
 from reco.config.execution import Execution
 from reco.config.jobs import chosen
-from reco.engine.partition_plan import choose_plan
-from reco.engine.preflight import is_complete, refuse_nesting
+from reco.engine.partition_plan import PartitionPlan, choose_plan
+from reco.engine.preflight import is_complete, refuse_overlaps
 from reco.engine.stages import Run
 from reco.engine.summary import summary
-from reco.engine.workspace import Workspace, digest
+from reco.engine.workspace import Workspace, digest, temporary_folder
 from reco.errors import InputError, RunError
 from reco.inputs.source import Input
+from reco.limits import limits
 from reco.progress import say
 from reco.storage import files, ids
-from reco.storage.manifest import Manifest, Part
+from reco.storage.manifest import LISTS, Manifest, Part
 from reco.storage.output import claim
 from reco.storage.result_folder import ResultFolder
 from reco.version import VERSION
@@ -56,13 +57,16 @@ class Job:
     """Fingerprints of whatever else it reads."""
     follows_clock: bool = False
     """Whether its rows change as time passes, so that its own earlier result is replaced."""
+    side_inputs: Sequence[str] = ()
+    """Absolute locations of whatever else it reads, which OUT must keep clear of. A result is
+    given by its `lists/` folder. Leave out `--previous` when it is OUT itself."""
 
 
 def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
     """The finished result, or None after a dry run."""
     started = time.monotonic()
     source = job.open_input()
-    refuse_nesting(source.sources, out, execution.scratch)
+    refuse_overlaps([*source.sources, *job.side_inputs], out, execution.scratch)
     fingerprint = digest(
         job.name, chosen(job.name, job.settings), source.fingerprint, job.also_reads
     )
@@ -91,17 +95,42 @@ def _compute(
     # The same files in another order, or parsed by another Arrow, are cut into other tasks.
     layout = [[piece.estimated_rows, *map(files.shown, piece.uris)] for piece in pieces]
     key = digest(fingerprint, layout, VERSION, np.__version__, pa.__version__)
-    with connect(
-        execution,
-        small=source.estimated_rows <= _SMALL_ROWS,
-        shared=[output.work, workspace.scratch],
-        readable=[uri for piece in pieces[:1] + pieces[-1:] for uri in piece.uris[:1]],
-    ) as workers:
-        fresh = choose_plan(workers.memory, workers.count, source.estimated_rows)
+    with _started(source, execution, [output.work, workspace.scratch]) as (workers, fresh):
         drifts = execution.memory is None and workers.budget is not None
         plan, folder = workspace.resume(key, fresh, workers.memory * (_DRIFT if drifts else 1))
         run = Run(workers, plan, folder, output.staged, execution.dry_run)
         return job.compute(run, source), run.seconds
+
+
+@contextmanager
+def temporary_run(source: Input, execution: Execution, near: str | None = None) -> Iterator[Run]:
+    """A run that commits nothing and cannot be resumed: its scratch files go when the block ends.
+
+    They are kept in a hidden folder inside `--scratch`, or else inside the folder `near`, or else
+    inside the system's temporary folder.
+    """
+    with (
+        temporary_folder(execution.scratch or near) as folder,
+        _started(source, execution, [folder]) as (workers, plan),
+    ):
+        yield Run(workers, plan, folder, files.join(folder, LISTS), execution.dry_run)
+
+
+@contextmanager
+def _started(
+    source: Input, execution: Execution, shared: Sequence[str]
+) -> Iterator[tuple[Workers, PartitionPlan]]:
+    """Workers that reach the input and the `shared` folders, and a plan that fits them."""
+    ends = source.pieces[:1] + source.pieces[-1:]
+    with connect(
+        execution,
+        small=source.estimated_rows <= _SMALL_ROWS,
+        shared=shared,
+        readable=[uri for piece in ends for uri in piece.uris[:1]],
+    ) as workers:
+        memory = min(workers.memory, limits().task_memory or workers.memory)
+        plan = choose_plan(memory, limits().workers or workers.count, source.estimated_rows)
+        yield workers, replace(plan, least_rows=limits().least_rows)
 
 
 @contextmanager

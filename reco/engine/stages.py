@@ -8,6 +8,7 @@ from typing import TypeVar
 from reco.cluster.connect import Workers
 from reco.engine.checkpoints import Assignment, Checkpoint, Slot, Task, perform, verify
 from reco.engine.partition_plan import PartitionPlan
+from reco.limits import limits
 from reco.progress import progress, say
 from reco.storage import files
 
@@ -38,11 +39,18 @@ class Run:
         count: int,
         tasks: Callable[[], Sequence[T]],
         costs: Sequence[float] | None = None,
+        seconds: float = 0.0,
+        *,
+        on_driver: bool = False,
     ) -> list[Checkpoint]:
         """The checkpoints of `count` tasks, in their order. The costliest start first.
 
         `tasks` is called only if some are left to do. It may run the stage that feeds this one,
         whose files can therefore go as soon as this one is done.
+
+        `seconds` estimates the whole stage on one core. A default local run moves from threads to
+        a cluster when that pays. Tasks that hold a frame must say `on_driver`: they then run on
+        Dask's threads in this process, where the frame is, whatever the cluster.
         """
         slots = [self._slot(name, number) for number in range(count)]
         checkpoints = self._finished(name, slots)
@@ -50,7 +58,9 @@ class Run:
             planned = tasks()
             weights = [max(int(cost), 1) for cost in costs] if costs else [1] * count
             pending.sort(key=lambda number: -weights[number])
-            assignments = [Assignment(function, planned[n], slots[n]) for n in pending]
+            assignments = [
+                Assignment(name, n, function, planned[n], slots[n], limits()) for n in pending
+            ]
             started = time.monotonic()
             with progress(name, sum(weights[n] for n in pending)) as advance:
                 for position, checkpoint in self.workers.map(name, perform, assignments, _label):

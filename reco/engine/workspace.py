@@ -3,6 +3,9 @@
 import errno
 import hashlib
 import json
+import os
+import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
@@ -15,6 +18,10 @@ from reco.progress import say
 from reco.storage import files
 from reco.storage.output import Output
 
+SCRATCH_FILES = ("reco-scratch-0/scratch/README.txt", "reco-scratch-0/scratch/plan.json")
+"""What a job writes in `--scratch DIR`, as `refuse_overlap` takes it."""
+
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 _NOTE = b"Intermediate files of a reco run. They may be deleted when it is not running.\n"
 
 
@@ -59,18 +66,11 @@ class Workspace:
             files.remove(self.scratch)
         elif self._remove_scratch_elsewhere():
             say("Starting afresh: the unfinished work was made with another --scratch.")
-        try:
+        with _refusing_unwritable():
             self.output.begin()
             if not self._dry and self._home != self.output.work:
                 _write_once(self._pointer, json.dumps(files.shown(self._home)).encode())
             _write_once(files.join(self.scratch, "README.txt"), _NOTE)
-        except OSError as error:
-            if error.errno not in (errno.EACCES, errno.EEXIST, errno.ENOTDIR, errno.EROFS):
-                raise
-            raise InputError(
-                f"Cannot write {error.filename}: {error.strerror}. "
-                "OUT and --scratch must be folders that you may write in."
-            ) from None
 
     def resume(
         self, key: str, fresh: PartitionPlan, most_memory: float
@@ -134,7 +134,7 @@ class Workspace:
                 interruption.add_note(f"Finished work is kept: {again}")
             raise
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in _FULL:
                 if isinstance(error, BrokenPipeError):
                     raise
                 raise RunError(f"{str(error).rstrip('.')}. Put that right, and {again}") from None
@@ -147,6 +147,44 @@ class Workspace:
                 f"The disk that holds {files.shown(place)} is full ({error.strerror}). "
                 f"Free some space, and {again} {remedy}"
             ) from None
+
+
+@contextmanager
+def temporary_folder(parent: str | None) -> Iterator[str]:
+    """A new folder in `parent`, or else in the system's temporary one. It goes afterwards."""
+    parent = files.absolute(parent or tempfile.gettempdir())
+    is_new = files.is_local(parent) and not os.path.exists(parent)
+    # The underscore hides it from whoever reads `parent` as input.
+    folder = files.join(parent, f"_reco_scratch-{uuid.uuid4().hex[:16]}")
+    try:
+        with _refusing_unwritable():
+            _write_once(files.join(folder, "README.txt"), _NOTE)
+        yield folder
+    except OSError as error:
+        if error.errno not in _FULL:
+            raise
+        raise RunError(
+            f"The disk that holds {files.shown(str(error.filename or parent))} is full "
+            f"({error.strerror}). Free some space, and run the same command again."
+        ) from None
+    finally:
+        files.remove(folder)
+        if is_new:
+            with suppress(OSError):  # Goes only if nothing else was put in it.
+                os.rmdir(parent)
+
+
+@contextmanager
+def _refusing_unwritable() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EEXIST, errno.ENOTDIR, errno.EROFS):
+            raise
+        raise InputError(
+            f"Cannot write {error.filename}: {error.strerror}. "
+            "OUT and --scratch must be folders that you may write in."
+        ) from None
 
 
 def _write_once(uri: str, content: bytes) -> None:

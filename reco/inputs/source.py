@@ -16,6 +16,7 @@ from reco.inputs.columns import Column
 from reco.inputs.delimited import TextSpan, check_together, text_spans
 from reco.inputs.frames import FrameSpan
 from reco.inputs.parquet import ParquetSpan
+from reco.limits import limits
 from reco.storage import files
 
 Span = ParquetSpan | TextSpan | FrameSpan
@@ -74,9 +75,10 @@ class EmptyInput(InputError):
 
 
 def open_input(
-    source: Any, columns: Sequence[Column], text: TextFormat, piece_rows: int = 2_000_000
+    source: Any, columns: Sequence[Column], text: TextFormat, piece_rows: int | None = None
 ) -> Input:
     """Plan the reading of a path, URI, glob, list of those, or frame. No file is read whole."""
+    piece_rows = piece_rows or limits().piece_rows
     spans: Sequence[Span]
     if frames.is_frame(source):
         whole = frames.whole_frame(source, columns)

@@ -1,14 +1,16 @@
 import pytest
 
+from reco.limits import use_limits
 from tests.faults.scene import Scene, memberships, write_input
-from tests.faults.scripts import Script
+from tests.faults.scripts import FINE, Script
 
 
 @pytest.fixture
 def script(tmp_path, monkeypatch):
     script = Script(str(tmp_path))
     script.install(monkeypatch.setattr)
-    return script
+    with use_limits(FINE):
+        yield script
 
 
 @pytest.fixture

@@ -14,20 +14,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reco.engine import checkpoints, runner, stages
-from reco.engine.partition_plan import PartitionPlan
-from reco.inputs.source import open_input
-from reco.storage import files
+from reco.engine import checkpoints, stages
+from reco.limits import Limits, use_limits
 
 PIECE_ROWS = 500
-
-
-def cut_finely(assign):
-    """Have tiny data make several tasks in every stage. `assign` is like `setattr`."""
-    assign(open_input, "__defaults__", (PIECE_ROWS,))
-    assign(
-        runner, "choose_plan", lambda *_: PartitionPlan(memory=400_000, workers=1, least_rows=250)
-    )
+FINE = Limits(piece_rows=PIECE_ROWS, least_rows=250, task_memory=400_000, workers=1)
+"""Under these, tiny data makes several tasks in every stage."""
 
 
 @dataclass
@@ -39,12 +31,11 @@ class Script:
     """(stage, task number, name of a method here, how many attempts it strikes)."""
 
     def install(self, assign):
-        cut_finely(assign)
+        """`assign` is like `setattr`."""
         assign(stages, "perform", self.perform)
 
     def perform(self, assignment):
-        *_, stage, name = files.shown(assignment.slot.uri).split("/")
-        task = (stage, int(name.removesuffix(".txt")))
+        task = (assignment.stage, assignment.number)
 
         def function(record):
             self._log("started", task)
@@ -55,8 +46,15 @@ class Script:
             return checkpoint
 
         checkpoint = checkpoints.perform(dataclasses.replace(assignment, function=function))
+        uris = [assignment.slot.uri, *(stored.uri for stored in checkpoint.written)]
+        Path(self.folder, "files of {} {}".format(*task)).write_text(json.dumps(uris))
         self._log("finished", task)
         return checkpoint
+
+    def files_of(self, stage, number):
+        """The paths of a finished task's checkpoint, and then of the files that it wrote."""
+        uris = json.loads(Path(self.folder, f"files of {stage} {number}").read_text())
+        return [Path(uri) for uri in uris]
 
     def _log(self, event, task):
         with Path(self.folder, event).open("a") as log:
@@ -105,4 +103,5 @@ if __name__ == "__main__":
     # A shell starts its background jobs with SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     scripts.Script(**json.loads(sys.argv.pop(1))).install(setattr)
-    main()
+    with use_limits(FINE):
+        main()

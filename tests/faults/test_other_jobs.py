@@ -10,10 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
+from reco.limits import use_limits
 from reco.storage.output import Output
 from tests.faults.disk import alter, before_each_change, contents, damage_each_folder, restore
 from tests.faults.scene import memberships
-from tests.faults.scripts import PIECE_ROWS, cut_finely
+from tests.faults.scripts import FINE, PIECE_ROWS
 
 STAGES_OF = {
     "rp3beta": "scan exchange filter profiles shelve compare",
@@ -41,8 +42,7 @@ def jobs(tmp_path_factory):
     for name, ids in [("users", sorted(set(users))), ("causes", sorted(set(causes)))]:
         write(f"{name}.parquet", id=ids, vector=[[pick.random(), pick.random()] for _ in ids])
     recommend = partial(reco.recommend, source, top=3)
-    with pytest.MonkeyPatch.context() as patch:
-        cut_finely(patch.setattr)
+    with use_limits(FINE):
         for of in ("causes", "users"):
             reco.similar(source, folder / of, of=of, top=5)
         recommend(folder / "earlier", lists=folder / "causes", keep=5, now="2024-01-01")

@@ -7,10 +7,11 @@ import pytest
 
 import reco
 from reco.cluster import budget
-from reco.engine import partition_plan, runner
+from reco.limits import Limits, use_limits
 from tests import oracle
 from tests.faults.disk import alter, contents, damage_each_folder, empty, truncate
 from tests.faults.scene import SETTINGS, STAGES, expected, memberships, write_input
+from tests.faults.scripts import PIECE_ROWS
 
 
 def test_the_scene_has_several_tasks_in_every_stage(scene):
@@ -60,32 +61,24 @@ def test_every_kind_of_intermediate_file_is_rebuilt(scene, stage, damage):
 def test_one_damaged_file_costs_only_its_task(scene, stage, victim, damage):
     finished = scene.stop_in(stage)
     number = min(number for name, number in finished if name == stage)
-    outputs = {
-        "scan": f"scratch/*/scan/{number}/run-0",
-        "exchange": f"scratch/*/exchange/{number}/run-0",
-        "compare": f"lists/part-{number:05d}.parquet",
-    }
-    pattern = outputs.get(stage, f"scratch/*/{stage}/{number}")
-    if victim == "checkpoint":
-        pattern = f"scratch/*/checkpoints/{stage}/{number}.txt"
-    damage(*(scene.out / "_reco_work").glob(pattern))
+    checkpoint, *_, output = scene.script.files_of(stage, number)
+    damage(checkpoint if victim == "checkpoint" else output)
     scene.assert_resumes(finished - {(stage, number)})
     assert (stage, number) in scene.script.tasks("started")
 
 
 def test_a_damaged_index_brings_back_the_stage_that_was_discarded(scene, capsys):
     scene.stop_in("compare")
-    assert not list(scene.out.rglob("exchange"))
-    alter(*scene.out.glob("_reco_work/scratch/*/index/1"))
+    assert not any(path.exists() for path in scene.script.files_of(STAGES[1], 0))
+    alter(scene.script.files_of("index", 1)[-1])
     scene.run()
     scene.assert_finished()
     assert "; 1 with damaged files will be rebuilt" in capsys.readouterr().err
 
 
-def test_one_receipt_cannot_stand_for_another(scene):
+def test_one_checkpoint_cannot_stand_for_another(scene):
     scene.stop_in("compare")
-    (checkpoints,) = scene.out.glob("_reco_work/scratch/*/checkpoints/index")
-    shutil.copy(checkpoints / "0.txt", checkpoints / "1.txt")
+    shutil.copy(*(scene.script.files_of("index", number)[0] for number in (0, 1)))
     scene.run()
     scene.assert_finished()
 
@@ -93,7 +86,7 @@ def test_one_receipt_cannot_stand_for_another(scene):
 @pytest.mark.parametrize("damage", [truncate, empty, alter, os.unlink])
 def test_a_damaged_plan_is_made_again(scene, damage):
     scene.stop_in("compare")
-    damage(scene.out / "_reco_work/scratch/plan.json")
+    damage(*scene.out.rglob("plan.json"))
     scene.run()
     scene.assert_finished()
 
@@ -178,15 +171,15 @@ def test_scratch_that_is_deleted_during_the_run_is_rebuilt_by_the_next(scene, st
 
 
 class TestAnotherBudget:
-    """With grains that follow the budget and the workers, as real ones do."""
+    """With plans that follow the budget and the workers, as real ones do."""
 
     @pytest.fixture(autouse=True)
     def scaled_down(self, scene, monkeypatch):
-        def choose(memory, workers, rows):
-            return partition_plan.PartitionPlan(memory, workers, least_rows=100)
-
-        monkeypatch.setattr(runner, "choose_plan", choose)
         monkeypatch.setattr(budget, "cores", lambda: 2)
+        # Otherwise every budget that is accepted holds the largest task of so small a job.
+        monkeypatch.setattr(budget, "LEAST_TASK_MEMORY", 1_000_000)
+        with use_limits(Limits(piece_rows=PIECE_ROWS, least_rows=100)):
+            yield
 
     @pytest.mark.parametrize("stage", STAGES)
     def test_more_memory_and_more_workers_keep_the_work(self, scene, stage, monkeypatch):
@@ -195,15 +188,15 @@ class TestAnotherBudget:
         scene.assert_resumes(finished, memory="4GB")
 
     def test_less_memory_starts_afresh_rather_than_break_the_budget(self, scene, capsys):
-        scene.stop_in("compare", memory="2GB")
-        scene.run(memory="1.9GB")
+        scene.stop_in("compare", memory="600MB")
+        scene.run(memory="500MB")
         scene.assert_finished()
         assert "too large for the memory" in capsys.readouterr().err
 
     def test_a_little_less_free_memory_keeps_the_work(self, scene, monkeypatch):
-        monkeypatch.setattr(budget, "free_memory", lambda: 2_000_000_000)
+        monkeypatch.setattr(budget, "free_memory", lambda: 800_000_000)
         finished = scene.stop_in("compare")
-        monkeypatch.setattr(budget, "free_memory", lambda: 1_800_000_000)
+        monkeypatch.setattr(budget, "free_memory", lambda: 760_000_000)
         scene.assert_resumes(finished)
 
     def test_a_refused_budget_loses_nothing(self, scene):
