@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from reco.config.edges import EdgeFormat
+from reco.config.options import Options
 from reco.config.reading import MembershipFormat
 from reco.errors import InputError
 
@@ -60,6 +62,28 @@ class Found:
     position: int | None
     """From 0, or None where the value is that of a `key=value` folder."""
     folder_value: str | None = None
+
+
+def columns_of(settings: Options) -> list[Column]:
+    """Every column that a group of options asks for.
+
+    The roles are `user` and `item`, then `weight`, `time` and `event` where they are chosen.
+    A graph's edges run from `user` to `item`.
+    """
+    given = vars(settings).get
+    if isinstance(settings, EdgeFormat):
+        user = Column("user", "id", settings.from_column, None, 1, "--from-column")
+        item = Column("item", "id", settings.to_column, None, 2, "--to-column")
+    else:
+        user = Column("user", "id", given("user_column"), "user_id", 1, "--user-column")
+        item = Column("item", "id", given("item_column"), "cause_id", 2, "--item-column")
+    time, time_format = given("time_column"), given("time_format")
+    optional = [
+        Column("weight", "weight", given("weight_column"), None, None, "--weight-column"),
+        Column("time", "time", time, None, None, "--time-column", time_format),
+        Column("event", "text", given("event_column"), None, None, "--event-column"),
+    ]
+    return [user, item, *(column for column in optional if column.chosen)]
 
 
 def membership_columns(settings: MembershipFormat) -> list[Column]:

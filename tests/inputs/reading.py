@@ -3,7 +3,7 @@
 import pickle
 
 from reco.config.reading import MembershipFormat
-from reco.inputs.columns import membership_columns
+from reco.inputs.columns import columns_of
 from reco.inputs.id_types import seen, settle
 from reco.inputs.source import open_input
 from reco.storage import ids
@@ -12,7 +12,7 @@ from reco.storage import ids
 class Read:
     def __init__(self, source, piece_rows=1000, batch_rows=1000, **options):
         settings = MembershipFormat(**options)
-        self.input = open_input(source, membership_columns(settings), settings, piece_rows)
+        self.input = open_input(source, columns_of(settings), settings, piece_rows)
         pieces = pickle.loads(pickle.dumps(self.input.pieces))
         self.batches = [batch for piece in pieces for batch in piece.read(batch_rows)]
         assert all(batch.rows <= batch_rows for batch in self.batches)

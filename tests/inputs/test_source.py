@@ -10,7 +10,7 @@ import pytest
 
 from reco.config.reading import MembershipFormat
 from reco.errors import InputError
-from reco.inputs.columns import membership_columns
+from reco.inputs.columns import columns_of
 from reco.inputs.source import open_input
 from tests.inputs.reading import Read, rows_of
 
@@ -19,9 +19,7 @@ ROWS = [(1, 10), (2, 10), (3, 20)]
 
 
 def opened(source, piece_rows=1000):
-    return open_input(
-        source, membership_columns(MembershipFormat()), MembershipFormat(), piece_rows
-    )
+    return open_input(source, columns_of(MembershipFormat()), MembershipFormat(), piece_rows)
 
 
 def test_a_folder_as_spark_writes_it(save, tmp_path):
