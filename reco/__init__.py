@@ -7,8 +7,9 @@ from reco.errors import InputError, RecoError, RunError
 from reco.version import VERSION
 
 if TYPE_CHECKING:
-    from reco.api import generate, publish, pull, recommend, run, similar, split, suggest
+    from reco.api import generate, publish, pull, recommend, similar, split, suggest
     from reco.api import open as open
+    from reco.job_file import run
     from reco.results.result import Result
     from reco.serving.live import LiveGraph
 
@@ -31,14 +32,14 @@ __all__ = [
 
 # `from reco import *` must not replace the built-in `open`.
 _PUBLIC = [*__all__, "open"]
-_CLASS_MODULES = {"Result": "reco.results.result", "LiveGraph": "reco.serving.live"}
+_OUTSIDE_API = {"run": "reco.job_file", "LiveGraph": "reco.serving.live"}
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `reco --help` does not wait for NumPy and Arrow.
     if name not in _PUBLIC:
         raise AttributeError(f"module 'reco' has no attribute {name!r}")
-    return getattr(import_module(_CLASS_MODULES.get(name, "reco.api")), name)
+    return getattr(import_module(_OUTSIDE_API.get(name, "reco.api")), name)
 
 
 def __dir__() -> list[str]:

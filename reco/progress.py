@@ -1,21 +1,51 @@
-"""Progress and notices, on stderr: bars on a terminal, plain lines in a log."""
+"""All that reco prints: answers on stdout, and notices and progress on stderr.
 
+File names, column names and ids can hold anything, so every line is made printable here.
+"""
+
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import TextIO
 
 _SECONDS_BETWEEN_LINES = 10
+# Control characters, the marks that reverse or break a line, and code points that are not text.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
-def say(text: str) -> None:
+def printable(text: str) -> str:
+    """The text on one line, with an escape in place of each character that a terminal acts on."""
+    # Python holds a path's byte 0xNN that is not UTF-8 as U+DCNN. Show the byte.
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1].replace(r"\udc", r"\x"), text)
+
+
+def answer(*lines: str) -> None:
+    """Print what the user asked for, on stdout."""
+    _write(sys.stdout, lines)
+
+
+def say(*lines: str) -> None:
+    """Print a notice, a warning or an error, on stderr."""
     with suppress(OSError):  # A closed or full log is no reason to lose a run.
-        print(text, file=sys.stderr, flush=True)
+        _write(sys.stderr, lines)
+
+
+def _write(stream: TextIO | None, lines: tuple[str, ...]) -> None:
+    if stream is None:  # The process was started with it closed.
+        return
+    text = "\n".join(map(printable, lines))
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
 
 
 @contextmanager
 def progress(name: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function to call with each amount of `total` that gets done."""
+    """Yield a function to call with each amount of `total` that gets done.
+
+    A terminal gets a bar, and a log gets a line now and then.
+    """
     with (_bar if sys.stderr.isatty() else _lines)(name, total) as advance:
         yield advance
 

@@ -1,4 +1,4 @@
-"""The `reco` command: its subcommands, and what a failure looks like."""
+"""The `reco` command: signals, error messages and the exit status."""
 
 import os
 import select
@@ -11,9 +11,9 @@ from typing import NoReturn
 
 import click
 
-from reco.cli import computing, generating, inspecting, serving, summing
+from reco.cli.commands import commands
 from reco.errors import InputError, RecoError
-from reco.progress import say
+from reco.progress import printable, say
 from reco.version import VERSION
 
 
@@ -23,10 +23,11 @@ class _Terminated(KeyboardInterrupt):
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
-        """Failures are met here, since click would turn two of them into a bare status 1."""
+        """Catch failures first: click would turn Ctrl-C and a broken pipe into a bare status 1."""
         try:
             super().invoke(ctx)
-            print(end="", flush=True)
+        except click.UsageError as error:  # It may quote a file's name.
+            raise click.UsageError(printable(error.format_message()), error.ctx) from None
         except KeyboardInterrupt as interruption:
             _die_of(interruption)
         except (RecoError, OSError) as error:
@@ -38,16 +39,12 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
+    commands=commands.commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(VERSION, prog_name="reco")
 def reco() -> None:
     """Exact "people who joined this also joined" lists from membership data of any size."""
-
-
-for module in (computing, summing, inspecting, serving, generating):
-    for command in module.COMMANDS:
-        reco.add_command(command)
 
 
 def main() -> None:

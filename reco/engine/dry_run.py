@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from reco.engine.stages import Run
+from reco.progress import answer
 from reco.units import format_bytes
 
 
@@ -32,13 +33,13 @@ def print_projection(
         "scratch disk": f"about {format_bytes(_scratch(run, table_bytes))}",
     }
     for name, figure in figures.items():
-        print(f"{name:<13} {figure}")
+        answer(f"{name:<13} {figure}")
     if busiest:
         who = "these causes" if of == "users" else "these users (see --max-memberships)"
-        print(f"Most work comes from {who}:")
+        answer(f"Most work comes from {who}:")
     for memberships, name in busiest:
         share = memberships**2 / counts["work"]
-        print(f"  {name!r}: {memberships:,} memberships, {share:.1%} of the work")
+        answer(f"  {name!r}: {memberships:,} memberships, {share:.1%} of the work")
 
 
 def _memory(run: Run, table_bytes: int, working: int) -> str:

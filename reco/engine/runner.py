@@ -84,7 +84,7 @@ def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
         manifest = _manifest(job, source, fingerprint, outcome, seconds)
         output.commit(manifest)
         workspace.remove()
-    say(summary(manifest, files.shown(out), time.monotonic() - started))
+    say(*summary(manifest, files.shown(out), time.monotonic() - started))
     return ResultFolder(out, manifest)
 
 

@@ -8,7 +8,7 @@ _USED_MEMBERSHIPS = "Used {memberships:,} memberships of {users:,} users in {cau
 _USED_EDGES = "Used {memberships:,} edges from {users:,} nodes to {causes:,}."
 
 
-def summary(manifest: Manifest, out: str, total_seconds: float) -> str:
+def summary(manifest: Manifest, out: str, total_seconds: float) -> list[str]:
     counts = manifest.counts
     stages = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in manifest.seconds.items())
     lines = [
@@ -25,4 +25,4 @@ def summary(manifest: Manifest, out: str, total_seconds: float) -> str:
         lines.append(
             f"Every list is empty: there is nothing to list{filters and ' under '}{filters}."
         )
-    return "\n".join(lines)
+    return lines

@@ -6,8 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from reco.errors import InputError
+from reco.progress import printable
 from reco.results.lists import Lists
-from reco.results.text import aligned, labels, number, own_label, printable
+from reco.results.text import aligned, labels, number, own_label
 from reco.storage import ids
 
 
@@ -28,7 +29,7 @@ class Explanation:
     warnings: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        steps = aligned([tuple(map(printable, step)) for step in self.steps], right=())
+        steps = "\n".join(aligned([tuple(map(printable, step)) for step in self.steps], right=()))
         return "\n\n".join(filter(None, [steps, *map(printable, [self.verdict, *self.warnings])]))
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

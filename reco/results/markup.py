@@ -6,8 +6,9 @@ from typing import Any
 
 from reco.config.filtering import as_typed
 from reco.config.jobs import defaults
+from reco.progress import printable
 from reco.results.lists import Lists
-from reco.results.text import list_cells, list_heading, printable
+from reco.results.text import list_cells, list_heading
 
 SAMPLE_ROWS = 8
 

@@ -1,20 +1,13 @@
 """Lists and figures as text that is safe to print."""
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
 
+from reco.progress import printable
 from reco.results.lists import Lists, name_column
 from reco.storage import ids
-
-# Control characters, and the marks that reverse or break the line around them.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufffe\uffff]")
-
-
-def printable(text: str) -> str:
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def number(value: float, digits: int = 6) -> str:
@@ -41,7 +34,7 @@ def _texts(column: Any) -> list[str]:
     return [printable(text or "") for text in ids.to_text(column).to_pylist()]
 
 
-def aligned(rows: Sequence[Sequence[str]], right: Collection[int]) -> str:
+def aligned(rows: Sequence[Sequence[str]], right: Collection[int]) -> list[str]:
     """Rows of cells in columns, those at the positions in `right` flush right."""
     from rich.cells import cell_len
 
@@ -51,8 +44,7 @@ def aligned(rows: Sequence[Sequence[str]], right: Collection[int]) -> str:
         gap = " " * (widths[position] - cell_len(cell))
         return gap + cell if position in right else cell + gap
 
-    lines = ("  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in rows)
-    return "\n".join(lines)
+    return ["  ".join(padded(*cell) for cell in enumerate(row)).rstrip() for row in rows]
 
 
 def list_heading(table: Any) -> str:
@@ -82,12 +74,12 @@ def list_cells(table: Any) -> tuple[list[list[str]], set[int]]:
     return rows, {position for position, name in enumerate(columns) if name in figures}
 
 
-def format_list(table: Any) -> str:
+def list_lines(table: Any) -> list[str]:
     """A table from `Result.show`, or its first rows, for a terminal."""
-    return f"{list_heading(table)}\n{aligned(*list_cells(table))}"
+    return [list_heading(table), *aligned(*list_cells(table))]
 
 
-def format_figures(figures: dict[str, Any]) -> str:
+def figure_lines(figures: dict[str, Any]) -> list[str]:
     """What `Result.evaluate` returns, for a terminal."""
     sides = {"result": figures, "most popular": figures["baseline"]}
     sides = {name: side for name, side in sides.items() if side}
@@ -95,7 +87,9 @@ def format_figures(figures: dict[str, Any]) -> str:
     for name in ("recall", "ndcg", "precision", "hit_rate", "coverage"):
         rows.append([name, *(f"{side[name]:.4f}" for side in sides.values())])
     missing = figures["test_users"] - figures["test_users_with_list"]
-    return (
-        f"{aligned(rows, right=(1, 2))}\n\n{figures['test_rows']:,} test rows of "
-        f"{figures['test_users']:,} users, {missing:,} of them without a list."
-    )
+    return [
+        *aligned(rows, right=(1, 2)),
+        "",
+        f"{figures['test_rows']:,} test rows of {figures['test_users']:,} users, "
+        f"{missing:,} of them without a list.",
+    ]

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import reco
-from reco.results.text import format_list
+from reco.results.text import list_lines
 from reco.storage.result_folder import ResultFolder
 from tests.results.folders import recommend_part, similar_part, write_folder
 
@@ -87,7 +87,7 @@ def test_names_of_causes_are_not_given_to_users(tmp_path, lists_of, named):
     table = reco.open(out, NAMES).show(3)
     assert table["cause_name"].to_pylist() == ["Owls", None]
     assert table.to_pydict().get("because_name") == named
-    assert "Bees" not in format_list(table)
+    assert "Bees" not in "".join(list_lines(table))
 
 
 def test_similar_users_take_names_of_users_only(tmp_path):
@@ -113,7 +113,7 @@ def test_an_empty_result(tmp_path):
 def test_names_stay_text_on_a_terminal_and_in_a_notebook(out):
     names = pa.table({"id": [-5, 3], "name": ["<script>x</script>", "\x1b[2J[b]\n\u202e"]})
     result = reco.open(out, names)
-    assert r"\x1b[2J[b]\n\u202e" in format_list(result.show(-5))
+    assert r"\x1b[2J[b]\n\u202e" in "".join(list_lines(result.show(-5)))
     page = result._repr_html_()
     assert "&lt;script&gt;x" in page
     assert "<script" not in page

@@ -1,25 +1,25 @@
 """Job files: steps in TOML, each one Python call. All are checked before the first runs."""
 
 import inspect
-import os
 import tomllib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from reco import api
-from reco.api.signature import GROUPS
 from reco.config.options import pick, refuse_unknown
+from reco.config.signature import GROUPS
 from reco.errors import InputError
 from reco.progress import say
 from reco.serving.summary import published, pulled
 from reco.storage import files
+from reco.types import Location
 
 _COMMANDS = ("generate", "publish", "pull", "recommend", "similar", "split", "suggest")
 _SUMMARIES = {"publish": published, "pull": pulled}
 
 
-def run(path: str | os.PathLike[str]) -> None:
+def run(path: Location) -> None:
     """Run the steps of a job file in order. Its paths are relative to the current folder."""
     uri = files.absolute(path)
     try:
@@ -38,11 +38,11 @@ def run(path: str | os.PathLike[str]) -> None:
             say(summary(done))
 
 
-def _checked(number: int, step: dict[str, Any]) -> Callable[[], Any]:
+def _checked(number: int, step: dict[str, object]) -> Callable[[], Any]:
     values = dict(step)
     command = values.pop("command", None)
     try:
-        if command not in _COMMANDS:
+        if not isinstance(command, str) or command not in _COMMANDS:
             raise InputError(f"`command` must be one of {', '.join(_COMMANDS)}, not {command!r}.")
         function = getattr(api, command)
         parameters = inspect.signature(function).parameters.values()
@@ -57,7 +57,7 @@ def _checked(number: int, step: dict[str, Any]) -> Callable[[], Any]:
     return partial(function, **values)
 
 
-def _check_location(name: str, value: Any) -> None:
+def _check_location(name: str, value: object) -> None:
     locations = value if name == "source" and isinstance(value, list) else [value]
     if not all(isinstance(location, str) and location for location in locations):
         raise InputError(f'It needs {name} = "PATH".')

@@ -1,0 +1,197 @@
+"""The subcommands. Each makes one Python call and prints what it returns.
+
+The package loads a call on first use, so `reco --help` imports neither NumPy nor Arrow.
+"""
+
+import json
+import os
+import tempfile
+from typing import Any
+
+import click
+
+import reco
+from reco.cli.flags import flags
+from reco.config.execution import Execution
+from reco.config.generating import Generate
+from reco.config.inspecting import Evaluate, Export, Split, Writing
+from reco.config.recommend import Recommend
+from reco.config.serving import Publish, Pull
+from reco.config.similar import Similar
+from reco.config.suggest import Suggest
+from reco.progress import answer, say
+from reco.serving.summary import published, pulled
+
+Paths = tuple[str, ...]
+
+_DEMO_CAUSES = (1, 9, 17)
+# So that an id such as -5 is not taken for a flag.
+_TAKES_IDS = {"ignore_unknown_options": True}
+
+_inputs = click.argument("sources", metavar="INPUT...", nargs=-1, required=True)
+_output = click.option("-o", "--out", required=True, metavar="OUT", help="The result folder.")
+_result = click.argument("out")
+_names = click.option("--names", metavar="FILE", help="Parquet or CSV file of ids and names.")
+_source = click.option(
+    "--source",
+    metavar="INPUT",
+    multiple=True,
+    help="The result's input, if it has moved. May be repeated.",
+)
+
+commands = click.Group()
+
+
+@commands.command()
+@_inputs
+@_output
+@flags(Similar, Execution)
+def similar(sources: Paths, out: str, **options: object) -> None:
+    """List each cause's most similar causes, or each user's most similar users.
+
+    INPUT is Parquet or delimited text: files, folders or globs.
+    """
+    reco.similar(sources, out, **options)
+
+
+@commands.command()
+@_inputs
+@_output
+@flags(Recommend, Execution)
+def recommend(sources: Paths, out: str, **options: object) -> None:
+    """List the best causes that each user does not have yet.
+
+    INPUT holds what the users have: Parquet or delimited text, as files, folders or globs.
+    """
+    reco.recommend(sources, out, **options)
+
+
+@commands.command()
+@_inputs
+@_output
+@flags(Suggest, Execution)
+def suggest(sources: Paths, out: str, **options: object) -> None:
+    """List each node's friends of friends in a directed graph.
+
+    INPUT holds the edges: Parquet or delimited text, as files, folders or globs.
+    """
+    reco.suggest(sources, out, **options)
+
+
+@commands.command()
+@click.argument("job_file", metavar="JOB.toml")
+def run(job_file: str) -> None:
+    """Run the steps of a job file, in order."""
+    reco.run(job_file)
+
+
+@commands.command(context_settings=_TAKES_IDS)
+@_result
+@click.argument("id")
+@_names
+def show(out: str, id: str, names: str | None) -> None:
+    """Print the list of one id. With --names, ID may be a name."""
+    from reco.results.text import list_lines
+
+    answer(*list_lines(reco.open(out, names).show(id)))
+
+
+@commands.command(context_settings=_TAKES_IDS)
+@_result
+@click.argument("id")
+@click.argument("neighbour")
+@_names
+@_source
+def explain(out: str, id: str, neighbour: str, names: str | None, source: Paths) -> None:
+    """Say why NEIGHBOUR is, or is not, in the list of ID. With --names, they may be names."""
+    explanation = reco.open(out, names).explain(id, neighbour, source=source or None)
+    answer(*str(explanation).split("\n"))
+
+
+@commands.command()
+@_result
+@click.argument("file", required=False)
+@_names
+@flags(Writing)
+def report(out: str, file: str | None, names: str | None, overwrite: bool) -> None:
+    """Write one HTML page about a result, by default OUT.html, and print its path."""
+    answer(reco.open(out, names).report(file, overwrite=overwrite))
+
+
+@commands.command()
+@_result
+@click.argument("file")
+@_names
+@flags(Export)
+def export(out: str, file: str, names: str | None, pairs: bool, overwrite: bool) -> None:
+    """Write all the lists to one .csv or .jsonl file."""
+    reco.open(out, names).export(file, pairs=pairs, overwrite=overwrite)
+
+
+@commands.command()
+@_inputs
+@click.option("-o", "--out", metavar="DIR", required=True, help="Folder for the two files.")
+@flags(Split)
+def split(sources: Paths, out: str, **options: object) -> None:
+    """Divide memberships into train.parquet and test.parquet."""
+    reco.split(sources, out, **options)
+
+
+@commands.command()
+@_result
+@click.option("--test", metavar="FILE", required=True, help="The rows that were held out.")
+@flags(Evaluate)
+@_source
+@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
+def evaluate(out: str, test: str, source: Paths, as_json: bool, **options: object) -> None:
+    """Measure the lists against held-out rows."""
+    from reco.results.text import figure_lines
+
+    figures = reco.open(out).evaluate(test, source=source or None, **options)
+    answer(*(_json_lines(figures) if as_json else figure_lines(figures)))
+
+
+@commands.command()
+@_result
+@flags(Publish)
+def publish(out: str, **options: object) -> None:
+    """Write a result's lists to Redis, as sorted sets."""
+    answer(published(reco.publish(out, **options)))
+
+
+@commands.command()
+@click.option("-o", "--out", required=True, metavar="FILE.parquet", help="File to write.")
+@flags(Pull)
+def pull(out: str, **options: object) -> None:
+    """Read one Redis set or sorted set per user into a file of memberships."""
+    answer(pulled(reco.pull(out, **options)))
+
+
+@commands.command()
+@click.argument("out")
+@flags(Generate)
+def generate(out: str, **options: object) -> None:
+    """Write synthetic memberships to the folder OUT, as Parquet."""
+    reco.generate(out, **options)
+
+
+@commands.command()
+def demo() -> None:
+    """Try reco on a small synthetic data set."""
+    from reco.results.text import list_lines
+    from reco.synthetic.demo import demo_data
+
+    memberships, names = demo_data()
+    answer(f"The data is synthetic: {len(memberships):,} memberships of invented causes.")
+    with tempfile.TemporaryDirectory(prefix="reco-demo-") as folder:
+        out = os.path.join(folder, "similar")
+        say("Running on a local Dask cluster of two workers.")
+        reco.similar(memberships, out, measure="cosine", top=5, workers=2)
+        result = reco.open(out, names=names)
+        for cause in _DEMO_CAUSES:
+            answer("", *list_lines(result.show(cause)))
+    answer("", "For your own data: reco similar memberships.parquet -o out --measure cosine")
+
+
+def _json_lines(value: dict[str, Any]) -> list[str]:
+    return json.dumps(value, indent=1).split("\n")
