@@ -3,9 +3,16 @@
 import math
 from collections import defaultdict
 from decimal import Decimal
+from fractions import Fraction
+from functools import cache
 
 import pyarrow as pa
 import pytest
+
+COUNTING_MEASURES = [
+    *("common", "confidence", "jaccard", "dice", "cosine", "overlap", "lift", "llr"),
+    *("asymmetric-cosine", "tversky"),
+]
 
 
 def table_of(rows):
@@ -33,7 +40,24 @@ def cosine(c, a, b, h):
     return float(c / (Decimal(a * b).sqrt() + Decimal(h)))
 
 
-def score(measure, c, a, b, users, h):
+@cache
+def power(base, exponent):
+    return Decimal(base) ** exponent
+
+
+def asymmetric_cosine(c, a, b, h, alpha):
+    alpha = Decimal(str(alpha))
+    return float(c / (power(a, alpha) * power(b, 1 - alpha) + Decimal(h)))
+
+
+def tversky(c, a, b, h, alpha, beta):
+    """The parameters are the decimals that the user typed."""
+    h, alpha, beta = (Fraction(str(value)) for value in (h, alpha, beta))
+    return float(c / (c + alpha * (a - c) + beta * (b - c) + h))
+
+
+@cache
+def score(measure, c, a, b, users, h, alpha=1, beta=0):
     return {
         "common": lambda: c,
         "confidence": lambda: c / (a + h),
@@ -43,6 +67,8 @@ def score(measure, c, a, b, users, h):
         "overlap": lambda: c / (min(a, b) + h),
         "lift": lambda: users * c / (a * b + h),
         "llr": lambda: g_squared(c, a, b, users) if users * c > a * b else None,
+        "asymmetric-cosine": lambda: asymmetric_cosine(c, a, b, h, alpha),
+        "tversky": lambda: tversky(c, a, b, h, alpha, beta),
     }[measure]()
 
 
@@ -60,35 +86,62 @@ def filtered(rows, max_memberships=None, min_members=1):
     return {(u, c) for u, c in rows if len(members[c]) >= min_members}
 
 
+def allows(cause, other, only, same, different):
+    """`only` is a set of ids. `same` and `different` are lists of {id: group}, with gaps."""
+    if only is not None and other not in only:
+        return False
+    if any(groups.get(one) is None for groups in (*same, *different) for one in (cause, other)):
+        return False
+    return all(groups[cause] == groups[other] for groups in same) and all(
+        groups[cause] != groups[other] for groups in different
+    )
+
+
 def similar(
     rows,
     *,
+    to_rows=None,
     of="causes",
     measure="common",
     top=100,
     shrink=0,
+    alpha=1,
+    beta=0,
     min_common=1,
     min_score=None,
     min_members=1,
     max_memberships=None,
     exclude=(),
+    only=None,
+    same=(),
+    different=(),
     begin_at=None,
     end_at=None,
 ):
-    """(id, neighbour, rank, score, common) rows."""
-    rows = filtered(rows, max_memberships, min_members)
-    members = grouped(rows if of == "users" else ((c, u) for u, c in rows))
-    users = len(set().union(*members.values()))
+    """(id, neighbour, rank, score, common) rows.
+
+    With `to_rows`, lists belong to the causes of `rows` and hold the causes of `to_rows`. The
+    filters on sizes then count the memberships of either side.
+    """
+    sides = set(rows), set(rows if to_rows is None else to_rows)
+    kept = filtered(sides[0] | sides[1], max_memberships, min_members)
+    members, to_members = (
+        grouped(side & kept if of == "users" else ((c, u) for u, c in side & kept))
+        for side in sides
+    )
+    users = len(set().union(*members.values(), *to_members.values()))
     result = []
     for cause, own in sorted(members.items()):
         if (begin_at is not None and cause < begin_at) or (end_at is not None and cause > end_at):
             continue
         candidates = []
-        for other, theirs in members.items():
+        for other, theirs in to_members.items():
             common = len(own & theirs)
             if other == cause or other in exclude or common < min_common:
                 continue
-            value = score(measure, common, len(own), len(theirs), users, shrink)
+            if not allows(cause, other, only, same, different):
+                continue
+            value = score(measure, common, len(own), len(theirs), users, shrink, alpha, beta)
             if value is not None and (min_score is None or value >= min_score):
                 candidates.append((-value, other, common))
         for rank, (value, other, common) in enumerate(sorted(candidates)[:top], 1):

@@ -1,15 +1,17 @@
 """Options that decide the rows of `reco similar`."""
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from reco.config.options import flag, option
 from reco.config.reading import MembershipFormat, column_option
 from reco.errors import InputError
+from reco.kernels.measures import MEASURES, measures_taking
 
-Measure = Literal[
-    "common", "confidence", "jaccard", "dice", "cosine", "overlap", "lift", "llr", "rp3beta"
-]
+if TYPE_CHECKING:
+    MeasureName = str
+else:
+    MeasureName = Literal[*MEASURES]
 
 # Past this, neighbours of different sizes could round to one score, which the kernel rules out.
 MAX_SHRINK = 10**9
@@ -22,7 +24,7 @@ def typed_id(value: Any) -> str:
 @dataclass(frozen=True, kw_only=True)
 class Similar(MembershipFormat):
     of: Literal["causes", "users"] = option("causes", "What to compare.")
-    measure: Measure = option("common", "How to score a pair.")
+    measure: MeasureName = option("common", "How to score a pair.")
     top: int = option(100, "Length of each list.", minimum=1)
     shrink: float = option(
         0.0,
@@ -30,8 +32,16 @@ class Similar(MembershipFormat):
         minimum=0,
         maximum=MAX_SHRINK,
     )
-    alpha: float = option(1.0, "rp3beta: how far to discount busy users.", minimum=0, maximum=10)
-    beta: float = option(0.0, "rp3beta: how far to discount popular causes.", minimum=0, maximum=10)
+    alpha: float = option(
+        1.0,
+        "rp3beta: how far to discount busy users. "
+        "tversky, asymmetric-cosine: the weight of the listed cause's size.",
+        minimum=0,
+        maximum=10,
+    )
+    beta: float = option(
+        0.0, "rp3beta, tversky: how far to discount popular causes.", minimum=0, maximum=10
+    )
     weight_column: str | None = column_option("cosine: weight of each row. Repeated rows add up.")
     min_common: int = option(1, "Fewest members in common for a pair to be listed.", minimum=1)
     min_score: float | None = option(None, "Lowest score to list.")
@@ -43,13 +53,8 @@ class Similar(MembershipFormat):
 
     def check(self) -> None:
         super().check()
-        applies_to = {
-            "shrink": ("confidence", "jaccard", "dice", "cosine", "overlap", "lift"),
-            "alpha": ("rp3beta",),
-            "beta": ("rp3beta",),
-            "weight_column": ("cosine",),
-        }
-        for name, measures in applies_to.items():
+        for name in dict.fromkeys(p for measure in MEASURES.values() for p in measure.parameters):
+            measures = measures_taking(name)
             if getattr(self, name) != getattr(Similar, name) and self.measure not in measures:
                 raise InputError(
                     f"{flag(name)} has no effect on --measure {self.measure}. "

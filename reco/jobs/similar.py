@@ -99,7 +99,9 @@ def _compare_by_counts(
     ranges: list[Range],
 ) -> list[Part]:
     top = min(settings.top, len(built.sizes))
-    scorer = Scorer(settings.measure, settings.shrink, built.census.users)
+    scorer = Scorer(
+        settings.measure, built.census.users, settings.shrink, settings.alpha, settings.beta
+    )
     rules = Rules(scorer, top, min(settings.min_common, 2**31 - 1), settings.min_score)
     arrays = {
         "keys": scanned.catalogue,

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from reco.kernels.measures import MEASURES
 from reco.kernels.neighbours import Lists, Neighbours
 from reco.kernels.ragged import run_starts
 from reco.types import Array
@@ -32,7 +31,7 @@ def rank_counters(counters: Array, causes: Array, neighbours: Neighbours, bands:
         _needed_to_reach_cut(highest, causes, neighbours, bands), neighbours.rules.min_common
     )
     top = neighbours.rules.top
-    if MEASURES[neighbours.rules.scorer.measure].at_equal_common != "either":
+    if neighbours.rules.scorer.pruning.at_equal_common != "either":
         # As with runs of one: a later number needs more than the least of the first `top`.
         least = highest[:, :top].min(axis=1, keepdims=True)
         np.maximum(needed[:, top:], least + 1, out=needed[:, top:])
@@ -55,6 +54,8 @@ def _needed_to_reach_cut(
     of the highest scores at most that share of `at_most`.
     """
     rules, sizes = neighbours.rules, neighbours.size_by_number
+    if not rules.scorer.pruning.bands or rules.scorer.alpha > 1 or rules.scorer.beta > 1:
+        return np.zeros_like(highest)
     size = neighbours.sizes.take(causes).astype(np.float64)[:, None]
     largest = sizes.take(np.append(bands[1:], len(sizes)) - 1)
     at_most = rules.scorer.score(highest, size, sizes.take(bands))

@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from reco.kernels.index import CELL, blank_cell
-from reco.kernels.measures import MEASURES, Scorer
-from reco.kernels.ranking import contenders, ranked
+from reco.kernels.measures import Scorer
+from reco.kernels.rank import contenders, ranked
 from reco.types import Array
 
 
@@ -42,7 +42,7 @@ def number_neighbours(sizes: Array, excluded: Array, rules: Rules) -> Array:
     size plays no part in the score, and otherwise size and then id.
     """
     eligible = np.flatnonzero((sizes >= rules.min_common) & ~excluded)
-    if MEASURES[rules.scorer.measure].at_equal_common == "tie":
+    if rules.scorer.pruning.at_equal_common == "tie":
         return eligible
     return eligible.take(np.argsort(sizes.take(eligible), kind="stable"))
 
@@ -89,7 +89,10 @@ class Neighbours:
         No candidate is a blank or has less than `min_common`, but a cause may be among its own.
         """
         rules = self.rules
-        rough, sizes = MEASURES[rules.scorer.measure].rough_type, self.sizes.take(causes)
+        rough, sizes = (
+            np.float32 if rules.scorer.pruning.float32 else np.float64,
+            self.sizes.take(causes),
+        )
         found = self._size_and_index.take(numbers, axis=0, mode="wrap")
         rough_scores = rules.scorer.score(
             common.astype(rough),

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from reco.kernels.measures import MEASURES
 from reco.kernels.neighbours import Lists, Neighbours
 from reco.types import Array
 
@@ -52,7 +51,7 @@ def _want_leading_runs(wanted: Array, starts: Array, neighbours: Neighbours) -> 
     rules = neighbours.rules
     if rules.min_common > 1:
         return
-    if MEASURES[rules.scorer.measure].at_equal_common == "either":
+    if rules.scorer.pruning.at_equal_common == "either":
         wanted.fill(True)
         return
     wanted, starts = wanted.view(np.uint64), starts.view(np.uint64)

@@ -85,7 +85,8 @@ def _why_dropped(label: str, before: int, after: int, settings: Similar) -> str 
 def _score_counts(answer: Explanation, population: str, total: int, settings: Similar) -> None:
     values: dict[str, Any] = {"c": answer.common, "a": answer.size, "b": answer.neighbour_size}
     arrays = (np.array([value], np.float64) for value in values.values())
-    score = float(Scorer(settings.measure, settings.shrink, total).score(*arrays)[0])
+    scorer = Scorer(settings.measure, total, settings.shrink, settings.alpha, settings.beta)
+    score = float(scorer.score(*arrays)[0])
     formula = MEASURES[settings.measure].formula
     if "U" in formula:
         answer.steps.append((f"U = {total:,}", f"{population} in all"))
@@ -125,7 +126,7 @@ def _state(
         formula = formula.replace("(√(a·b) + h)", "√(a·b)").replace("(√(A·B) + h)", "√(A·B)")
         formula = formula.replace("(a + h)", "a").replace("(min(a, b) + h)", "min(a, b)")
         formula = formula.replace(" + h", "")
-    values = {**values, "h": settings.shrink}
+    values = {**values, "h": settings.shrink, "α": settings.alpha, "β": settings.beta}
     # Without thousands separators, which would be lost among the formula's own commas.
     filled = re.sub(
         rf"\b[{''.join(values)}]\b", lambda m: number(values[m[0]]).replace(",", ""), formula

@@ -15,7 +15,6 @@ from reco.cluster import connect
 from reco.cluster.budget import Budget
 from reco.engine import node_cache, partition_plan
 from reco.jobs import comparing, scan, stretches
-from reco.kernels.measures import MEASURES
 from tests import oracle
 from tests.results.folders import manifest_of
 
@@ -50,7 +49,7 @@ def finely(patch, memory=2500, mapped=True):
     bounds=st.none() | st.tuples(st.integers(0, 20), st.integers(0, 20)),
     excluded=st.sets(st.integers(0, 20), max_size=4),
     options=st.fixed_dictionaries(
-        {"measure": st.sampled_from(list(MEASURES)), "top": st.sampled_from([1, 3, 100])},
+        {"measure": st.sampled_from(oracle.COUNTING_MEASURES), "top": st.sampled_from([1, 3, 100])},
         optional={
             "of": st.just("users"),
             "min_common": st.integers(1, 3),

@@ -1,3 +1,4 @@
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -5,64 +6,136 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reco.kernels import crowd
-from reco.kernels.counting import Tuning, count_lists, count_one_list
-from reco.kernels.index import Memberships, build_index
+from reco.kernels.allowed import Allowed
+from reco.kernels.count import CountingKernel, CountTuning
+from reco.kernels.count.packed import PackedUsers
+from reco.kernels.matrices import Csr, QueryRows, TopN, cells_for, pad_rows
 from reco.kernels.measures import MEASURES, Scorer
-from reco.kernels.neighbours import Neighbours, Rules, number_neighbours
 from reco.kernels.ragged import offsets_of
 from tests import oracle
 
+COUNTERS = CountTuning(dense_work=0, dense_share=0, packed_reuse=1e9, block_counters=100)
 PATHS = {
-    "sorted": Tuning(dense_share=1e9),
-    "dense": Tuning(dense_work=0, dense_share=0, crowd_reuse=1e9, block_counters=100),
-    "crowd": Tuning(dense_work=0, dense_share=0, crowd_cells=0, crowd_reuse=0, popular=17),
-    "all": Tuning(dense_work=0, dense_share=2, crowd_cells=0, crowd_reuse=0),
+    "sorted": CountTuning(dense_share=1e9),
+    "counters": COUNTERS,
+    "packed": replace(COUNTERS, packed_cells=0, packed_reuse=0, packed_columns=17),
+    "mixed": CountTuning(dense_work=0, dense_share=2, packed_cells=0, packed_reuse=0),
+    "pieces": CountTuning(),
+}
+PARAMETERS = {
+    "asymmetric-cosine": [{"alpha": a} for a in (0, 0.25, 0.3, 0.5, 0.75, 1, 1.5, 2, 2.3, 10)],
+    "tversky": [
+        {"alpha": alpha, "beta": beta}
+        for alpha in (0, 0.1, 0.3, 1, 10)
+        for beta in (0, 0.05, 0.7, 1, 10)
+    ],
 }
 
 
-@st.composite
-def memberships(draw, most_causes=40):
+def skewed(random, users, causes, rows):
     """Skewed on both sides, so that there are ties, lone runs, long runs and many cells."""
-    random = np.random.default_rng(draw(st.integers(0, 2**32)))
-    users, causes, rows = (draw(st.integers(1, most)) for most in (40, most_causes, 400))
-    names = random.permutation(causes)
     user_ids = (users * random.random(rows) ** 2).astype(int)
-    cause_ids = names[(causes * random.random(rows) ** 2).astype(int)]
+    cause_ids = random.permutation(causes)[(causes * random.random(rows) ** 2).astype(int)]
     return set(zip(user_ids.tolist(), cause_ids.tolist(), strict=True))
 
 
-def prepare(rows, measure, top, shrink=0, min_common=1, min_score=None, exclude=(), causes=None):
-    by_user = [sorted(own) for own in oracle.grouped(rows).values()]
-    flat = np.concatenate(by_user).astype(np.uint32)
-    causes = causes or int(flat.max()) + 1
-    table, members = build_index(Memberships(offsets_of(list(map(len, by_user))), flat), causes)
-    sizes = np.diff(members.offsets)
-    rules = Rules(Scorer(measure, shrink, len(by_user)), top, min_common, min_score)
-    order = number_neighbours(sizes, np.isin(np.arange(causes), list(exclude)), rules)
-    neighbours = Neighbours(sizes, order, rules)
-    return np.vstack([neighbours.numbers.take(table), neighbours.blank]), members, neighbours
+@st.composite
+def memberships(draw):
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    return skewed(random, *(draw(st.integers(1, most)) for most in (40, 40, 400)))
 
 
-def rows_from(lists, causes):
+@st.composite
+def groupings(draw, causes=40):
+    """From one huge group to all tiny ones, with or without causes that have none."""
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
+    count, skew, gaps = (draw(st.sampled_from(s)) for s in ([1, 2, 5, 300], [1, 8], [0, 0.1]))
+    groups = (count * random.random(causes) ** skew).astype(int).tolist()
+    return {cause: group for cause, group in enumerate(groups) if random.random() >= gaps}
+
+
+def allowed_by(causes, exclude=(), only=None, same=(), different=()):
+    same, different = (
+        [np.array([groups.get(c, -1) for c in range(causes)], np.int32) for groups in rules]
+        for rules in (same, different)
+    )
+    listable = np.array([c not in exclude and (only is None or c in only) for c in range(causes)])
+    for groups in same + different:
+        listable &= groups >= 0
+    return Allowed(listable, same[0] if same else None, tuple(different))
+
+
+def product_of(rows, to_rows):
+    """The two matrices, and each side's sizes. A user who is not in `to_rows` has no cells."""
+    users = sorted({user for user, _ in rows | to_rows})
+    causes = max(cause for _, cause in rows | to_rows) + 1
+    causes_of, members_of = oracle.grouped(to_rows), oracle.grouped((c, u) for u, c in rows)
+    lengths = np.array([len(causes_of[user]) for user in users])
+    columns = np.array([cause for user in users for cause in causes_of[user]], np.int64)
+    entries = np.searchsorted(users, [u for c in range(causes) for u in members_of[c]])
+    sizes = np.array([len(members_of[cause]) for cause in range(causes)])
+    first_cell = offsets_of(cells_for(lengths)).astype(np.uint32)
+    cell_count = cells_for(lengths).astype(np.uint16)
+    queries = QueryRows(offsets_of(sizes), first_cell[entries], cell_count[entries])
+    matrix = pad_rows(Csr(offsets_of(lengths), columns), causes)
+    return matrix, queries, len(users), sizes, np.bincount(columns, minlength=causes)
+
+
+def read_only(kernel):
+    """As a task gets it."""
+    buffers = []
+    pickled = pickle.dumps(kernel, 5, buffer_callback=buffers.append)
+    return pickle.loads(pickled, buffers=[bytes(buffer) for buffer in buffers])
+
+
+def in_pieces(kernel, matrix, queries, row):
+    ends = np.linspace(*queries.offsets[row : row + 2], 4).astype(int)
+    pieces = [(matrix, queries.as_one_row(some)) for some in map(slice, ends, ends[1:])]
+    return kernel.top_n_in_pieces(lambda: pieces, row)
+
+
+def run_kernel(rows, path, tuning=None, *, to_rows=None, measure, top, **options):
+    matrix, queries, users, row_sizes, column_sizes = product_of(rows, to_rows or rows)
+    parameters = {name: options.pop(name) for name in {"shrink", "alpha", "beta"} & {*options}}
+    kernel = CountingKernel.build(
+        Scorer(measure, users, **parameters),
+        top=top,
+        min_common=options.pop("min_common", 1),
+        min_score=options.pop("min_score", None),
+        row_sizes=row_sizes,
+        column_sizes=column_sizes,
+        allowed=allowed_by(len(queries), **options),
+        tuning=replace(PATHS[path], **tuning or {}),
+    )
+    kernel = read_only(kernel)
+    matrix = kernel.prepare(matrix)
+    if path == "pieces":
+        blocks = [in_pieces(kernel, matrix, queries, row) for row in range(len(queries))]
+    else:
+        ranges = slice(0, len(queries) // 3), slice(len(queries) // 3, len(queries))
+        blocks = [kernel.top_n(matrix, queries.rows(some), some.start) for some in ranges]
+    lists = TopN.concatenate(blocks)
     ranks = [rank for length in lists.lengths for rank in range(1, length + 1)]
-    columns = np.repeat(causes, lists.lengths), lists.neighbours, ranks, lists.scores, lists.common
+    columns = lists.row_of_each(), lists.columns, ranks, lists.scores, lists.payload
     return list(zip(*(np.asarray(column).tolist() for column in columns), strict=True))
 
 
-def run_kernel(rows, tuning, causes=None, **options):
-    table, members, neighbours = prepare(rows, causes=causes, **options)
-    indexes = np.arange(len(neighbours.sizes))
-    return rows_from(
-        count_lists(table, members, indexes, members.cells_per_cause(), neighbours, tuning), indexes
-    )
+def assert_exact(rows, path, tuning=None, **options):
+    oracle.assert_same(run_kernel(rows, path, tuning, **options), oracle.similar(rows, **options))
+
+
+def test_the_oracle_knows_every_counting_measure():
+    counting = [name for name, measure in MEASURES.items() if measure.kernel == "count"]
+    assert counting == oracle.COUNTING_MEASURES
 
 
 @pytest.mark.parametrize("path", PATHS)
-@pytest.mark.parametrize("measure", MEASURES)
-@settings(max_examples=40)
+@pytest.mark.parametrize("measure", oracle.COUNTING_MEASURES)
+@settings(max_examples=25)
 @given(
+    data=st.data(),
     rows=memberships(),
+    to_rows=st.none() | memberships(),
     block_cells=st.sampled_from([1, 7, 64, 1 << 15]),
     top=st.sampled_from([1, 2, 3, 7, 100]),
     shrink=st.sampled_from([0, 0, 0.5, 93, 1e9]),
@@ -70,59 +143,88 @@ def run_kernel(rows, tuning, causes=None, **options):
     min_score=st.sampled_from([None, None, -1, 0.25, 0.5, 1, 2]),
     exclude=st.sets(st.integers(0, 20), max_size=6),
 )
-def test_every_measure_and_filter_on_every_path(measure, path, rows, block_cells, **options):
-    actual = run_kernel(
-        rows, replace(PATHS[path], block_cells=block_cells), measure=measure, **options
-    )
-    oracle.assert_same(actual, oracle.similar(rows, measure=measure, **options))
+def test_every_measure_and_filter_on_every_path(measure, path, data, rows, block_cells, **options):
+    options |= data.draw(st.sampled_from(PARAMETERS.get(measure, [{}])))
+    assert_exact(rows, path, {"block_cells": block_cells}, measure=measure, **options)
 
 
-@pytest.mark.parametrize("path", ["sorted", "dense"])
-@pytest.mark.parametrize("measure", MEASURES)
-def test_enough_causes_for_bands_of_many_neighbours(measure, path):
+RULES = {
+    "only": {"only": st.sets(st.integers(0, 39), min_size=5)},
+    "same": {"same": st.tuples(groupings())},
+    "different": {"different": st.lists(groupings(), min_size=1, max_size=3)},
+}
+RULES["all"] = RULES["only"] | RULES["same"] | RULES["different"]
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("rule", RULES)
+@settings(max_examples=30)
+@given(
+    data=st.data(),
+    rows=memberships(),
+    to_rows=st.none() | memberships(),
+    measure=st.sampled_from(oracle.COUNTING_MEASURES),
+    top=st.sampled_from([1, 2, 3, 7, 100]),
+    min_common=st.sampled_from([1, 1, 1, 2, 3]),
+)
+def test_catalogue_rules_on_every_path(rule, path, data, rows, **options):
+    options |= data.draw(st.fixed_dictionaries(RULES[rule]))
+    options |= data.draw(st.sampled_from(PARAMETERS.get(options["measure"], [{}])))
+    assert_exact(rows, path, **options)
+
+
+def wide_rows():
+    """Enough causes for bands of many neighbours, and for rows of many runs."""
     random = np.random.default_rng(1)
     causes = random.permutation(400)[(400 * random.random(3000) ** 3).astype(int)]
-    rows = set(zip(random.integers(0, 500, 3000).tolist(), causes.tolist(), strict=True))
-    actual = run_kernel(rows, PATHS[path], measure=measure, top=3)
-    oracle.assert_same(actual, oracle.similar(rows, measure=measure, top=3))
+    return set(zip(random.integers(0, 500, 3000).tolist(), causes.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"measure": measure} for measure in oracle.COUNTING_MEASURES),
+        *({"measure": "asymmetric-cosine", "alpha": alpha} for alpha in (0.25, 0.9, 1.5, 10)),
+        {"measure": "tversky", "alpha": 0.1, "beta": 0.05},
+        {"measure": "tversky", "alpha": 0.3, "beta": 0.7},
+        {"measure": "tversky", "alpha": 0, "beta": 10},
+        {"measure": "cosine", "same": [{c: c % 3 for c in range(400)}]},
+        {"measure": "cosine", "different": [{c: c // 2 for c in range(400)}]},
+        {"measure": "common", "different": [{c: max(c, 350) for c in range(400)}]},
+    ],
+    ids=lambda options: "-".join(k if isinstance(v, list) else str(v) for k, v in options.items()),
+)
+def test_many_neighbours(options):
+    rows = wide_rows()
+    expected = oracle.similar(rows, top=3, **options)
+    for path in ("sorted", "counters"):
+        oracle.assert_same(run_kernel(rows, path, top=3, **options), expected)
 
 
 @pytest.mark.parametrize("causes", [65528, 65529, 70000])
 def test_both_sides_of_the_step_from_16_to_32_bit_cells(causes):
     rows = {(1, 0), (1, causes - 1), (2, 0), (2, causes - 1), (2, 65527)}
     rows |= {(user, user) for user in range(3, causes)}
-    expected = [(0, causes - 1, 1, 2, 2)]
-    assert run_kernel(rows, Tuning(), measure="common", top=1)[:1] == expected
-
-
-@given(rows=memberships(), measure=st.sampled_from(list(MEASURES)))
-def test_one_cause_counted_in_pieces(rows, measure):
-    table, members, neighbours = prepare(rows, measure, top=3)
-    cause = int(neighbours.sizes.argmax())
-    places = np.arange(*members.offsets[cause : cause + 2])
-    pieces = [
-        (table, type(members)(None, members.first_cell[some], members.cell_count[some]))
-        for some in np.array_split(places, 3)
-    ]
-    actual = rows_from(count_one_list(pieces, cause, neighbours, Tuning(4)), [cause])
-    expected = oracle.similar(rows, measure=measure, top=3, begin_at=cause, end_at=cause)
-    oracle.assert_same(actual, expected)
+    assert run_kernel(rows, "sorted", measure="common", top=1)[:1] == [(0, causes - 1, 1, 2, 2)]
 
 
 @pytest.mark.parametrize("most_bytes", [30_000, 1 << 30])
-@pytest.mark.parametrize("measure", ["common", "cosine"])
-def test_a_crowd_whose_counts_pass_four_and_eight_bits(monkeypatch, measure, most_bytes):
+@pytest.mark.parametrize(
+    "options",
+    [{"measure": "common"}, {"measure": "cosine", "different": [{c: c % 3 for c in range(330)}]}],
+    ids=["common", "cosine-different"],
+)
+def test_packed_counts_that_pass_four_and_eight_bits(monkeypatch, options, most_bytes):
     random = np.random.default_rng(2)
     chances = np.outer(random.random(700), random.permutation(3 / np.arange(1, 331) ** 0.5))
     rows = set(map(tuple, np.argwhere(random.random(chances.shape) < chances).tolist()))
-    counted, count_popular = [], crowd.Crowd.count_popular
+    added, add_rows = [], PackedUsers.add_rows
 
-    def spy(self, counters, members):
-        counted.append(len(members))
-        count_popular(self, counters, members)
+    def spy(self, counters, rows):
+        added.append(len(rows))
+        add_rows(self, counters, rows)
 
-    monkeypatch.setattr(crowd.Crowd, "count_popular", spy)
-    monkeypatch.setattr(crowd, "_MOST_BYTES", most_bytes)
-    actual = run_kernel(rows, replace(PATHS["crowd"], popular=300), measure=measure, top=20)
-    oracle.assert_same(actual, oracle.similar(rows, measure=measure, top=20))
-    assert (max(counted) > 2 * 255) == (most_bytes > 30_000)
+    monkeypatch.setattr(PackedUsers, "add_rows", spy)
+    tuning = {"packed_columns": 300, "packed_bytes": most_bytes}
+    assert_exact(rows, "packed", tuning, top=20, **options)
+    assert (max(added) > 2 * 255) == (most_bytes > 30_000)

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reco.kernels.ragged import offsets_of
-from reco.kernels.ranking import contenders, ranked
+from reco.kernels.rank import contenders, ranked
 
 # Neighbouring floats and a vast range: what a packed sort key cannot tell apart.
 scores = st.sampled_from(

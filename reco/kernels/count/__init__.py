@@ -1,0 +1,6 @@
+"""The counting kernel: intersect each cause with all others at once. See docs/kernel.md."""
+
+from reco.kernels.count.kernel import CountingKernel
+from reco.kernels.count.tuning import CountTuning
+
+__all__ = ["CountTuning", "CountingKernel"]
