@@ -1,6 +1,6 @@
 """Which of a job's recorded options can leave an id without a list."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from reco.config.options import flag
 
@@ -19,11 +19,11 @@ _CHOICES = {
 """The options that can leave an id without a list, each with the value at which it does not."""
 
 
-def as_typed(setting: Any) -> str:
+def as_typed(setting: object) -> str:
     return ",".join(map(str, setting)) if isinstance(setting, list | tuple) else str(setting)
 
 
-def filters_in_force(settings: dict[str, Any]) -> str:
+def filters_in_force(settings: Mapping[str, object]) -> str:
     """As flags with their values, or empty."""
     chosen = [name for name, idle in _CHOICES.items() if settings.get(name, idle) != idle]
     return ", ".join(f"{flag(name)} {as_typed(settings[name])}" for name in chosen)

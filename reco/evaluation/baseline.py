@@ -14,7 +14,6 @@ from reco.evaluation.buckets import by_user
 from reco.evaluation.held_out import HeldOut, Indexes, is_among
 from reco.progress import say
 from reco.results.lists import Lists
-from reco.results.recorded_input import listed_role
 from reco.results.rows import ID_ROLES, Rows
 from reco.results.tally import Tally
 from reco.storage import buffers, ids
@@ -22,7 +21,7 @@ from reco.storage import buffers, ids
 
 def most_popular(lists: Lists, rows: Rows, test: HeldOut, at: int) -> tuple[dict[str, float], int]:
     """The figures, and how many distinct ids the test users are offered."""
-    role = listed_role(lists)
+    role = lists.kind.listed.role
     pairs = (table.select(ID_ROLES) for table in rows.tables())
     with by_user(pairs, rows.input.estimated_rows) as buckets:
         popularity = Tally(ids.key_type(lists.listed_type))
@@ -77,7 +76,7 @@ def _skipped(
 ) -> Iterator[Indexes]:
     """As user × len(order) + place: the ids that a test user's list passes over."""
     own_codes = np.full(len(test.users), -1)
-    if lists.lists_its_own_kind:
+    if lists.kind.lists_its_own_kind:
         users = test.users.find(ids.from_keys(order, lists.listed_type))
         own_codes[users[users >= 0]] = users[users >= 0] * len(order) + np.flatnonzero(users >= 0)
     for users, places in owned:

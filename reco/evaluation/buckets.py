@@ -8,34 +8,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from reco.storage import buffers
-
-Hashes = NDArray[np.uint64]
+from reco.evaluation.hashing import hashes
 
 _BUCKET_ROWS = 2_000_000
 _MOST_BUCKETS = 200  # Each is an open file, and macOS allows 256.
-
-
-def mixed(values: Hashes) -> Hashes:
-    """SplitMix64's step: one-to-one, and each bit in moves about half the bits out."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return values ^ values >> np.uint64(31)
-
-
-def hashes(keys: Any) -> Hashes:
-    """The same on every machine and in every version: a seeded split depends on it."""
-    keys = buffers.whole(keys)
-    if keys.type == pa.int64():
-        return mixed(buffers.to_numpy(keys).view(np.uint64))
-    offsets, content = buffers.offsets_and_bytes(keys)
-    places = np.arange(offsets[0], offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
-    terms = mixed((places << 8 | content[offsets[0] : offsets[-1]]).view(np.uint64))
-    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
-    return mixed(np.diff(totals[offsets - offsets[0]]))
 
 
 @contextmanager

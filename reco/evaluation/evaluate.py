@@ -24,7 +24,7 @@ def evaluate(lists: Lists, test_source: Any, source: Any, settings: Evaluate) ->
     if at > top:
         say(f"--at {at} is past the lists' full length of {top}. The rest are misses.")
     figures, offered, users_with_list = _measure(lists, test, at)
-    listable = max(lists.populations[1], 1)
+    listable = max(lists.kind.listed.population, 1)
     try:
         rows = reopen(lists, source)
     except InputGone as error:
@@ -53,8 +53,8 @@ def _read_test(lists: Lists, source: Any, settings: Evaluate) -> HeldOut:
         if lists.manifest.job != "similar":
             raise
         raise InputError(
-            f"{error} This result lists similar {lists.nouns[0]}s, so its test rows are pairs of "
-            "those. To measure it against held-out memberships, evaluate the result of "
+            f"{error} This result lists similar {lists.kind.listed.nouns}, so its test rows are "
+            "pairs of those. To measure it against held-out memberships, evaluate the result of "
             "`reco recommend TRAIN --lists THIS_RESULT`."
         ) from None
     if not len(table):

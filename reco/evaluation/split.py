@@ -1,7 +1,5 @@
 """`reco split`: hold memberships out, to measure a result made from the rest."""
 
-import dataclasses
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from datetime import UTC, datetime
@@ -14,12 +12,12 @@ import pyarrow.parquet as pq
 
 from reco.config.inspecting import Split
 from reco.errors import InputError
-from reco.evaluation.buckets import by_user, hashes, mixed
-from reco.inputs.columns import membership_columns
+from reco.evaluation.buckets import by_user
+from reco.evaluation.hashing import hashes, mixed
+from reco.inputs.columns import columns_of
 from reco.inputs.source import open_input
 from reco.inputs.times import parse_time
 from reco.progress import say
-from reco.results.recorded_input import optional_columns
 from reco.results.rows import ID_ROLES, Rows
 from reco.storage import files, ids
 from reco.storage.new_file import new_file
@@ -28,17 +26,19 @@ _SIDES = ("train", "test")
 
 
 def split(source: Any, out: str, settings: Split) -> tuple[str, str]:
-    columns = [*membership_columns(settings), *optional_columns(dataclasses.asdict(settings))]
+    columns = columns_of(settings)
     since = settings.test_since and parse_time(settings.test_since, "--test-since")
     rows = Rows(open_input(source, columns, settings), {})
     if len(set(rows.input.names.values())) < len(columns):
         raise InputError("Two of the --...-column flags mean the same column. Give each its own.")
     train, test = (files.join(out, f"{side}.parquet") for side in _SIDES)
-    _refuse_own_input(rows, train, test)
 
     counts = dict.fromkeys(_SIDES, 0)
     with ExitStack() as stack:
-        drafts = [stack.enter_context(new_file(uri, settings.overwrite)) for uri in (train, test)]
+        drafts = [
+            stack.enter_context(new_file(uri, settings.overwrite, rows.input.sources))
+            for uri in (train, test)
+        ]
         writers: list[Any] = []
         for sides in _by_time(rows, since) if isinstance(since, int) else _by_lot(rows, settings):
             tables = [_as_given(rows, table) for table in sides]
@@ -86,15 +86,6 @@ def _as_given(rows: Rows, table: Any) -> Any:
     if "time" in columns:
         columns["time"] = columns["time"].cast(pa.timestamp("us", "UTC"))
     return pa.table({rows.input.names[role]: column for role, column in columns.items()})
-
-
-def _refuse_own_input(rows: Rows, *targets: str) -> None:
-    def resolved(uri: str) -> str:
-        return os.path.realpath(uri) if files.is_local(uri) else files.shown(uri)
-
-    read = {resolved(uri) for piece in rows.input.pieces for uri in piece.uris}
-    if clash := next((uri for uri in targets if resolved(uri) in read), None):
-        raise InputError(f"{files.shown(clash)} is part of the input. Give -o another folder.")
 
 
 def _refuse_empty_side(rows: Rows, counts: dict[str, int], settings: Split) -> None:

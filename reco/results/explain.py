@@ -1,33 +1,33 @@
-"""`reco explain`: an account of one pair that rests on the input, not on the result."""
+"""`reco explain`: work one pair out again from the input, and compare with the result."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow.compute as pc
 
 from reco.results.explain_similar import explain_similar
 from reco.results.explanation import Explanation, Question, agree
-from reco.results.lists import Lists
 from reco.results.members import distinct_pairs
+from reco.results.names import NamedLists, texts
 from reco.results.recorded_input import CHANGED, has_changed, reopen
 from reco.results.rows import Rows
-from reco.results.text import labels, number
+from reco.results.text import number
 from reco.storage import buffers, ids
+from reco.types import Keys, Source
 
 _PATHS_SHOWN = 10
 
 
-def explain(lists: Lists, id: Any, neighbour: Any, source: Any) -> Explanation:
+def explain(lists: NamedLists, id: object, neighbour: object, source: Source | None) -> Explanation:
     question = Question(lists, id, neighbour)
     answer = Explanation(rank=question.stored("rank"))
-    if lists.manifest.job == "recommend" and answer.rank:
-        return _recommended(question, answer)
+    if answer.rank and question.row is not None and "because" in question.row.column_names:
+        return _recommended(question, answer)  # The row itself says enough.
 
     rows = reopen(lists, source)
     if has_changed(lists, rows):
         answer.warnings.append(CHANGED)
-    work_out = {"similar": explain_similar, "recommend": _not_recommended, "suggest": _suggested}
-    reason = work_out[lists.manifest.job](question, rows, answer)
+    reason = _EXPLAINERS[lists.manifest.job](question, rows, answer)
     if not answer.rank:
         answer.verdict = question.unlisted(reason or "yet by this input it should be")
         return answer
@@ -46,8 +46,8 @@ def _recommended(question: Question, answer: Explanation) -> Explanation:
     answer.score, answer.verdict = question.stored("score"), question.listed()
     answer.steps.append(("score", number(question.stored("score"))))
     if question.stored("because") is not None:
-        named = lists if "because" in lists.named_columns else Lists(lists.folder)
-        because = labels(named, question.row["because"])[0]
+        label = lists.labels if "because" in lists.named_columns else texts
+        [because] = label(question.row["because"])
         answer.steps.append(("because", f"{because} gave the largest part of it"))
     elif lists.manifest.settings.get("factors"):
         answer.steps.append(("because", "the score is the product of their two vectors"))
@@ -57,20 +57,21 @@ def _recommended(question: Question, answer: Explanation) -> Explanation:
 
 
 def _not_recommended(question: Question, rows: Rows, answer: Explanation) -> str:
+    user = question.lists.kind.owner.noun
     owned = distinct_pairs(rows, "user", question.keys[0])
     answer.size = len(owned)
     if _holds(owned["partner"], question.keys[1]):
-        return "the user already has it"
+        return f"the {user} already has it"
     if question.list is not None and "recommended_at" in question.list.column_names:
         return "no run so far has scored it highly enough, or newer ones have since displaced it"
     if question.cut is not None:
         top = question.lists.manifest.settings["top"]
         return f"it does not pass the score at the cut (--top {top}), {number(question.cut)}"
     if not len(owned):
-        return "the user is not in the input"
-    if question.list is None and (choices := question.lists.choices):
-        return f"the user has no list under {choices}"
-    return "nothing that the user has leads to it"
+        return f"the {user} is not in the input"
+    if question.list is None and (filters := question.lists.filters):
+        return f"the {user} has no list under {filters}"
+    return f"nothing that the {user} has leads to it"
 
 
 def _suggested(question: Question, rows: Rows, answer: Explanation) -> str | None:
@@ -92,7 +93,7 @@ def _suggested(question: Question, rows: Rows, answer: Explanation) -> str | Non
     answer.score = float(weights.sum())
     heaviest = np.argsort(-weights, kind="stable")[:_PATHS_SHOWN]
     through = ids.from_keys(paths["partner"].take(heaviest), question.lists.listed_type)
-    for weight, label in zip(weights[heaviest], labels(question.lists, through), strict=True):
+    for weight, label in zip(weights[heaviest], question.lists.labels(through), strict=True):
         answer.steps.append((number(weight), f"through {label}"))
     if rest := len(paths) - len(heaviest):
         answer.steps.append((number(np.delete(weights, heaviest).sum()), f"through {rest:,} more"))
@@ -103,5 +104,13 @@ def _suggested(question: Question, rows: Rows, answer: Explanation) -> str | Non
     return None if answer.rank else question.below_the_cut(answer.score)
 
 
-def _holds(keys: Any, key: Any) -> bool:
+def _holds(keys: Keys, key: Keys) -> bool:
     return bool(pc.any(pc.equal(keys, key[0])).as_py())
+
+
+_EXPLAINERS: dict[str, Callable[[Question, Rows, Explanation], str | None]] = {
+    "similar": explain_similar,
+    "recommend": _not_recommended,
+    "suggest": _suggested,
+}
+"""By job. Each fills in the figures, and says why the pair should be unlisted, if it should."""

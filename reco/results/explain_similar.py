@@ -13,8 +13,7 @@ from reco.errors import InputError
 from reco.inputs.tables import read_ids
 from reco.kernels.measures import MEASURES, UNLISTED, Scorer
 from reco.results.explanation import Explanation, Question
-from reco.results.members import Members, distinct_pairs
-from reco.results.recorded_input import listed_role
+from reco.results.members import FilteredInput, distinct_pairs
 from reco.results.rows import Rows, other_role
 from reco.results.text import number
 from reco.storage import buffers, ids
@@ -23,9 +22,9 @@ from reco.storage import buffers, ids
 def explain_similar(question: Question, rows: Rows, answer: Explanation) -> str | None:
     """Fill in the figures. Return why the pair is unlisted, or None if it should be listed."""
     if question.keys[0] == question.keys[1]:
-        return f"a {question.lists.nouns[0]} is never its own neighbour"
+        return f"a {question.lists.kind.owner.noun} is never its own neighbour"
     settings = pick(Similar, question.lists.manifest.settings)
-    role, members = listed_role(question.lists), Members(rows, settings)
+    role, members = question.lists.kind.listed.role, FilteredInput(rows, settings)
     found = distinct_pairs(rows, role, pa.concat_arrays(question.keys))
     left = members.with_partners_left(role, found)
     own, other = (left.filter(pc.equal(left["key"], key[0])) for key in question.keys)
@@ -168,7 +167,7 @@ def _why_unlisted(
 
 def _is_excluded(question: Question, rows: Rows, settings: Similar) -> bool:
     def held(keys: Any) -> Any:
-        return distinct_pairs(rows, listed_role(question.lists), keys)["key"]
+        return distinct_pairs(rows, question.lists.kind.listed.role, keys)["key"]
 
     id_type, heading = question.lists.folder.id_type, question.lists.manifest.id_column
     excluded = read_ids(settings.exclude, id_type, held, settings.encoding, heading)

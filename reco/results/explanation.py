@@ -7,9 +7,10 @@ import pyarrow as pa
 
 from reco.errors import InputError
 from reco.progress import printable
-from reco.results.lists import Lists
-from reco.results.text import aligned, labels, number, own_label
+from reco.results.names import NamedLists
+from reco.results.text import aligned, number
 from reco.storage import ids
+from reco.types import IdType, Keys
 
 
 @dataclass
@@ -39,18 +40,21 @@ class Explanation:
 class Question:
     """Two ids, and what the result itself says about them."""
 
-    def __init__(self, lists: Lists, id: Any, neighbour: Any) -> None:
+    def __init__(self, lists: NamedLists, id: object, neighbour: object) -> None:
+        """Either id may be a name."""
         self.lists = lists
+        id = lists.owner_meant(id)
+        self.list = lists.find(id)
+        listed = [] if self.list is None else ids.spelled(self.list.column(1))
+        neighbour = neighbour if neighbour in listed else lists.listed_meant(neighbour)
         self.keys = (_key(id, lists.folder.id_type), _key(neighbour, lists.listed_type))
         """Each as an array of one key."""
         neighbour_id = ids.from_keys(self.keys[1], lists.listed_type)
         self.labels = (
-            own_label(lists, ids.from_keys(self.keys[0], lists.folder.id_type)),
-            labels(lists, neighbour_id)[0],
+            lists.owner_label(ids.from_keys(self.keys[0], lists.folder.id_type)),
+            lists.labels(neighbour_id)[0],
         )
-        self.list = lists.find(id)
-        listed = [] if self.list is None else ids.to_text(self.list.column(1)).to_pylist()
-        text = ids.to_text(neighbour_id)[0].as_py()
+        [text] = ids.spelled(neighbour_id)
         self.row = self.list.slice(listed.index(text), 1) if self.list and text in listed else None
 
     def stored(self, column: str) -> Any:
@@ -86,11 +90,11 @@ class Question:
 
 
 def agree(one: float, other: float) -> bool:
-    """Sums taken in another order differ in their last digits."""
+    """Whether two scores are equal but for rounding, which depends on the order of a sum."""
     return abs(one - other) <= 1e-9 * max(abs(one), abs(other))
 
 
-def _key(id: Any, id_type: Any) -> Any:
+def _key(id: object, id_type: IdType) -> Keys:
     key = pa.array([ids.parse_key(id, id_type)], ids.key_type(id_type))
     try:
         ids.from_keys(key, id_type)

@@ -2,12 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from html import escape
-from typing import Any
+
+import pyarrow as pa
 
 from reco.config.filtering import as_typed
 from reco.config.jobs import defaults
 from reco.progress import printable
 from reco.results.lists import Lists
+from reco.results.names import NamedLists
 from reco.results.text import list_cells, list_heading
 
 SAMPLE_ROWS = 8
@@ -30,7 +32,7 @@ def table(
     return f"<table>{title}{body}</table>"
 
 
-def one_list(lists: Lists, rows: Any) -> str:
+def one_list(lists: NamedLists, rows: pa.Table) -> str:
     named = lists.named(rows[:SAMPLE_ROWS])
     cells, figures = list_cells(named)
     cells[0][1] = "id"  # Its full name would crowd the names out.
@@ -38,7 +40,12 @@ def one_list(lists: Lists, rows: Any) -> str:
 
 
 def counts(lists: Lists) -> str:
-    rows = [(name.replace("_", " "), f"{count:,}") for name, count in lists.manifest.counts.items()]
+    sides = (lists.kind.owner, lists.kind.listed)
+    words = {"users" if side.role == "user" else "causes": side.nouns for side in sides}
+    rows = [
+        (words.get(name, name.replace("_", " ")), f"{count:,}")
+        for name, count in lists.manifest.counts.items()
+    ]
     return table("Counts", rows, right=[1])
 
 
@@ -56,7 +63,7 @@ def settings(lists: Lists) -> str:
     return table("Settings", [("input", sources[0] + more if sources else "a frame"), *rows])
 
 
-def notebook_view(lists: Lists) -> str:
+def notebook_view(lists: NamedLists) -> str:
     """Reads one part at most."""
     first = next((part.first_id for part in lists.manifest.parts if part.rows), None)
     sample = "" if first is None else one_list(lists, lists.require(first))

@@ -5,8 +5,6 @@ A membership is left if its user passes --max-memberships and its cause then pas
 Each question below is one more reading of the input, and is asked only if its filter is set.
 """
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,26 +12,27 @@ import pyarrow.compute as pc
 from reco.config.similar import Similar
 from reco.results.rows import Rows, other_role
 from reco.storage import buffers
+from reco.types import Array, Keys
 
-_LEAST_ROWS_TO_MERGE = 1 << 20
+_LEAST_BYTES_TO_MERGE = 16 << 20
 
 
-def distinct_pairs(rows: Rows, role: str, keys: Any, most: int | None = None) -> Any:
+def distinct_pairs(rows: Rows, role: str, keys: Keys, most: int | None = None) -> pa.Table:
     """The memberships of `keys`, as `key`, `partner` and any `weight`, sorted by the first two.
 
     With `most`, each key keeps only that many partners, and memory is bounded accordingly.
     """
-    held: list[Any] = []
+    held: list[pa.Table] = []
     for table in rows.matching(role, keys):
         names = {role: "key", other_role(role): "partner", "weight": "weight"}
         present = [name for name in names if name in table.column_names]
         held.append(table.select(present).rename_columns([names[name] for name in present]))
-        if sum(map(len, held)) > 2 * len(held[0]) + _LEAST_ROWS_TO_MERGE:
+        if sum(each.nbytes for each in held) > 2 * held[0].nbytes + _LEAST_BYTES_TO_MERGE:
             held = [_merged(held, most)]
     return _merged(held, most)
 
 
-def _merged(tables: list[Any], most: int | None) -> Any:
+def _merged(tables: list[pa.Table], most: int | None) -> pa.Table:
     table = pa.concat_tables(tables)
     sums = [("weight", "sum")] if "weight" in table.column_names else []
     table = table.group_by(["key", "partner"], use_threads=False).aggregate(sums)
@@ -45,38 +44,40 @@ def _merged(tables: list[Any], most: int | None) -> Any:
     return table.filter(np.arange(len(table)) - np.searchsorted(group, group) < most)
 
 
-def sizes(pairs: Any, keys: Any) -> Any:
+def sizes(pairs: pa.Table, keys: Keys) -> Array:
     """How many rows each of the distinct `keys` has in `pairs`."""
     positions = buffers.to_numpy(pc.index_in(pairs["key"], value_set=keys))
     return np.bincount(positions, minlength=len(keys))
 
 
-class Members:
+class FilteredInput:
+    """Applies --max-memberships and --min-members to a few ids at a time."""
+
     def __init__(self, rows: Rows, settings: Similar) -> None:
         self._rows = rows
         self._most_memberships = settings.max_memberships
         self._least_members = settings.min_members
 
-    def with_partners_left(self, role: str, pairs: Any) -> Any:
-        """Those of the pairs of ids in `role` whose partner passes its filter."""
+    def with_partners_left(self, role: str, pairs: pa.Table) -> pa.Table:
+        """The `pairs` whose partner passes its filter. Their `key` is an id in `role`."""
         partners = pairs["partner"].unique()
         left = self._users_left(partners) if role == "item" else self._causes_left(partners)
         return pairs.filter(pc.is_in(pairs["partner"], value_set=left))
 
-    def degrees(self, role: str, keys: Any) -> Any:
-        """How many memberships are left to each of some ids that pass their own filter."""
+    def degrees(self, role: str, keys: Keys) -> Array:
+        """How many memberships each of `keys` has after the filters, which the keys must pass."""
         return sizes(self.with_partners_left(role, distinct_pairs(self._rows, role, keys)), keys)
 
-    def _users_left(self, users: Any) -> Any:
+    def _users_left(self, users: Keys) -> Keys:
         if self._most_memberships is None or not len(users):
             return users
         pairs = distinct_pairs(self._rows, "user", users, self._most_memberships + 1)
         return users.filter(sizes(pairs, users) <= self._most_memberships)
 
-    def _causes_left(self, causes: Any) -> Any:
-        """A huge cause passes on a sample of its members. The sample grows while in doubt."""
+    def _causes_left(self, causes: Keys) -> Keys:
+        """Count a sample of each cause's members, and a larger one only if it falls short."""
         if self._least_members == 1 or not len(causes):
-            return causes  # The membership that led here is enough.
+            return causes  # Each has at least the member through which it was found.
         left = []
         most = self._least_members * (1 if self._most_memberships is None else 8)
         while len(causes):

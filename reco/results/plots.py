@@ -2,18 +2,24 @@
 
 import io
 import textwrap
+import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from reco.errors import InputError
+from reco.progress import printable
+from reco.results.histograms import Histogram
 from reco.results.lists import Lists
-from reco.results.summary import Histogram, Summary
-from reco.results.text import labels, number, own_label
+from reco.results.names import NamedLists
+from reco.results.summary import Summary
+from reco.results.text import number
 from reco.storage import ids
+from reco.units import counted
 
 try:
+    from matplotlib import rc_context
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
@@ -34,23 +40,37 @@ class Picture(Figure):
         return buffer.getvalue()
 
 
+def as_svg(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    # Text stays text, so the browser's fonts draw the letters that matplotlib's font lacks.
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "reco"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(buffer, format="svg", metadata={"Date": None})
+    return buffer.getvalue()
+
+
 def scores(lists: Lists, summary: Summary) -> Figure:
     axes = _histogram("Scores", summary.scores)
-    axes.set(xlabel=lists.manifest.settings.get("measure", "score"), ylabel="rows")
+    label = lists.manifest.settings.get("measure", "score")
+    if outliers := summary.scores.outliers:
+        values = " to ".join(number(value, 3) for value in sorted({outliers[0], outliers[-1]}))
+        label += f"\nThe end bars also hold {counted(len(outliers), 'outlier')}: {values}"
+    axes.set(xlabel=label, ylabel="rows")
     return _figure_of(axes)
 
 
 def lengths(lists: Lists, summary: Summary) -> Figure:
     axes = _histogram("List lengths", summary.lengths)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(xlabel=f"{lists.nouns[1]}s in the list", ylabel="lists")
+    axes.set_xlabel(f"{printable(lists.kind.listed.nouns)} in the list", parse_math=False)
+    axes.set_ylabel("lists")
     return _figure_of(axes)
 
 
 def most_listed(lists: Lists, summary: Summary) -> Figure:
     shares = [leader.lists / lists.count for leader in summary.leaders]
     axes = _bars(
-        f"Most-listed {lists.nouns[1]}s",
+        f"Most-listed {printable(lists.kind.listed.nouns)}",
         [leader.label for leader in summary.leaders],
         shares,
         [f"{100 * share:.3g}%" for share in shares],
@@ -65,7 +85,7 @@ def stages(lists: Lists) -> Figure:
     return _figure_of(_bars("Time per stage", list(seconds), list(seconds.values()), notes))
 
 
-def neighbourhood(lists: Lists, id: Any, top: int) -> Figure:
+def neighbourhood(lists: NamedLists, id: object, top: int) -> Figure:
     """One list, clockwise from the top: higher scores lie nearer the centre.
 
     A grey line joins two neighbours if one is among the other's own first `top`.
@@ -85,7 +105,7 @@ def neighbourhood(lists: Lists, id: Any, top: int) -> Figure:
     for pair in _links(lists, neighbours, top):
         axes.plot(*points[list(pair)].T, color=_RULE, linewidth=1, zorder=1)
     for (x, y), near, label, value in zip(
-        points, closeness, labels(lists, neighbours), values, strict=True
+        points, closeness, lists.labels(neighbours), values, strict=True
     ):
         axes.plot([0, x], [0, y], color=_MAIN, alpha=0.5, linewidth=1 + 2.5 * near, zorder=2)
         axes.annotate(
@@ -103,7 +123,7 @@ def neighbourhood(lists: Lists, id: Any, top: int) -> Figure:
     axes.text(
         0,
         0,
-        textwrap.fill(own_label(lists, table.column(0)[:1]), 14, max_lines=3, placeholder="…"),
+        textwrap.fill(lists.owner_label(table.column(0)[:1]), 14, max_lines=3, placeholder="…"),
         ha="center",
         va="center",
         fontsize=9,
@@ -115,8 +135,8 @@ def neighbourhood(lists: Lists, id: Any, top: int) -> Figure:
     return _figure_of(axes)
 
 
-def _links(lists: Lists, neighbours: Any, top: int) -> set[tuple[int, int]]:
-    if not lists.lists_its_own_kind:
+def _links(lists: Lists, neighbours: pa.Array, top: int) -> set[tuple[int, int]]:
+    if not lists.kind.lists_its_own_kind:
         return set()
     position = {text: at for at, text in enumerate(ids.to_text(neighbours).to_pylist())}
     return {
@@ -131,7 +151,9 @@ def _chart(title: str, size: tuple[float, float] = _SIZE) -> Axes:
     figure = Picture(figsize=size, layout="constrained")
     # The report shows all at one width, where the titles should match.
     points = 11 * size[0] / _SIZE[0]
-    figure.suptitle(title, x=0.012, ha="left", fontsize=points, fontweight="bold", color=_INK)
+    figure.suptitle(
+        title, x=0.012, ha="left", fontsize=points, fontweight="bold", color=_INK, parse_math=False
+    )
     axes = figure.subplots()
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(_RULE)

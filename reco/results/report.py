@@ -1,18 +1,21 @@
 """One self-contained HTML page about a result. It holds no script and loads nothing."""
 
 import base64
-import io
-import warnings
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
 
 from reco.results import markup, plots
-from reco.results.lists import Lists
 from reco.results.markup import tag
+from reco.results.names import NamedLists
 from reco.results.summary import Summary, summarise
 from reco.storage import files, ids
-from reco.storage.new_file import new_file, refuse_inside_result
+from reco.storage.new_file import new_file
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _OPENING = (
     '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
@@ -23,10 +26,9 @@ _SAMPLES = 6
 _NEIGHBOURS = 12
 
 
-def write_report(lists: Lists, uri: str, overwrite: bool) -> None:
-    refuse_inside_result(uri, lists.folder.uri)
-    with new_file(uri, overwrite or _is_report(uri)) as draft:
-        Path(draft).write_text(_page(lists), encoding="utf-8")
+def write_report(lists: NamedLists, uri: str, overwrite: bool) -> None:
+    with new_file(uri, overwrite or _is_report(uri), lists.inputs) as draft:
+        draft.write(_page(lists).encode())
 
 
 def _is_report(uri: str) -> bool:
@@ -37,11 +39,11 @@ def _is_report(uri: str) -> bool:
         return bool(file.read(len(_OPENING)) == _OPENING.encode())
 
 
-def _page(lists: Lists) -> str:
+def _page(lists: NamedLists) -> str:
     summary = summarise(lists)
     style = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     sections = [
-        tag("h1", lists.title),
+        tag("h1", lists.kind.title),
         tag("p", f"{files.name_of(lists.folder.uri)}, by reco {lists.manifest.reco_version}"),
         _grid("tiles", _tiles(lists, summary)),
         *(_about_lists(lists, summary) if lists.rows else [tag("h2", "This result has no lists")]),
@@ -57,23 +59,25 @@ def _page(lists: Lists) -> str:
     return (
         f'{_OPENING}<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"{tag('title', lists.title)}<style>{style}</style></head>\n"
+        f"{tag('title', lists.kind.title)}<style>{style}</style></head>\n"
         "<body><main>\n" + "\n".join(sections) + "\n</main></body></html>\n"
     )
 
 
-def _tiles(lists: Lists, summary: Summary) -> list[str]:
-    owner, listed = ("source", "target") if lists.manifest.job == "suggest" else lists.nouns
-    owners, listable = lists.populations
+def _tiles(lists: NamedLists, summary: Summary) -> list[str]:
+    owner, listed = lists.kind.owner, lists.kind.listed
     # Lists merged from an earlier result can bring ids that this input lacks.
-    owners, listable = max(owners, lists.count), max(listable, summary.listed)
+    owners, listable = max(owner.population, lists.count), max(listed.population, summary.listed)
     top = lists.full_length
     tiles = [
         (f"{lists.count:,}", f"lists, of {lists.rows:,} rows"),
-        (_share(lists.count, owners), f"of {owners:,} {owner}s have a list"),
-        (_share(summary.listed, listable), f"of {listable:,} {listed}s appear in some list"),
+        (_share(lists.count, owners), f"of {owners:,} {owner.nouns} have a list"),
+        (_share(summary.listed, listable), f"of {listable:,} {listed.nouns} appear in some list"),
         (_share(summary.full_lists, lists.count), f"of the lists reach the full length of {top:,}"),
-        (f"{summary.top_percent_share:.1%}", f"of the rows go to the most-listed 1% of {listed}s"),
+        (
+            f"{summary.top_percent_share:.1%}",
+            f"of the rows go to the most-listed 1% of {listed.nouns}",
+        ),
     ]
     return [tag("b", figure) + tag("p", meaning) for figure, meaning in tiles]
 
@@ -82,7 +86,7 @@ def _share(part: int, whole: int) -> str:
     return f"{part / whole:.1%}" if whole else "–"
 
 
-def _about_lists(lists: Lists, summary: Summary) -> list[str]:
+def _about_lists(lists: NamedLists, summary: Summary) -> list[str]:
     samples = _samples(lists, summary)
     centre = ids.to_text(samples[0].column(0)[:1])[0].as_py()
     charts = [
@@ -98,9 +102,9 @@ def _about_lists(lists: Lists, summary: Summary) -> list[str]:
     ]
 
 
-def _samples(lists: Lists, summary: Summary) -> list[Any]:
+def _samples(lists: NamedLists, summary: Summary) -> list[pa.Table]:
     """The lists of the two most-listed ids, then lists spread evenly over the rows."""
-    leaders = [leader.id for leader in summary.leaders[:2]] if lists.lists_its_own_kind else []
+    leaders = [leader.id for leader in summary.leaders[:2]] if lists.kind.lists_its_own_kind else []
     samples = lists.find_each(leaders)
     wanted = _SAMPLES - len(samples)
     rows = [lists.rows * (2 * step + 1) // (2 * wanted) for step in range(wanted)]
@@ -117,13 +121,6 @@ def _grid(kind: str, cells: list[str]) -> str:
     return f'<div class="{kind}">' + "".join(f"<div>{cell}</div>" for cell in cells) + "</div>"
 
 
-def _image(figure: Any, description: str) -> str:
-    from matplotlib import rc_context
-
-    buffer = io.BytesIO()
-    # Text stays text, so the browser's fonts draw the letters that matplotlib's font lacks.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "reco"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer, format="svg", metadata={"Date": None})
-    content = base64.b64encode(buffer.getvalue()).decode()
+def _image(figure: "Figure", description: str) -> str:
+    content = base64.b64encode(plots.as_svg(figure)).decode()
     return f'<img alt="{description}" src="data:image/svg+xml;base64,{content}">'

@@ -1,10 +1,10 @@
 """A finished result, as Python code sees it.
 
-Every job returns one, so whatever only some methods need is imported inside them.
+Three imports wait for the method that needs them: `evaluate` loads Dask, and the plots and the
+report load matplotlib, which is an extra.
 """
 
 import copy
-import os
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,29 +14,27 @@ from reco.config.inspecting import Evaluate, Export, Writing
 from reco.config.jobs import defaults
 from reco.config.options import names as option_names
 from reco.config.options import pick, refuse_unknown
-from reco.results.lists import Lists
+from reco.results.explain import explain
+from reco.results.explanation import Explanation
+from reco.results.export import export
+from reco.results.markup import notebook_view
+from reco.results.names import NamedLists
+from reco.results.summary import Summary, summarise
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
+from reco.types import Location, Source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-    from reco.results.explanation import Explanation
-    from reco.results.summary import Summary
-
-Location = str | os.PathLike[str]
+    from pandas import DataFrame
 
 
 class Result:
     """The lists in a result folder. Get one from `reco.open`, or from the job that wrote it."""
 
-    def __init__(self, folder: ResultFolder, names: Any = None) -> None:
+    def __init__(self, folder: ResultFolder, names: Source | None = None) -> None:
         self._folder = folder
-        self._names = names
-
-    @cached_property
-    def _lists(self) -> Lists:
-        return Lists(self._folder, self._names)
+        self._lists = NamedLists(folder, names)
 
     @property
     def path(self) -> str:
@@ -59,28 +57,33 @@ class Result:
         """Rows read, skipped and merged, users, causes, lists and rows written."""
         return dict(self._folder.manifest.counts)
 
-    def show(self, id: Any) -> Any:
-        """One list as an Arrow table, best first. Raises InputError if the id has no list."""
-        return self._lists.named(self._lists.require(id))
+    def show(self, id: object) -> pa.Table:
+        """One list as an Arrow table, best first. Raises InputError if the id has no list.
 
-    def to_arrow(self) -> Any:
+        Here and in `explain`, a name may stand for an id if the result was opened with `names`.
+        """
+        return self._lists.named(self._lists.require(self._lists.owner_meant(id)))
+
+    def to_arrow(self) -> pa.Table:
         """All the lists as one Arrow table, in memory."""
         return self._lists.named(pa.concat_tables(self._folder.tables()))
 
-    def to_pandas(self) -> Any:
+    def to_pandas(self) -> "DataFrame":
         """All the lists as one pandas frame, in memory."""
         return self.to_arrow().to_pandas(integer_object_nulls=True)
 
-    def explain(self, id: Any, neighbour: Any, *, source: Any = None) -> "Explanation":
+    def explain(
+        self, id: object, neighbour: object, *, source: Source | None = None
+    ) -> Explanation:
         """Why `neighbour` is or is not in the list of `id`, worked out again from the input.
 
         `source` is that input, needed only if it was a frame or has moved.
         """
-        from reco.results.explain import explain
-
         return explain(self._lists, id, neighbour, source)
 
-    def evaluate(self, test: Any, *, source: Any = None, **options: Any) -> dict[str, Any]:
+    def evaluate(
+        self, test: Source, *, source: Source | None = None, **options: object
+    ) -> dict[str, Any]:
         """Recall, NDCG, precision, hit rate and coverage against held-out rows.
 
         The same figures of a most-popular baseline are under "baseline". That takes the result's
@@ -94,8 +97,6 @@ class Result:
 
     def export(self, file: Location, *, pairs: bool = False, overwrite: bool = False) -> None:
         """Write all the lists to one .csv or .jsonl file."""
-        from reco.results.export import export
-
         export(self._lists, files.absolute(file), Export(pairs=pairs, overwrite=overwrite))
 
     def report(self, file: Location | None = None, *, overwrite: bool = False) -> str:
@@ -122,21 +123,17 @@ class Result:
             return plots.stages(self._lists)
         return summed_up[kind](self._lists, self._summary)
 
-    def plot_neighbourhood(self, id: Any, top: int = 12) -> "Figure":
+    def plot_neighbourhood(self, id: object, top: int = 12) -> "Figure":
         """The first `top` of one list around its owner, as a matplotlib figure."""
         from reco.results import plots
 
-        return plots.neighbourhood(self._lists, id, top)
+        return plots.neighbourhood(self._lists, self._lists.owner_meant(id), top)
 
     @cached_property
-    def _summary(self) -> "Summary":
-        from reco.results.summary import summarise
-
+    def _summary(self) -> Summary:
         return summarise(self._lists)
 
     def _repr_html_(self) -> str:
-        from reco.results.markup import notebook_view
-
         return notebook_view(self._lists)
 
     def __repr__(self) -> str:

@@ -1,7 +1,6 @@
 """An input as a stream of tables of keys, read in this process as often as needed."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,10 +8,11 @@ import pyarrow.compute as pc
 from reco.errors import InputError
 from reco.inputs.id_types import Seen, seen, settle
 from reco.inputs.source import Input
+from reco.limits import limits
 from reco.storage import ids
+from reco.types import IdType, Keys
 
 ID_ROLES = ("user", "item")
-_BATCH_ROWS = 1 << 18
 
 
 def other_role(role: str) -> str:
@@ -23,7 +23,7 @@ class Rows:
     """Tables have the columns `user` and `item` as keys, and any other role as it was read."""
 
     def __init__(
-        self, input: Input, id_types: Mapping[str, Any], *, with_reverses: bool = False
+        self, input: Input, id_types: Mapping[str, IdType], *, with_reverses: bool = False
     ) -> None:
         """`id_types` holds those that are known. The first reading settles the rest."""
         self.input = input
@@ -31,32 +31,32 @@ class Rows:
         self._types = dict(id_types)
         self._with_reverses = with_reverses
 
-    def id_type(self, role: str) -> Any:
+    def id_type(self, role: str) -> IdType:
         if role not in self._types:
             for _ in self._batches():
                 pass
         return self._types[role]
 
-    def tables(self) -> Iterator[Any]:
+    def tables(self) -> Iterator[pa.Table]:
         return map(self._keyed, self._batches())
 
-    def matching(self, role: str, keys: Any) -> Iterator[Any]:
+    def matching(self, role: str, keys: Keys) -> Iterator[pa.Table]:
         """The rows whose id in `role` is among `keys`."""
 
-        def picked(arrays: dict[str, Any]) -> dict[str, Any]:
+        def picked(arrays: dict[str, pa.Array]) -> dict[str, pa.Array]:
             wanted = pc.is_in(self._keys(arrays[role], role), value_set=keys)
             return {name: array.filter(wanted) for name, array in arrays.items()}
 
-        found: Iterable[dict[str, Any]] = map(picked, self._batches())
+        found: Iterable[dict[str, pa.Array]] = map(picked, self._batches())
         if other_role(role) not in self._types:
             found = list(found)  # This reading settles the type that their keys depend on.
         return map(self._keyed, found)
 
-    def _batches(self) -> Iterator[dict[str, Any]]:
+    def _batches(self) -> Iterator[dict[str, pa.Array]]:
         observed: dict[str, set[Seen]] = {r: set() for r in ID_ROLES if r not in self._types}
         rows = skipped = 0
         for piece in self.input.pieces:
-            for batch in piece.read(_BATCH_ROWS):
+            for batch in piece.read(limits().batch_rows):
                 rows, skipped = rows + batch.rows, skipped + batch.skipped
                 if not batch.rows:
                     continue
@@ -70,10 +70,10 @@ class Rows:
         self.skipped = skipped
         self._types |= {role: settle(kinds) for role, kinds in observed.items()}
 
-    def _keyed(self, arrays: dict[str, Any]) -> Any:
+    def _keyed(self, arrays: dict[str, pa.Array]) -> pa.Table:
         return pa.table(arrays | {role: self._keys(arrays[role], role) for role in ID_ROLES})
 
-    def _keys(self, array: Any, role: str) -> Any:
+    def _keys(self, array: pa.Array, role: str) -> Keys:
         id_type = self.id_type(role)
         try:
             if ids.is_numeric(array.type) or not ids.is_numeric(id_type):

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +16,7 @@ from reco.progress import progress, say
 from reco.serving.keys import shown
 from reco.serving.server import Server, connected
 from reco.storage import buffers, files
-from reco.storage.new_file import new_file
+from reco.storage.new_file import new_file, open_to_write
 
 _SCAN_COUNT = 500
 _ROW_GROUP_ROWS = 1 << 19
@@ -126,7 +126,7 @@ def _spool(batches: Iterable[dict[bytes, Members]], path: str) -> tuple[dict[str
     """Write the rows as bytes. Returns their counts, and the narrowest schema that holds them."""
     types = {"user_id": pa.int64(), "cause_id": pa.int64()}
     users = rows = scored = 0
-    with pa.ipc.new_stream(path, _RAW) as stream:
+    with open_to_write(path) as file, pa.ipc.new_stream(file, _RAW) as stream:
         for batch in filter(None, batches):
             table = _rows(batch)
             stream.write_table(table)
@@ -171,8 +171,8 @@ def _type_holding(ids: Any, at_least: Any) -> Any:
     return pa.binary()
 
 
-def _convert(spool: str, path: str, schema: Any) -> None:
-    with pa.OSFile(spool) as rows, pq.ParquetWriter(path, schema) as writer:
+def _convert(spool: str, draft: BinaryIO, schema: Any) -> None:
+    with pa.OSFile(spool) as rows, pq.ParquetWriter(draft, schema) as writer:
         group: list[Any] = []
         size = 0
         for batch in pa.ipc.open_stream(rows):

@@ -1,31 +1,29 @@
 """Writing a file of any size so that it appears whole or not at all."""
 
+import io
+import mmap
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-
-import pyarrow as pa
+from typing import TYPE_CHECKING, BinaryIO
 
 from reco.errors import InputError
 from reco.storage import files
-from reco.storage.manifest import LISTS, MANIFEST
+from reco.storage.overlap import refuse_overlap
 
-
-def refuse_inside_result(uri: str, result_uri: str) -> None:
-    """A stray file among the parts would stop other tools from opening them."""
-    path, result = (
-        os.path.realpath(each) if files.is_local(each) else files.shown(each)
-        for each in (uri, result_uri)
-    )
-    if path == f"{result}/{MANIFEST}" or path.startswith(f"{result}/{LISTS}/"):
-        raise InputError(f"{files.shown(uri)} is part of the result. Choose another place.")
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
 
 
 @contextmanager
-def new_file(uri: str, overwrite: bool) -> Iterator[str]:
-    """Yield a local path to write. It becomes `uri` only if the block ends without a fault."""
+def new_file(uri: str, overwrite: bool, inputs: Sequence[str] = ()) -> Iterator[BinaryIO]:
+    """Yield a file to write. It becomes `uri` only if the block ends without an exception.
+
+    `inputs` are the locations that `uri` must keep clear of, besides every result's own files.
+    """
+    refuse_overlap(uri, inputs)
     local = files.is_local(uri)
     if local and os.path.exists(uri) and not os.path.isfile(uri):
         raise InputError(f"{uri} is not a regular file. Give the name of a file to write.")
@@ -38,12 +36,38 @@ def new_file(uri: str, overwrite: bool) -> Iterator[str]:
         except (FileExistsError, NotADirectoryError):
             raise InputError(f"{beside} is not a folder. Choose another place.") from None
     with tempfile.TemporaryDirectory(prefix=".reco-", dir=beside) as folder:
-        draft = os.path.join(folder, "draft")
-        yield draft
-        if local:
-            with open(draft, "r+b") as file:
-                os.fsync(file.fileno())
-            os.replace(draft, uri)
-        else:
-            with pa.memory_map(draft) as mapped:
-                files.write(uri, [mapped.read_buffer()])
+        path = os.path.join(folder, "draft")
+        shown = uri if local else path
+        with open_to_write(path, shown) as draft:
+            yield draft
+        with open(path, "r+b") as file:
+            if local:
+                with _naming(shown):
+                    os.fsync(file.fileno())
+                os.replace(path, uri)
+            else:
+                is_empty = not os.path.getsize(path)  # An empty file cannot be mapped.
+                files.write(uri, [b"" if is_empty else memoryview(mmap.mmap(file.fileno(), 0))])
+
+
+def open_to_write(path: str, shown: str | None = None) -> BinaryIO:
+    """A local file whose failed writes name a path, which the system's own errors do not."""
+    return io.BufferedWriter(_NamedFile(path, shown or path))
+
+
+class _NamedFile(io.FileIO):
+    def __init__(self, path: str, shown: str) -> None:
+        super().__init__(path, "wb")
+        self._shown = shown
+
+    def write(self, content: "ReadableBuffer", /) -> int:
+        with _naming(self._shown):
+            return super().write(content)
+
+
+@contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, path) from None

@@ -1,7 +1,5 @@
 """A small synthetic data set whose lists can be judged by eye. Every cause is invented."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 
@@ -47,7 +45,7 @@ _TOPIC_SIZE = 2 * _CIRCLE_SIZE
 _CHANCE_IN_CIRCLE, _CHANCE_IN_TOPIC, _CHANCE_ELSEWHERE = 0.5, 0.15, 0.015
 
 
-def demo_data() -> tuple[Any, Any]:
+def demo_data() -> tuple[pa.Table, pa.Table]:
     """Memberships (`user_id`, `cause_id`) and names (`cause_id`, `name`), the same every time.
 
     Cause ids run from 1 in the order of `TOPICS`, so 1, 9, 17 ... each open a topic.

@@ -11,6 +11,7 @@ from reco.config.generating import Generate
 from reco.errors import InputError
 from reco.progress import progress, say
 from reco.storage import files
+from reco.storage.overlap import refuse_overlap
 from reco.storage.parts import part_name
 from reco.synthetic.workload import Workload
 
@@ -24,6 +25,7 @@ _MOST_THREADS = 4  # Each needs about 500 MB.
 
 
 def write_workload(out: str, settings: Generate) -> None:
+    refuse_overlap(out, [], [part_name(0)])
     workload = Workload.plan(settings.scale, settings.seed)
     stamp = f"--scale {settings.scale} --seed {settings.seed}"
     parts = [files.join(out, part_name(number)) for number in range(workload.parts)]

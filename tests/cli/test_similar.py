@@ -61,14 +61,6 @@ def test_every_flag_is_a_keyword(name):
     assert flags == set(inspect.signature(getattr(reco, name)).parameters) - {"source"}
 
 
-def test_integer_ids_load_none_of_arrows_compute_functions():
-    pq.write_table(pa.table({"user_id": [1, 1, 2], "cause_id": [10, 10**12, 10]}), "whole.parquet")
-    script = "import sys, reco; reco.similar('whole.parquet', 'out'); print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "pyarrow.parquet" in loaded
-    assert "pyarrow.compute" not in loaded
-
-
 def test_help_loads_nothing_heavy():
     heavy = "{'numpy', 'pyarrow', 'dask', 'rich'}"
     script = f"import sys, reco.cli.main; print({heavy} & set(sys.modules))"

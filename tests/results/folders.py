@@ -1,10 +1,8 @@
 """Result folders written by hand, so that a test states the very rows that it looks at."""
 
-import dataclasses
-
 import pyarrow as pa
 
-from reco.config.similar import Similar
+from reco.config.jobs import defaults
 from reco.storage import files, ids
 from reco.storage.manifest import LISTS, MANIFEST, Manifest
 from reco.storage.parts import part_name, write_part
@@ -26,11 +24,11 @@ def write_folder(out, parts, job="similar", settings=None, sources=()):
         )
         for number, table in enumerate(parts)
     ]
-    defaults = dataclasses.asdict(Similar()) if job == "similar" else {"top": 10}
+    required = {"lists": "lists"} if job == "recommend" else {}
     manifest = Manifest(
         job=job,
         reco_version="0",
-        settings={**defaults, **(settings or {})},
+        settings=defaults(job) | required | (settings or {}),
         sources=list(map(str, sources)),
         input_fingerprint="",
         fingerprint="",

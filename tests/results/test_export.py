@@ -10,6 +10,8 @@ import pytest
 import reco
 from tests.results.folders import recommend_part, similar_part, write_folder
 
+# It counts what is allocated through it, and must outlive all of that.
+POOL = pa.proxy_memory_pool(pa.default_memory_pool())
 AWKWARD = sorted(
     ["=1+1", "-5", "007", 'say "hi"', "a,b", "a\\b", "two\nlines", "NULL", " é", "\x01"]
 )
@@ -37,7 +39,7 @@ def read_jsonl(path):
 
 
 def test_csv_and_pairs(out, tmp_path, cli, monkeypatch):
-    monkeypatch.setattr("reco.results.export._SLICE_ROWS", 1)
+    monkeypatch.setattr("reco.results.export._SLICE_BYTES", 1)
     reco.open(out, pa.table({"id": [3], "name": ["Bees"]})).export(tmp_path / "all.csv")
     assert (tmp_path / "all.csv").read_text().splitlines() == [
         "cause_id,similar_cause_id,rank,score,common,cause_name,similar_cause_name",
@@ -138,10 +140,26 @@ def test_an_existing_file_outlives_a_refusal_and_a_failure(out, tmp_path):
         ("all.jsonl", True, "--pairs writes CSV"),
         ("out/lists/all.csv", False, "part of the result"),
         ("folder.csv", False, "not a regular file"),
-        ("out/manifest.json/all.csv", False, "not a folder"),
+        ("file/all.csv", False, "not a folder"),
     ],
 )
 def test_a_senseless_target_is_refused(out, tmp_path, name, pairs, message):
     (tmp_path / "folder.csv").mkdir()
+    (tmp_path / "file").touch()
     with pytest.raises(reco.InputError, match=message):
         reco.open(out).export(tmp_path / name, pairs=pairs, overwrite=True)
+
+
+def test_long_names_are_written_a_slice_at_a_time(tmp_path):
+    """Named all at once, the part's 40,000 rows would take 160 MB."""
+    part = similar_part({id: [(n, 1.0) for n in range(200)] for id in range(200)})
+    names = pa.table({"id": range(200), "name": ["n" * 2000] * 200})
+    result = reco.open(write_folder(tmp_path / "out", [part]), names)
+    usual = pa.default_memory_pool()
+    pa.set_memory_pool(POOL)
+    try:
+        result.export(tmp_path / "all.csv")
+    finally:
+        pa.set_memory_pool(usual)
+    assert POOL.max_memory() < 60e6 < 160e6 < (tmp_path / "all.csv").stat().st_size
+    (tmp_path / "all.csv").unlink()

@@ -121,3 +121,17 @@ def test_without_matplotlib_the_remedy_is_named(out, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     with pytest.raises(reco.InputError, match="pip install matplotlib"):
         reco.open(out).report()
+
+
+@pytest.mark.parametrize("outlier", [50.0, 1e9, -50.0])
+def test_one_outlier_does_not_flatten_the_histogram(tmp_path, outlier):
+    scores = [0.1 + n / 500 for n in range(400)]
+    parts = [
+        similar_part({n: list(enumerate(part))})
+        for n, part in enumerate([scores[:150], [outlier], scores[150:]])
+    ]
+    figure = reco.open(write_folder(tmp_path, parts)).plot("scores")
+    heights = bars(figure).values()
+    assert (sum(heights), len(heights)) == (401, 40)
+    assert 9 <= min(heights) <= max(heights) <= 12
+    assert f"1 outlier: {outlier:,.0f}" in figure.axes[0].get_xlabel()

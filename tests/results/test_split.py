@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
-from reco.evaluation.buckets import mixed
+from reco.evaluation.hashing import mixed
 
 PAIRS = [(user, cause) for user in range(100) for cause in range(50)]
 
@@ -35,7 +35,6 @@ def test_a_seeded_split_is_fair_and_ignores_row_order(tmp_path, spell, monkeypat
         assert max(held_out.values()) < 0.6 * size
 
     random.Random(0).shuffle(rows)
-    monkeypatch.setattr("reco.results.rows._BATCH_ROWS", 1000)
     assert sides(reco.split(frame(rows), tmp_path / "b", test_fraction=0.3)) == [train, test]
     _, other = sides(reco.split(frame(rows), tmp_path / "c", test_fraction=0.3, seed=1))
     assert len(set(test) & set(other)) == pytest.approx(450, abs=80)
@@ -104,7 +103,7 @@ def test_nothing_is_replaced_unasked_and_never_the_input(tmp_path):
     before = sides(paths)
     with pytest.raises(reco.InputError, match="add --overwrite"):
         reco.split(frame(PAIRS), tmp_path, seed=1)
-    with pytest.raises(reco.InputError, match="part of the input"):
+    with pytest.raises(reco.InputError, match="would be replaced"):
         reco.split(paths[0], tmp_path, overwrite=True)
     assert sides(paths) == before
     assert sides(reco.split(frame(PAIRS), tmp_path, seed=1, overwrite=True)) != before

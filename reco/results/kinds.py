@@ -1,0 +1,86 @@
+"""What differs between the results of the jobs, as one record for each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from reco.nouns import noun_of, plural
+from reco.storage.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Side:
+    """The ids that have lists, or the ids that are in them."""
+
+    role: str
+    """The input's column that they come from: `user` or `item`."""
+    noun: str
+    """What the user calls one of them."""
+    population: int
+    """How many the input has."""
+
+    @property
+    def nouns(self) -> str:
+        return plural(self.noun)
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str
+    owner: Side
+    listed: Side
+    named_columns: tuple[str, ...]
+    """The columns that hold ids of the listed sort, which are the ones that `--names` names."""
+    lists_its_own_kind: bool
+    """Whether a listed id can have a list too."""
+    predicts_input_rows: bool
+    """Whether an entry is a row that the input lacks. Otherwise it is a pair from one column."""
+
+
+def kind_of(manifest: Manifest) -> Kind:
+    return _KINDS[manifest.job](manifest)
+
+
+def _similar(manifest: Manifest) -> Kind:
+    role, default = ("user", "user") if manifest.settings["of"] == "users" else ("item", "cause")
+    side = Side(role, noun_of(manifest.id_column, default), manifest.counts[f"{default}s"])
+    return Kind(
+        title=f"Similar {side.nouns} by {manifest.settings['measure']}",
+        owner=side,
+        listed=side,
+        named_columns=(manifest.id_column, manifest.neighbour_column),
+        lists_its_own_kind=True,
+        predicts_input_rows=False,
+    )
+
+
+def _recommend(manifest: Manifest) -> Kind:
+    owner = Side("user", noun_of(manifest.id_column, "user"), manifest.counts["users"])
+    listed = Side("item", noun_of(manifest.neighbour_column, "cause"), manifest.counts["causes"])
+    because = ("because",) if manifest.settings.get("lists_of") == "causes" else ()
+    return Kind(
+        title=f"Recommended {listed.nouns} for each {owner.noun}",
+        owner=owner,
+        listed=listed,
+        named_columns=(manifest.neighbour_column, *because),
+        lists_its_own_kind=False,
+        predicts_input_rows=True,
+    )
+
+
+def _suggest(manifest: Manifest) -> Kind:
+    """A graph's edges run from `user` to `item`."""
+    return Kind(
+        title="Suggestions",
+        owner=Side("user", "source", manifest.counts["users"]),
+        listed=Side("item", "target", manifest.counts["causes"]),
+        named_columns=(manifest.id_column, manifest.neighbour_column),
+        lists_its_own_kind=True,
+        predicts_input_rows=True,
+    )
+
+
+_KINDS: dict[str, Callable[[Manifest], Kind]] = {
+    "similar": _similar,
+    "recommend": _recommend,
+    "suggest": _suggest,
+}
