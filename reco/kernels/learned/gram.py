@@ -1,0 +1,144 @@
+"""The Gram matrix G: what is kept of it, and how the rest is estimated.
+
+G[i, j], the *overlap* of two causes, is the sum of d^−0.5 over their common members, d being a
+member's memberships. Each row keeps its strongest overlaps, and a pair's *strength* in row i is
+G[i, j] / size[j]^0.375. The summing kernel finds those; this module starts from its lists.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from reco.kernels.matrices import CELL, Csr, TopN
+from reco.kernels.ragged import offsets_of, spans
+from reco.types import Array
+
+MEMBER_EXPONENT = 0.5
+SIZE_EXPONENT = 0.375
+LEAST_CANDIDATES = 100
+_LEAST_KEPT = 128
+_KEPT_IN_ALL = 1 << 22
+"""Small catalogues keep more of each row, and up to 2,048 causes keep the whole of G."""
+
+
+def candidate_count(top: int) -> int:
+    return max(top, LEAST_CANDIDATES)
+
+
+def kept_per_row(causes: int, top: int) -> int:
+    """How many overlaps a row of G keeps. Without rules, the candidates are the first of them."""
+    return max(_LEAST_KEPT, candidate_count(top), _KEPT_IN_ALL // max(causes, 1))
+
+
+def size_discounts(sizes: Array) -> Array:
+    """What an overlap with each cause is divided by, to give its strength."""
+    discounts: Array = sizes.astype(np.float64) ** SIZE_EXPONENT
+    return discounts
+
+
+def first_overlaps(strongest: TopN, count: int, discounts: Array) -> TopN:
+    """The first `count` of each list, scored by float32 overlaps in place of strengths."""
+    lengths = np.minimum(strongest.lengths, count)
+    first = strongest.with_entries(lengths, spans(offsets_of(strongest.lengths)[:-1], lengths))
+    overlaps = (first.scores * discounts.take(first.columns)).astype(np.float32)
+    return TopN(lengths, first.columns, overlaps, first.payload)
+
+
+@dataclass(frozen=True)
+class KeptRows:
+    """Some rows of G, off the diagonal."""
+
+    overlaps: Csr
+    ceilings: Array
+    """The strength of each row's first overlap that is not kept, or 0 if all are."""
+    twins: Array
+    """The lowest cause in each row with exactly the row's members, or the row's own if lower."""
+
+    @classmethod
+    def cut(cls, strongest: TopN, causes: Array, kept: int, sizes: Array, discounts: Array) -> Self:
+        """From the `kept` + 1 strongest overlaps of each of `causes`, with `common` as payload."""
+        ceilings, is_cut = np.zeros(len(causes)), strongest.lengths > kept
+        ceilings[is_cut] = strongest.scores.take(offsets_of(strongest.lengths)[:-1][is_cut] + kept)
+        first = first_overlaps(strongest, kept, discounts)
+        rows, twins = first.row_of_each(), causes.astype(np.int32)
+        inside = np.flatnonzero(first.payload == sizes.take(first.columns))
+        same = inside[first.payload.take(inside) == sizes.take(causes.take(rows.take(inside)))]
+        np.minimum.at(twins, rows.take(same), first.columns.take(same))
+        return cls(Csr(offsets_of(first.lengths), first.columns, first.scores), ceilings, twins)
+
+
+@dataclass(frozen=True)
+class Margins:
+    """What is known of G besides its kept overlaps. Each array has one value for each cause."""
+
+    sizes: Array
+    diagonal: Array
+    """float32, as the overlaps are: a cause and its twin then agree to the last bit."""
+    mean_diagonal: float
+    shares: Array
+    """Row sums over the root of the sum of all G. A product of two is what chance would give."""
+    ceilings: Array
+    discounts: Array
+    twins: Array
+
+    @classmethod
+    def of(
+        cls, sizes: Array, diagonal: Array, row_sums: Array, ceilings: Array, twins: Array
+    ) -> Self:
+        mean = math.fsum(diagonal) / max(int(np.count_nonzero(sizes)), 1)
+        shares = row_sums / math.sqrt(math.fsum(row_sums) or 1)
+        return cls(
+            sizes,
+            diagonal.astype(np.float32),
+            mean,
+            shares.astype(np.float32),
+            ceilings.astype(np.float32),
+            size_discounts(sizes).astype(np.float32),
+            twins,
+        )
+
+
+class Submatrices:
+    """Assembles G[K, K] from the kept rows of K, for one set of candidates K after another."""
+
+    def __init__(self, margins: Margins) -> None:
+        self._margins = margins
+        # Each candidate's place in K, from 1. Other columns and blanks go to a spare column 0.
+        self._places = np.zeros(len(margins.sizes) + CELL, np.uint16)
+
+    def among(self, candidates: Array, rows: Iterable[tuple[Array, Array, Array]]) -> Array:
+        """G[K, K] as float64. `rows` gives (lengths, columns, overlaps) of K's rows, in order."""
+        count, margins = len(candidates), self._margins
+        table = np.empty((count, count + 1), np.float32)
+        table[:, 1:] = self._estimates(candidates)
+        self._places[candidates] = np.arange(1, count + 1)
+        starts, done = np.arange(0, table.size, count + 1), 0
+        for lengths, columns, overlaps in rows:
+            targets = starts[done : done + len(lengths)].repeat(lengths)
+            targets += self._places.take(columns, mode="clip")
+            table.ravel()[targets] = overlaps
+            done += len(lengths)
+        self._places[candidates] = 0
+        # An overlap that only one of the two rows keeps is at least that row's ceiling, and so
+        # beats the estimate on the other side.
+        gram: Array = np.maximum(table[:, 1:], table[:, 1:].T).astype(np.float64)
+        gram.ravel()[:: count + 1] = margins.diagonal.take(candidates)
+        return gram
+
+    def _estimates(self, candidates: Array) -> Array | float:
+        """For pairs that neither row keeps: what chance gives, or less if a row would keep that.
+
+        Taking 0 would hide that popular causes overlap, and cost dense data a tenth of its recall.
+        """
+        margins = self._margins
+        ceilings = margins.ceilings.take(candidates)
+        if np.count_nonzero(ceilings) < 2:
+            return 0.0
+        shares = margins.shares.take(candidates)
+        bounds = ceilings[:, None] * margins.discounts.take(candidates)
+        estimates: Array = shares[:, None] * shares
+        np.minimum(estimates, bounds, out=estimates)
+        return np.minimum(estimates, bounds.T, out=estimates)
