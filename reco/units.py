@@ -1,12 +1,11 @@
 """Counts, sizes in bytes and durations, as people write them."""
 
 import re
-from typing import Any
 
 _PREFIXES = "kmgt"
 
 
-def parse_bytes(value: Any) -> int:
+def parse_bytes(value: object) -> int:
     """`8GB` is 8 × 1000³ bytes and `8GiB` is 8 × 1024³. A bare number counts bytes."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(value).strip().lower())
     if not found:

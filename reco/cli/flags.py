@@ -26,6 +26,9 @@ def flags(*groups: type[Options]) -> Callable[[Command], Command]:
 
 def _flag(field: dataclasses.Field[Any]) -> Callable[[Command], Command]:
     declaration: Declaration = field.metadata["option"]
+    if declaration.repeatable:
+        help = f"{declaration.help} Repeatable."
+        return click.option(flag(field.name), multiple=True, help=help, metavar=declaration.metavar)
     kind = str if declaration.parse else value_type(field)
     if kind is bool:
         return click.option(flag(field.name), is_flag=True, help=declaration.help)

@@ -27,6 +27,8 @@ class Declaration:
     maximum: float | None = None
     parse: Callable[[Any], Any] | None = None
     """Replaces the check by type. Raises ValueError, and accepts its own results."""
+    repeatable: bool = False
+    """Whether the flag may be given several times. The value is then a list, or None if empty."""
 
 
 def option(
@@ -37,8 +39,9 @@ def option(
     minimum: float | None = None,
     maximum: float | None = None,
     parse: Callable[[Any], Any] | None = None,
+    repeatable: bool = False,
 ) -> Any:
-    declaration = Declaration(help, metavar, minimum, maximum, parse)
+    declaration = Declaration(help, metavar, minimum, maximum, parse, repeatable)
     return dataclasses.field(default=default, metadata={"option": declaration})
 
 
@@ -101,9 +104,18 @@ def pick(group: type[Group], values: Mapping[str, Any]) -> Group:
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:
     declaration: Declaration = field.metadata["option"]
+    if not declaration.repeatable:
+        return _checked_value(declaration, value_type(field), value)
+    # A list and not a tuple, so that it equals what a manifest's JSON gives back.
+    (kind,) = typing.get_args(value_type(field))
+    given = value if isinstance(value, list | tuple) else [value]
+    return [_checked_value(declaration, kind, each) for each in given] or None
+
+
+def _checked_value(declaration: Declaration, kind: Any, value: Any) -> Any:
     if declaration.parse:
         return declaration.parse(value)
-    value = _as_type(value_type(field), value)
+    value = _as_type(kind, value)
     if declaration.minimum is not None and value < declaration.minimum:
         raise ValueError(f"{value} is too small; the least is {declaration.minimum:,}.")
     if declaration.maximum is not None and value > declaration.maximum:

@@ -1,10 +1,11 @@
 """The columns that a command wants, and where they stand in a file."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from reco.config.conditions import Condition
 from reco.config.edges import EdgeFormat
 from reco.config.options import Options
 from reco.config.reading import MembershipFormat
@@ -17,7 +18,8 @@ _MOST_NAMES_SHOWN = 30
 class Column:
     role: str
     """The name it has in the batches."""
-    kind: Literal["id", "weight", "time", "text", "vector"]
+    kind: Literal["id", "weight", "time", "text", "vector", "flag", "verdict", "operand"]
+    """A flag and a verdict are computed. An operand is read for a condition, and not yielded."""
     chosen: str | None
     """What the user gave: a name, or digits for a position from 1."""
     default_name: str | None
@@ -35,6 +37,10 @@ class Column:
     """Whether ids in delimited text stay as they are written, even those that look like numbers."""
     digits_are_a_name: bool = False
     """Whether `chosen` is a name even if it could be a position."""
+    conditions: tuple[Condition, ...] = ()
+    """For a flag: it is true where all of these are met."""
+    expected: tuple[str, ...] = ()
+    """For text: the values given with `--events`, to warn of any that no row has."""
 
     @property
     def chosen_position(self) -> int | None:
@@ -48,7 +54,7 @@ class Column:
         return None if self.chosen_position is not None else self.chosen or self.default_name
 
     def is_likely(self, name: str) -> bool:
-        if _bare(name) in map(_bare, self.best_names):
+        if bare(name) in map(bare, self.best_names):
             return True
         return bool(self.likely_names and re.fullmatch(self.likely_names, name.strip()))
 
@@ -78,12 +84,33 @@ def columns_of(settings: Options) -> list[Column]:
         user = Column("user", "id", given("user_column"), "user_id", 1, "--user-column")
         item = Column("item", "id", given("item_column"), "cause_id", 2, "--item-column")
     time, time_format = given("time_column"), given("time_format")
+    event, events = given("event_column"), given("events") or ()
+    weight = Column("weight", "weight", given("weight_column"), None, None, "--weight-column")
     optional = [
-        Column("weight", "weight", given("weight_column"), None, None, "--weight-column"),
         Column("time", "time", time, None, None, "--time-column", time_format),
-        Column("event", "text", given("event_column"), None, None, "--event-column"),
+        Column("event", "text", event, None, None, "--event-column", expected=events),
     ]
-    return [user, item, *(column for column in optional if column.chosen)]
+    weights = [weight] if weight.chosen or given("event_weights") else []
+    return [user, item, *weights, *(column for column in optional if column.chosen)]
+
+
+def flag_column(role: str, conditions: Iterable[str], flag: str) -> Column:
+    """A boolean for each row: whether it meets all the conditions, which were given with `flag`."""
+    parsed = tuple(map(Condition.parse, conditions))
+    return Column(role, "flag", None, None, None, flag, conditions=parsed)
+
+
+def verdict_column(role: str) -> Column:
+    """A boolean for each row: whether the `RowFilter` chooses it. No row is then dropped.
+
+    In the other rows only ids and flags are read: weight and time are 0, and text is empty.
+    """
+    return Column(role, "verdict", None, None, None, "--where")
+
+
+def is_side_file(columns: Iterable[Column]) -> bool:
+    """Whether these are the columns of a file such as `--names`, which no flag describes."""
+    return any(column.likely_names for column in columns)
 
 
 def membership_columns(settings: MembershipFormat) -> list[Column]:
@@ -101,9 +128,9 @@ def folded(name: str) -> str:
     return name.strip().casefold()
 
 
-def _bare(name: str) -> str:
+def bare(name: str) -> str:
     """The same for `product_id`, `productId` and `Product ID`."""
-    return re.sub("[ _-]", "", folded(name))
+    return re.sub("[ _-]", "", folded(name)) or name
 
 
 def listed(names: Sequence[str]) -> str:
@@ -123,13 +150,14 @@ def locate_by_header(
         if column.chosen or column.default_name:
             positions[column] = _named_position(column, names, where)
         else:
-            free = {at: name for at, name in enumerate(names) if at not in positions.values()}
+            taken = _taken(positions) | _described_by_others(column, columns, names)
+            free = {at: name for at, name in enumerate(names) if at not in taken}
             positions[column] = _likely_position(column, free, where)
     for column in columns:
         if positions[column] is None and not column.chosen and not column.default_name:
             first = (column.default_position or 1) - 1
             in_turn = [*range(first, len(names)), *range(min(first, len(names)))]
-            positions[column] = next((at for at in in_turn if at not in positions.values()), None)
+            positions[column] = next((at for at in in_turn if at not in _taken(positions)), None)
 
     found = []
     for column, at in positions.items():
@@ -143,6 +171,20 @@ def locate_by_header(
             else Found(column, name, None, folder_keys[names[at]])
         )
     return _distinct(found, where)
+
+
+def _taken(positions: dict[Column, int | None]) -> set[int | None]:
+    """A condition may be about any column, an id too, so its operand takes none."""
+    return {at for column, at in positions.items() if column.kind != "operand"}
+
+
+def _described_by_others(
+    column: Column, columns: Sequence[Column], names: Sequence[str]
+) -> set[int]:
+    """With `--same category_id`, that column is an attribute, however much it looks like the id."""
+    attributes = {bare(each.chosen) for each in columns if each.chosen}
+    attributes -= {"id", *map(bare, column.best_names)}
+    return {at for at, name in enumerate(names) if bare(name) in attributes}
 
 
 def _refuse_digits_of_two_meanings(
@@ -163,7 +205,7 @@ def _refuse_digits_of_two_meanings(
 
 def _likely_position(column: Column, names: dict[int, str], where: str) -> int | None:
     by_merit = [
-        *([at for at in names if _bare(names[at]) == _bare(best)] for best in column.best_names),
+        *([at for at in names if bare(names[at]) == bare(best)] for best in column.best_names),
         [at for at in names if column.is_likely(names[at])],
     ]
     matches: list[int] = next(filter(None, by_merit), [])
@@ -180,9 +222,11 @@ def _named_position(column: Column, names: Sequence[str], where: str) -> int | N
     if column.chosen_position is not None and 1 <= column.chosen_position <= len(names):
         return column.chosen_position - 1
     wanted = column.chosen or column.default_name or ""
-    matches = [at for at, name in enumerate(names) if name == wanted] or [
-        at for at, name in enumerate(names) if folded(name) == folded(wanted)
-    ]
+    by_closeness = (
+        [at for at, name in enumerate(names) if form(name) == form(wanted)]
+        for form in (str, folded, bare)
+    )
+    matches: list[int] = next(filter(None, by_closeness), [])
     if len(matches) > 1:
         raise InputError(
             f"{where} has {len(matches)} columns named {wanted!r}. "
@@ -233,10 +277,15 @@ def locate_by_position(
         if not 1 <= position <= width:
             raise InputError(
                 f"{where} has {width} column{'s' * (width != 1)}, and {column.flag} needs column "
-                f"{position} (counted from 1). If the fields were not told apart, give --separator."
+                f"{position} (counted from 1). {separator_advice(columns)}"
             )
         found.append(Found(column, column.default_name or column.role, position - 1))
     return _distinct(found, where)
+
+
+def separator_advice(columns: Sequence[Column]) -> str:
+    remedy = "put tabs between them" if is_side_file(columns) else "give --separator"
+    return f"If the fields were not told apart, {remedy}."
 
 
 def _distinct(found: Sequence[Found], where: str) -> tuple[Found, ...]:

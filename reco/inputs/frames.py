@@ -4,15 +4,20 @@ import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import pyarrow as pa
 
 from reco.errors import InputError
-from reco.inputs.batches import Batch, make_batch
+from reco.inputs.batches import Batch
 from reco.inputs.columns import Column, Found, locate_by_header
+from reco.inputs.conversion import BadRow, make_batches
+from reco.inputs.selection import Selection
 
 WHERE = "The table"
+
+Frame: TypeAlias = Any
+"""An Arrow table, or a frame of pandas or Polars. Neither library is a dependency."""
 
 
 @dataclass(frozen=True)
@@ -21,8 +26,10 @@ class FrameSpan:
 
     parses_text: ClassVar[bool] = False
 
-    table: Any
+    table: pa.Table
     found: tuple[Found, ...]
+    selection: Selection
+    first_row: int = 0
 
     @property
     def rows(self) -> int:
@@ -30,26 +37,35 @@ class FrameSpan:
 
     def cut(self, piece_rows: int) -> list["FrameSpan"]:
         starts = range(0, self.rows, piece_rows)
-        return [FrameSpan(self.table.slice(start, piece_rows), self.found) for start in starts]
+        return [
+            replace(self, table=self.table.slice(at, piece_rows), first_row=at) for at in starts
+        ]
 
     def read(self, batch_rows: int) -> Iterator[Batch]:
+        row = self.first_row
         for raw in self.table.to_batches(batch_rows):
             arrays = dict(zip(raw.schema.names, raw.columns, strict=True))
-            yield make_batch(arrays, raw.num_rows, self.found, WHERE, from_text=False)
+            try:
+                yield from make_batches(
+                    arrays, raw.num_rows, self.found, self.selection, WHERE, from_text=False
+                )
+            except BadRow as bad:
+                raise InputError(f"{WHERE}, row {row + bad.row + 1:,}, {bad}") from None
+            row += raw.num_rows
 
 
-def is_frame(source: Any) -> bool:
+def is_frame(source: object) -> bool:
     if isinstance(source, pa.ChunkedArray):
         return False
     return hasattr(source, "__arrow_c_stream__") or _library(source) == "pandas"
 
 
-def _library(source: Any) -> str:
+def _library(source: object) -> str:
     modules = (each.__module__.partition(".")[0] for each in type(source).__mro__)
     return next((name for name in modules if name in ("pandas", "polars")), "")
 
 
-def whole_frame(frame: Any, columns: Sequence[Column]) -> FrameSpan:
+def whole_frame(frame: Frame, selection: Selection) -> FrameSpan:
     """Only the wanted columns are converted: the others may hold what Arrow cannot."""
     if _library(frame) and not hasattr(frame, "columns"):
         frame = frame.to_frame()
@@ -59,15 +75,16 @@ def whole_frame(frame: Any, columns: Sequence[Column]) -> FrameSpan:
     else:
         frame = frame if _library(frame) else pa.table(frame)
         header = frame.columns if _library(frame) else frame.column_names
+    columns: Sequence[Column] = selection.stored
     labels = [str(name) for name in header]
     if any(each.chosen_position is not None and each.chosen in labels for each in columns):
         columns = [replace(each, digits_are_a_name=True) for each in columns]
     found = locate_by_header(columns, labels, {}, WHERE)
     table = pa.table({each.column.role: _column(frame, header, each) for each in found})
-    return FrameSpan(table, found)
+    return FrameSpan(table, found, selection)
 
 
-def _column(frame: Any, header: Sequence[Any], found: Found) -> Any:
+def _column(frame: Frame, header: Sequence[object], found: Found) -> pa.Array:
     at = found.position or 0
     if _library(frame) == "polars":
         series = frame.to_series(at)
@@ -90,9 +107,10 @@ def _column(frame: Any, header: Sequence[Any], found: Found) -> Any:
         return pa.array(texts, pa.large_string(), mask=pa.array(series.isna()))
 
 
-def _text(value: Any) -> str:
-    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    return str(int(value) if is_whole else value)
+def _text(value: object) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    return str(value)
 
 
 class _Digest(io.RawIOBase):
@@ -107,7 +125,7 @@ class _Digest(io.RawIOBase):
         return len(data)
 
 
-def content_hash(table: Any) -> str:
+def content_hash(table: pa.Table) -> str:
     digest = _Digest()
     with pa.ipc.new_stream(pa.PythonFile(digest, "w"), table.schema) as writer:
         writer.write_table(table)

@@ -1,21 +1,22 @@
 """Id columns as they were stored or typed, turned into arrays of an id type. Missing is null."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reco.storage import buffers, ids
+from reco.types import Mask
 
 MAX_ID_BYTES = 4096
 
-_MISSING = ["", "\\N"]
+MISSING_TEXTS = ["", "\\N"]
 _WHOLE = "(0|-?[1-9][0-9]*)"
 _FRACTION = r"^[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)|[0-9]+([.,][0-9]+)?[eE][-+]?[0-9]+)$"
 _NOT_EXACT = (
     "is a fraction, has an exponent or is a float too large to be exact (the limit is {limit:,}), "
-    "so it cannot be an id. Check the choice of column, or export the ids as integers or text."
+    "so it cannot be an id. Check the choice of column, or {remedy}."
 )
 
 
@@ -25,12 +26,12 @@ class BadValue(Exception):
 
 @dataclass(frozen=True)
 class Ids:
-    array: Any
+    array: pa.Array
     fault: str | None = None
     """Why these ids are refused unless the column holds real text somewhere else."""
 
 
-def stored_ids(array: Any) -> Ids:
+def stored_ids(array: pa.Array) -> Ids:
     """Ids from a typed column. Integers pass untouched."""
     kind = array.type
     if pa.types.is_integer(kind) or kind in (pa.null(), pa.uuid()):
@@ -51,18 +52,28 @@ def stored_ids(array: Any) -> Ids:
     raise BadValue(f"it holds {kind}, but ids are integers, text, bytes or UUIDs.")
 
 
-def _from_floats(array: Any) -> Any:
+def is_missing(array: pa.Array) -> Mask:
+    """Where a value is null, NaN, empty or `\\N`. Text is trimmed already."""
+    missing = buffers.to_numpy(array.is_null(nan_is_null=True))
+    if ids.is_text(array.type) or array.type in (pa.binary(), pa.large_binary()):
+        words = buffers.from_texts(MISSING_TEXTS).cast(array.type)
+        return missing | buffers.to_numpy(pc.is_in(array, words))
+    return missing
+
+
+def _from_floats(array: pa.Array) -> pa.Array:
     values = buffers.to_numpy(array)
     missing = buffers.to_numpy(array.is_null(nan_is_null=True))
     limit = 2 ** (np.finfo(values.dtype).nmant + 1)
     with np.errstate(invalid="ignore"):
         exact = missing | ((np.abs(values) < limit) & (values == np.trunc(values)))
         if not exact.all():
-            raise BadValue(f"{values[exact.argmin()]} {_NOT_EXACT.format(limit=limit - 1)}")
+            reason = _NOT_EXACT.format(limit=limit - 1, remedy="export the ids as integers or text")
+            raise BadValue(f"{values[exact.argmin()]} {reason}")
         return _without(buffers.from_numpy(values.astype(np.int64)), buffers.from_numpy(missing))
 
 
-def _from_decimals(array: Any) -> Any:
+def _from_decimals(array: pa.Array) -> pa.Array:
     digits = min(max(array.type.precision - array.type.scale, 1), 38)
     try:
         return array.cast(pa.decimal128(digits, 0))
@@ -72,7 +83,7 @@ def _from_decimals(array: Any) -> Any:
         raise BadValue(f"{value} is not a whole number of up to 38 digits, as ids are.") from None
 
 
-def _checked_texts(array: Any) -> Any:
+def _checked_texts(array: pa.Array) -> pa.Array:
     lengths = np.diff(buffers.offsets_and_bytes(array)[0])
     if len(array) == 0:
         return array
@@ -80,12 +91,10 @@ def _checked_texts(array: Any) -> Any:
     _check_length(int(lengths[longest]), array[longest : longest + 1])
     if lengths.min() > 2:
         return array
-    import pyarrow.compute as pc
-
-    return _without(array, pc.is_in(array, buffers.from_texts(_MISSING).cast(array.type)))
+    return _without(array, pc.is_in(array, buffers.from_texts(MISSING_TEXTS).cast(array.type)))
 
 
-def _check_length(length: int, example: Any) -> None:
+def _check_length(length: int, example: pa.Array) -> None:
     if length > MAX_ID_BYTES:
         raise BadValue(
             f"the id that starts {str(example.to_pylist()[0])[:40]!r} has {length:,} bytes, and "
@@ -93,15 +102,13 @@ def _check_length(length: int, example: Any) -> None:
         )
 
 
-def _without(array: Any, missing: Any) -> Any:
+def _without(array: pa.Array, missing: pa.Array) -> pa.Array:
     if not missing.true_count:
         return array
-    import pyarrow.compute as pc
-
     return pc.if_else(missing, pa.nulls(1, array.type)[0], array)
 
 
-def typed_ids(texts: Any) -> Ids:
+def typed_ids(texts: pa.Array) -> Ids:
     """Ids from delimited text: integers if every one is written as Python would print it.
 
     What an id becomes never depends on its neighbours. An integer turns back into the same text
@@ -109,8 +116,6 @@ def typed_ids(texts: Any) -> Ids:
     """
     if (integers := _as_integers(texts)) is not None:
         return Ids(integers)
-    import pyarrow.compute as pc
-
     texts = _checked_texts(trimmed(texts))
     if (buffers.offsets_and_bytes(texts)[1] == ord(".")).any():
         texts = without_zero_fractions(texts)
@@ -122,20 +127,19 @@ def typed_ids(texts: Any) -> Ids:
         if _as_integers(sample.filter(pc.invert(fractions))) is None:
             return Ids(texts)
     value = texts.filter(fractions)[0].as_py()
-    return Ids(texts, f"{value} {_NOT_EXACT.format(limit=2**53 - 1)}")
+    reason = _NOT_EXACT.format(limit=2**53 - 1, remedy="give --text-ids to keep the ids as typed")
+    return Ids(texts, f"{value} {reason}")
 
 
-def trimmed(texts: Any) -> Any:
+def trimmed(texts: pa.Array) -> pa.Array:
     """Without the blanks around each value."""
     data = buffers.offsets_and_bytes(texts)[1].view(np.int8)
     if not (data <= ord(" ")).any():  # As signed bytes, this also finds all that is not ASCII.
         return texts
-    import pyarrow.compute as pc
-
     return pc.utf8_trim(texts, " \t\N{NO-BREAK SPACE}\N{BYTE ORDER MARK}")
 
 
-def _as_integers(texts: Any) -> Any | None:
+def _as_integers(texts: pa.Array) -> pa.Array | None:
     try:
         texts[:1].cast(pa.int64())  # A cast that fails still visits every value.
         integers = texts.cast(pa.int64())
@@ -152,10 +156,8 @@ def _as_integers(texts: Any) -> Any | None:
     return None if padded.any() else integers
 
 
-def without_zero_fractions(texts: Any) -> Any:
+def without_zero_fractions(texts: pa.Array) -> pa.Array:
     """17850.0 as 17850, as far as a float is exact."""
-    import pyarrow.compute as pc
-
     is_whole = pc.match_substring_regex(texts, rf"^{_WHOLE}\.0+$")
     if not is_whole.true_count:
         return texts

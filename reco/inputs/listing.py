@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 from reco.errors import InputError
+from reco.inputs import lake_tables
 from reco.storage import files
 from reco.storage.files import Entry
 
 _BESIDE_DATA = (".crc", "_$folder$")
-_TABLE_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 
 
 def list_data(sources: Sequence[str]) -> list[Entry]:
@@ -27,6 +27,9 @@ def list_data(sources: Sequence[str]) -> list[Entry]:
             reason = str(error).replace(source, files.shown(source))
             raise InputError(f"Cannot list {files.shown(source)}: {reason}") from None
         entries.update((entry.uri, entry) for entry in found)
+    for uri in entries:
+        if re.search("[\ud800-\udfff]", uri):
+            raise InputError(f"The path {files.shown(uri)!a} is not UTF-8. Rename it.")
     return list(entries.values())
 
 
@@ -59,11 +62,7 @@ def _data_below(root: str, entries: Sequence[Entry]) -> list[Entry]:
     data = []
     for entry in entries:
         names = _path(entry.uri)[len(_path(root)) :].split("/")
-        if table := next((_TABLE_LOGS[name] for name in names if name in _TABLE_LOGS), None):
-            raise InputError(
-                f"{files.shown(root)} holds a {table} table, whose files may include deleted rows. "
-                "Export it as plain Parquet, or name its files with a glob."
-            )
+        lake_tables.refuse_log(root, names)
         if not any(map(_is_hidden, names)):
             data.append(entry)
     return data

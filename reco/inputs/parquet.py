@@ -3,15 +3,21 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reco.errors import InputError
-from reco.inputs.batches import Batch, make_batch
-from reco.inputs.columns import Column, Found, locate_by_header
+from reco.inputs import pruning, sizes
+from reco.inputs.batches import Batch
+from reco.inputs.columns import Found, locate_by_header
+from reco.inputs.conversion import BadRow, make_batches
+from reco.inputs.evidence import Evidence
 from reco.inputs.listing import folder_keys, is_storage_fault
+from reco.inputs.pruning import UnreadSpan
+from reco.inputs.selection import Selection
 from reco.storage import files
 
 MAGIC = b"PAR1"
@@ -19,71 +25,182 @@ MAGIC = b"PAR1"
 # Unbuffered, Arrow holds each column of a row group whole. That is fastest, up to a point.
 _MOST_UNBUFFERED_BYTES = 48 << 20
 _BUFFER_BYTES = 4 << 20
+# Arrow's dictionary grows to hold a chunk's plain values too, so only small chunks are read as one.
+_MOST_DICTIONARY_CHUNK_BYTES = 4 << 20
+_DICTIONARY_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
+_PREFIX_CODED_VALUE_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class ParquetSpan:
-    """Consecutive row groups of one file."""
+    """Some row groups of one file."""
 
     parses_text: ClassVar[bool] = False
 
     uri: str
     found: tuple[Found, ...]
-    row_groups: range
+    selection: Selection
+    row_groups: tuple[int, ...]
     rows: int
     streamed: bool
 
     def read(self, batch_rows: int) -> Iterator[Batch]:
         where = files.shown(self.uri)
         with _explained(where), files.open_file(self.uri) as file:
-            reader = _open(file, _BUFFER_BYTES if self.streamed else 0)
-            header = reader.schema_arrow.names
+            reader = _Reader(file, _BUFFER_BYTES if self.streamed else 0)
             names = {
-                f.column.role: header[f.position] for f in self.found if f.position is not None
+                f.column.role: reader.header[f.position]
+                for f in self.found
+                if f.position is not None
             }
-            wanted = list(dict.fromkeys(names.values()))
             rows = 0
             # One call for each group: a batch that spans two of them would have to be copied.
             for group in self.row_groups:
-                for raw in reader.iter_batches(batch_rows, [group], wanted, use_threads=False):
-                    rows += raw.num_rows
-                    arrays = {role: raw.column(name) for role, name in names.items()}
-                    yield make_batch(arrays, raw.num_rows, self.found, where, from_text=False)
+                first = rows
+                for length, raw in reader.read(group, sorted(set(names.values())), batch_rows):
+                    arrays = {role: raw[name] for role, name in names.items()}
+                    try:
+                        yield from make_batches(
+                            arrays, length, self.found, self.selection, where, from_text=False
+                        )
+                    except BadRow as bad:
+                        row = reader.rows_before(group) + rows - first + bad.row
+                        raise InputError(f"{where}, row {row + 1:,}, {bad}") from None
+                    rows += length
             if rows != self.rows:
                 raise OSError(f"its footer promised {self.rows:,} rows, but {rows:,} were there")
 
 
+class _Reader:
+    """An open file, read so that Arrow never decodes much more than `BATCH_BYTES` at once."""
+
+    def __init__(self, file: pa.NativeFile, buffer_bytes: int) -> None:
+        self._open = partial(
+            pq.ParquetFile,
+            file,
+            buffer_size=buffer_bytes,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit="us",
+            page_checksum_verification=True,
+        )
+        self._plain = self._open()
+        self.footer, self.schema = self._plain.metadata, self._plain.schema_arrow
+        self.header: list[str] = self.schema.names
+        self._paths = [self.footer.schema.column(at).path for at in range(self.footer.num_columns)]
+
+    def rows_before(self, group: int) -> int:
+        return sum(self.footer.row_group(each).num_rows for each in range(group))
+
+    def read(
+        self, group: int, names: list[str], batch_rows: int
+    ) -> Iterator[tuple[int, dict[str, pa.Array]]]:
+        """The number of rows and the arrays by name, for each batch of one row group."""
+        encoded = [name for name in names if self._is_small_dictionary(group, name)]
+        row_bytes = sum(self._value_bytes(group, name) for name in names if name not in encoded)
+        rows = max(min(batch_rows, int(sizes.BATCH_BYTES / max(row_bytes, 1))), 1)
+        reader = (
+            self._open(metadata=self.footer, read_dictionary=encoded) if encoded else self._plain
+        )
+        for raw in reader.iter_batches(rows, [group], names, use_threads=False):
+            arrays = {name: raw.column(name) for name in names}
+            for name in encoded:  # Arrow's dictionaries forget that the file's strings are large.
+                entries = arrays[name].dictionary.cast(self.schema.field(name).type)
+                arrays[name] = pa.DictionaryArray.from_arrays(
+                    arrays[name].indices, entries, safe=False
+                )
+            yield raw.num_rows, arrays
+
+    def bounds(self, group: int, found: Found) -> pa.Array | None:
+        name = self.header[found.position or 0]
+        chunk = self._flat_chunk(group, name)
+        return None if chunk is None else pruning.chunk_bounds(chunk, self.schema.field(name).type)
+
+    def _flat_chunk(self, group: int, name: str) -> pq.ColumnChunkMetaData | None:
+        """None if the column is nested, or shares its name."""
+        if self._paths.count(name) != 1 or self.header.count(name) != 1:
+            return None
+        return self.footer.row_group(group).column(self._paths.index(name))
+
+    def _is_small_dictionary(self, group: int, name: str) -> bool:
+        chunk = self._flat_chunk(group, name)
+        return (
+            chunk is not None
+            and self.schema.field(name).type in _DICTIONARY_TYPES
+            and _reads_as_dictionary(chunk)
+            and chunk.total_uncompressed_size <= _MOST_DICTIONARY_CHUNK_BYTES
+        )
+
+    def _value_bytes(self, group: int, name: str) -> float:
+        """What one row of a column decodes to: the mean, or the most if values can be shared."""
+        metadata, total = self.footer.row_group(group), 0.0
+        for at, path in enumerate(self._paths):
+            if path == name or path.startswith(f"{name}."):
+                chunk = metadata.column(at)
+                width = max(self.footer.schema.column(at).length, 8)
+                stored = max(chunk.total_uncompressed_size, chunk.num_values * width)
+                total += stored / max(metadata.num_rows, 1)
+        chunk = self._flat_chunk(group, name)
+        if chunk is None or chunk.physical_type != "BYTE_ARRAY":
+            return total
+        if _reads_as_dictionary(chunk):
+            return max(total, self._longest_at_start(group, name, [name]))
+        if chunk.has_dictionary_page or "DELTA_BYTE_ARRAY" in chunk.encodings:
+            # Nothing in the footer bounds these values, so assume the longest id allowed.
+            return max(total, self._longest_at_start(group, name, []), _PREFIX_CODED_VALUE_BYTES)
+        return total
+
+    def _longest_at_start(self, group: int, name: str, as_dictionary: list[str]) -> int:
+        """Bytes of the first value or, as a dictionary, of the longest on the dictionary page."""
+        reader = self._open(
+            metadata=self.footer, read_dictionary=as_dictionary, buffer_size=_BUFFER_BYTES // 4
+        )
+        for first in reader.iter_batches(1, [group], [name], use_threads=False):
+            values = getattr(first.column(0), "dictionary", first.column(0))
+            return int(sizes.value_bytes(values).max(initial=0))
+        return 0
+
+
+def _reads_as_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether the chunk has a dictionary, and no pages that Arrow cannot add to one."""
+    encodings = " ".join(chunk.encodings)
+    return "DICTIONARY" in encodings and "DELTA" not in encodings
+
+
 def parquet_spans(
-    uri: str, file: Any, columns: Sequence[Column], piece_rows: int
-) -> list[ParquetSpan]:
-    """Spans of about `piece_rows` rows, from the footer of the open file."""
+    uri: str, file: pa.NativeFile, selection: Selection, piece_rows: int, *, prune: bool
+) -> Sequence[ParquetSpan | UnreadSpan]:
+    """Spans of about `piece_rows` rows, from the footer of the open file.
+
+    With `prune`, the row groups that no filter can pass make one span that is never read.
+    """
     where = files.shown(uri)
     with _explained(where):
-        reader = _open(file, 0)
-        header, footer = reader.schema_arrow.names, reader.metadata
-        groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
-    sizes = [group.num_rows for group in groups]
-    if not any(sizes):
+        reader = _Reader(file, 0)
+        groups = [reader.footer.row_group(at) for at in range(reader.footer.num_row_groups)]
+    if not any(group.num_rows for group in groups):
         return []
-    found = locate_by_header(columns, header, folder_keys(uri), where)
+    found = locate_by_header(selection.stored, reader.header, folder_keys(uri), where)
     streamed = max(group.total_byte_size for group in groups) > _MOST_UNBUFFERED_BYTES
-    spans, first, rows = [], 0, 0
-    for group, size in enumerate(sizes):
-        if rows and rows + size > piece_rows * 1.25:
-            spans.append(ParquetSpan(uri, found, range(first, group), rows, streamed))
-            first, rows = group, 0
-        rows += size
-    return [*spans, ParquetSpan(uri, found, range(first, len(sizes)), rows, streamed)]
 
-
-def _open(file: Any, buffer_bytes: int) -> Any:
-    return pq.ParquetFile(
-        file,
-        buffer_size=buffer_bytes,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit="us",
-        page_checksum_verification=True,
-    )
+    unread, rows = Evidence(), 0
+    runs: list[list[int]] = []
+    for at, group in enumerate(groups):
+        bounds = partial(reader.bounds, at)
+        if prune and (label := pruning.excluding_filter(selection, found, bounds, unread)):
+            unread.drop(label, group.num_rows)
+            continue
+        if not runs or (rows and rows + group.num_rows > piece_rows * 1.25):
+            runs.append([])
+            rows = 0
+        runs[-1].append(at)
+        rows += group.num_rows
+    spans = [
+        ParquetSpan(
+            uri, found, selection, tuple(run), sum(groups[at].num_rows for at in run), streamed
+        )
+        for run in runs
+    ]
+    return [*spans, UnreadSpan(uri, found, selection, unread)] if unread.dropped else spans
 
 
 @contextmanager

@@ -6,20 +6,28 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
+
+import pyarrow as pa
 
 from reco.config.reading import TextFormat
 from reco.errors import InputError
-from reco.inputs import frames, listing, parquet
+from reco.inputs import frames, lake_tables, listing, parquet, pruning
 from reco.inputs.batches import Batch, merge_small
 from reco.inputs.columns import Column
-from reco.inputs.delimited import TextSpan, check_together, text_spans
+from reco.inputs.csv.baskets import BasketSpan, basket_spans
+from reco.inputs.csv.delimited import TextSpan, check_together, notice_of, text_spans
+from reco.inputs.evidence import Evidence
 from reco.inputs.frames import FrameSpan
 from reco.inputs.parquet import ParquetSpan
-from reco.limits import limits
+from reco.inputs.pruning import UnreadSpan
+from reco.inputs.selection import Selection
+from reco.progress import say
 from reco.storage import files
 
-Span = ParquetSpan | TextSpan | FrameSpan
+Span = ParquetSpan | TextSpan | BasketSpan | FrameSpan | UnreadSpan
+Source: TypeAlias = object
+"""What the user gave: a path, URI or glob, a list of those, or a frame. `open_input` checks it."""
 
 _MOST_FILES_IN_A_PIECE = 500
 _REQUESTS_AT_ONCE = 16
@@ -38,7 +46,7 @@ class Piece:
         return any(span.parses_text for span in self.spans)
 
     @property
-    def frame(self) -> Any | None:
+    def frame(self) -> pa.Table | None:
         """A frame's rows as they came, with the columns named by role."""
         return self.spans[0].table if isinstance(self.spans[0], FrameSpan) else None
 
@@ -52,7 +60,7 @@ class Piece:
         return sum(span.rows for span in self.spans)
 
     def read(self, batch_rows: int) -> Iterator[Batch]:
-        """Batches of at most `batch_rows` rows, in the input's order, on this thread alone."""
+        """Batches of at most `batch_rows` rows and about 16 MB, in order, on this thread alone."""
         batches = itertools.chain.from_iterable(span.read(batch_rows) for span in self.spans)
         # Text is parsed in blocks that fit the processor's cache, whatever the batch size.
         return merge_small(batches, batch_rows, batch_rows if self.parses_text else _SMALL_ROWS)
@@ -75,30 +83,45 @@ class EmptyInput(InputError):
 
 
 def open_input(
-    source: Any, columns: Sequence[Column], text: TextFormat, piece_rows: int | None = None
+    source: Source, columns: Sequence[Column], settings: TextFormat, piece_rows: int = 2_000_000
 ) -> Input:
-    """Plan the reading of a path, URI, glob, list of those, or frame. No file is read whole."""
-    piece_rows = piece_rows or limits().piece_rows
+    """Plan the reading of an input. No file is read whole.
+
+    If `settings` is a `RowFilter` too, the batches hold only the rows that it chooses.
+    """
+    selection = Selection.of(columns, settings)
     spans: Sequence[Span]
     if frames.is_frame(source):
-        whole = frames.whole_frame(source, columns)
+        _refuse_layout(settings, frames.WHERE)
+        whole = frames.whole_frame(source, selection)
         spans, sources, fingerprint = whole.cut(piece_rows), [], frames.content_hash(whole.table)
         pieces = [Piece((span,)) for span in spans]
     else:
         locations = _locations(source)
         entries = listing.list_data(locations)
-        sources = [files.shown(location) for location in locations]
-        stamps = "".join(sorted(map(listing.stamp, entries)))
-        fingerprint = hashlib.sha256(stamps.encode()).hexdigest()
-        spans = _file_spans(entries, columns, text, piece_rows)
+        sources, fingerprint = list(map(files.shown, locations)), _fingerprint(entries)
+        spans = _file_spans(entries, selection, settings, piece_rows)
         pieces = _grouped(spans, piece_rows)
     if not spans:
         raise EmptyInput(f"The input is empty: no rows in {', '.join(sources) or 'the table'}.")
-    names = {found.column.role: found.name for found in spans[0].found}
+    own_names = {found.column.role: found.name for found in spans[0].found}
+    names = {column.role: own_names.get(column.role, column.role) for column in columns}
     return Input(pieces, names, sources, fingerprint, sum(span.rows for span in spans))
 
 
-def _locations(source: Any) -> list[str]:
+def _fingerprint(entries: Sequence[files.Entry]) -> str:
+    return hashlib.sha256("".join(sorted(map(listing.stamp, entries))).encode()).hexdigest()
+
+
+def _refuse_layout(settings: TextFormat, where: str) -> None:
+    if settings.layout != "rows":
+        raise InputError(
+            f"{where} is not text, and --layout {settings.layout} describes lines of text. "
+            "Leave it out, and give one row for each user and cause."
+        )
+
+
+def _locations(source: Source) -> list[str]:
     given = source if isinstance(source, list | tuple) else [source]
     if not given:
         raise InputError("No input was given.")
@@ -114,15 +137,28 @@ def _locations(source: Any) -> list[str]:
 
 
 def _file_spans(
-    entries: Sequence[files.Entry], columns: Sequence[Column], text: TextFormat, piece_rows: int
+    entries: Sequence[files.Entry], selection: Selection, settings: TextFormat, piece_rows: int
 ) -> list[Span]:
-    def spans_of(entry: files.Entry) -> Sequence[Span]:
+    # By name, so that baskets are numbered alike in whatever order the files are given.
+    numbers = {uri: at for at, uri in enumerate(sorted(entry.uri for entry in entries))}
+
+    def spans_of(entry: files.Entry, prune: bool = True) -> Sequence[Span]:
         try:
             with files.open_file(entry.uri) as file:
                 named_parquet = files.name_of(entry.uri).lower().endswith((".parquet", ".pq"))
                 if named_parquet or file.read(len(parquet.MAGIC)) == parquet.MAGIC:
-                    return parquet.parquet_spans(entry.uri, file, columns, piece_rows)
-                return text_spans(entry, file, columns, text, piece_rows) if entry.size else []
+                    _refuse_layout(settings, files.shown(entry.uri))
+                    return parquet.parquet_spans(
+                        entry.uri, file, selection, piece_rows, prune=prune
+                    )
+                if not entry.size:
+                    return []
+                spans: Sequence[Span]
+                if settings.layout == "rows":
+                    spans = text_spans(entry, file, selection, settings, piece_rows)
+                else:
+                    spans = basket_spans(entry, numbers[entry.uri], selection, settings)
+                return _unless_folder_fails(entry.uri, spans, selection) if prune else spans
         except OSError as error:
             raise InputError(f"Cannot read {files.shown(entry.uri)}: {error}") from None
 
@@ -131,8 +167,29 @@ def _file_spans(
     else:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             by_file = list(pool.map(spans_of, entries))
+    filled = [at for at, spans in enumerate(by_file) if spans]
+    if filled and not any(span.rows for spans in by_file for span in spans):
+        # Nothing can pass. One file is read all the same, to show the values that do occur.
+        by_file[filled[0]] = spans_of(entries[filled[0]], prune=False)
+
     spans = list(itertools.chain.from_iterable(by_file))
-    check_together([span for span in spans if isinstance(span, TextSpan)])
+    texts = [span for span in spans if isinstance(span, TextSpan)]
+    for notice in (lake_tables.warning(entry.uri for entry in entries), notice_of(texts)):
+        if notice:
+            say(notice)
+    check_together(texts)
+    return spans
+
+
+def _unless_folder_fails(uri: str, spans: Sequence[Span], selection: Selection) -> Sequence[Span]:
+    """The spans of a text file, or an unread one if its `key=value` folders fail a filter."""
+    unread = Evidence()
+    if spans and (
+        label := pruning.excluding_filter(selection, spans[0].found, lambda _: None, unread)
+    ):
+        unread.drop(label, 0)
+        unread.unread_files[label] = 1
+        return [UnreadSpan(uri, spans[0].found, selection, unread)]
     return spans
 
 

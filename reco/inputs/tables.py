@@ -1,25 +1,28 @@
-"""Small inputs, read whole in this process."""
+"""Inputs that are read in this process: side files in batches, and small tables whole."""
 
+import binascii
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Column
-from reco.inputs.id_types import seen, settle
 from reco.inputs.id_values import without_zero_fractions
-from reco.inputs.source import EmptyInput, open_input
+from reco.inputs.observations import Observations
+from reco.inputs.source import EmptyInput, Source, open_input
 from reco.progress import say
 from reco.storage import buffers, ids
+from reco.types import IdType, Keys
+from reco.units import counted
 
-_BATCH_ROWS = 1 << 20
+_BATCH_ROWS = 1 << 17
 _ID_NAMES = (
     r"(?i:(\w*_)?ids?|(cause|item|product|user|movie|node|stock) ?(id|code))|[A-Za-z]*[a-z]I[dD]"
 )
@@ -35,28 +38,35 @@ _NAME = Column(
 )
 _EMPTY_TYPES = {"weight": pa.float64(), "time": pa.int64(), "text": pa.string()}
 
-Held = Callable[[Any], Any]
-"""From some keys, keys of the data's own ids: at least all that are among those."""
+Held = Callable[[Keys], Keys]
+"""Given some keys, returns keys of the data's own ids that include all those among the given."""
 
 
-def read_table(source: Any, columns: Sequence[Column], text: TextFormat) -> Any:
+def read_table(source: Source, columns: Sequence[Column], settings: TextFormat) -> pa.Table:
     """A table with a column for each role. Rows with a missing id are left out, and reported."""
-    batches = _batches(source, columns, text)
-    return pa.table({column.role: _joined(batches, column) for column in columns})
+    observed = Observations(tuple(column.role for column in columns if column.kind == "id"))
+    batches = list(_batches(source, columns, settings, observed))
+    return pa.table({column.role: _joined(batches, column, observed) for column in columns})
 
 
-def _batches(source: Any, columns: Sequence[Column], text: TextFormat) -> list[Batch]:
-    pieces = open_input(source, columns, text).pieces
-    batches = [batch for piece in pieces for batch in piece.read(_BATCH_ROWS)]
-    if skipped := sum(batch.skipped for batch in batches):
-        say(f"Skipped {skipped:,} row{'s' * (skipped != 1)} with a missing id.")
-    return [batch for batch in batches if batch.rows]
+def _batches(
+    source: Source, columns: Sequence[Column], settings: TextFormat, observed: Observations
+) -> Iterator[Batch]:
+    """The batches that have rows. The warnings are printed after the last."""
+    for piece in open_input(source, columns, settings).pieces:
+        for batch in piece.read(_BATCH_ROWS):
+            observed.add(batch)
+            if batch.rows:
+                yield batch
+    observed.warn()
+    if observed.skipped:
+        say(f"Skipped {counted(observed.skipped, 'row')} with a missing id.")
 
 
-def _joined(batches: Sequence[Batch], column: Column) -> Any:
+def _joined(batches: Sequence[Batch], column: Column, observed: Observations) -> pa.ChunkedArray:
     arrays = [batch.arrays[column.role] for batch in batches]
     if column.kind == "id":
-        id_type = settle(seen(batch, column.role) for batch in batches)
+        id_type = observed.id_type(column.role)
         arrays = [ids.from_keys(ids.to_keys(array, id_type), id_type) for array in arrays]
         return pa.chunked_array(arrays, id_type)
     if column.kind == "vector" and arrays:
@@ -71,9 +81,12 @@ def _joined(batches: Sequence[Batch], column: Column) -> Any:
     return pa.chunked_array(arrays, _EMPTY_TYPES.get(column.kind, pa.null()))
 
 
-def _id_column(id_type: Any, heading: str | None) -> Column:
+def id_column(flag: str, id_type: IdType, heading: str | None) -> Column:
+    """The id column of the side file given with `flag`. One named `heading` is preferred."""
     best_names = (heading,) if heading else ()
-    return dataclasses.replace(_ID, best_names=best_names, keeps_spelling=ids.is_text(id_type))
+    return dataclasses.replace(
+        _ID, flag=flag, best_names=best_names, keeps_spelling=ids.is_text(id_type)
+    )
 
 
 def _name_column(heading: str | None) -> Column:
@@ -82,38 +95,60 @@ def _name_column(heading: str | None) -> Column:
     return dataclasses.replace(_NAME, best_names=(*own, "name", "title"))
 
 
-def read_ids(
-    source: Any,
-    id_type: Any,
+def keyed_batches(
+    source: Source, columns: Sequence[Column], id_type: IdType, held: Held | None, encoding: str
+) -> Iterator[tuple[Keys, dict[str, pa.Array]]]:
+    """The keys of a side file's `id` column, and its other columns by role, in batches."""
+    observed, kept = Observations(()), 0
+    with contextlib.suppress(EmptyInput):
+        for batch in _batches(source, columns, TextFormat(encoding=encoding), observed):
+            keys, rows = _possible_keys(batch.arrays["id"], id_type)
+            kept += len(keys)
+            others = {
+                role: array.take(rows) for role, array in batch.arrays.items() if role != "id"
+            }
+            yield _as_in_the_data(keys, id_type, held), others
+    if left_out := observed.rows - kept:
+        say(
+            f"Left out {left_out:,} of {observed.rows:,} listed ids, which cannot be {id_type} ids."
+        )
+
+
+def id_batches(
+    source: Source,
+    id_type: IdType,
     held: Held | None = None,
     encoding: str = "utf-8",
     heading: str | None = None,
-) -> Any:
-    """Keys of the ids in a file that lists one on each line, in the file's order.
+) -> Iterator[Keys]:
+    """Keys of the ids in a file that lists one on each line, in batches of bounded size.
 
     An id that cannot be of `id_type` names nothing, and is left out. `heading` is the name of
     the data's own id column, which is preferred here too.
     """
-    keys = [pa.nulls(0, ids.key_type(id_type))]
-    column, given = _id_column(id_type, heading), 0
-    with contextlib.suppress(EmptyInput):
-        for batch in _batches(source, [column], TextFormat(encoding=encoding)):
-            keys.append(_possible_keys(batch.arrays["id"], id_type)[0])
-            given += batch.rows
-    if left_out := given - sum(map(len, keys)):
-        say(f"Left out {left_out:,} of {given:,} listed ids, which cannot be {id_type} ids.")
-    return _as_in_the_data(pa.concat_arrays(keys), id_type, held)
+    columns = [id_column("--exclude", id_type, heading)]
+    return (keys for keys, _ in keyed_batches(source, columns, id_type, held, encoding))
+
+
+def read_ids(
+    source: Source,
+    id_type: IdType,
+    held: Held | None = None,
+    encoding: str = "utf-8",
+    heading: str | None = None,
+) -> Keys:
+    """All of `id_batches` at once."""
+    batches = id_batches(source, id_type, held, encoding, heading)
+    return pa.concat_arrays([pa.nulls(0, ids.key_type(id_type)), *batches])
 
 
 def read_names(
-    source: Any, id_type: Any, held: Held | None = None, heading: str | None = None
-) -> Any:
+    source: Source, id_type: IdType, held: Held | None = None, heading: str | None = None
+) -> pa.Table:
     """A table of `id` and `name`, with the first name given for each id of `id_type`."""
-    import pyarrow.compute as pc
-
     keys, names = [pa.nulls(0, ids.key_type(id_type))], [pa.nulls(0, pa.string())]
-    column = dataclasses.replace(_id_column(id_type, heading), flag="--names")
-    for batch in _batches(source, [column, _name_column(heading)], TextFormat()):
+    columns = [id_column("--names", id_type, heading), _name_column(heading)]
+    for batch in _batches(source, columns, TextFormat(), Observations(())):
         named = pc.invert(pc.is_in(batch.arrays["name"], buffers.from_texts(["", "\\N"])))
         possible, rows = _possible_keys(batch.arrays["id"].filter(named), id_type)
         keys.append(possible)
@@ -126,15 +161,13 @@ def read_names(
     return pa.table({"id": ids.from_keys(distinct, id_type), "name": first_names})
 
 
-def _as_in_the_data(keys: Any, id_type: Any, held: Held | None) -> Any:
+def _as_in_the_data(keys: Keys, id_type: IdType, held: Held | None) -> Keys:
     """Among text ids, 17850.0 means itself if the data has it, and otherwise 17850.
 
     Parquet keeps the first spelling, and delimited text is read as the second.
     """
     if not ids.is_text(id_type) or ord(".") not in buffers.offsets_and_bytes(keys)[1]:
         return keys
-    import pyarrow.compute as pc
-
     whole = without_zero_fractions(keys.cast(pa.string())).cast(keys.type)
     doubtful = keys.filter(pc.not_equal(keys, whole))
     if held is None or not len(doubtful):
@@ -142,7 +175,7 @@ def _as_in_the_data(keys: Any, id_type: Any, held: Held | None) -> Any:
     return pc.if_else(pc.is_in(keys, held(doubtful)), keys, whole)
 
 
-def _possible_keys(given: Any, id_type: Any) -> tuple[Any, Any]:
+def _possible_keys(given: pa.Array, id_type: IdType) -> tuple[Keys, pa.Array]:
     """The keys of those ids that can be of `id_type`, and their positions."""
     if given.type == id_type or (
         ids.is_text(id_type) and ids.common_type([given.type, pa.string()]) == pa.string()
@@ -152,6 +185,14 @@ def _possible_keys(given: Any, id_type: Any) -> tuple[Any, Any]:
         values, limits = buffers.to_numpy(given), np.iinfo(id_type.to_pandas_dtype())
         rows = buffers.from_numpy(np.flatnonzero((values >= limits.min) & (values <= limits.max)))
         return ids.to_keys(given.take(rows), id_type), rows
+
+    if id_type == pa.uuid() and ids.is_text(given.type):
+        digits = pc.replace_substring(given, "-", "")
+        if not pc.match_substring_regex(digits, "^[0-9a-fA-F]{32}$").false_count:
+            offsets, data = buffers.offsets_and_bytes(digits)
+            uuids = np.frombuffer(binascii.a2b_hex(data[offsets[0] : offsets[-1]].data), np.uint8)
+            keys = buffers.from_rows(uuids.reshape(-1, 16), pa.binary(16)).cast(pa.large_binary())
+            return keys, buffers.from_numpy(np.arange(len(given)))
 
     parsed = {}
     for row, value in enumerate(given.to_pylist()):

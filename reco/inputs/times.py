@@ -1,18 +1,20 @@
 """Times in the forms that people keep, as microseconds since 1970 UTC."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reco.errors import InputError
 from reco.inputs.id_values import BadValue, trimmed
 from reco.inputs.values import first_refused
 from reco.storage import buffers, ids
 
-EPOCH_FORMAT = "%s"
+_UNITS_PER_SECOND = {"%s": 1, "s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+END_OF_1970 = 365 * 86400 * 10**6
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _UTC = pa.timestamp("us", "UTC")
@@ -39,7 +41,7 @@ def parse_time(value: str | float | date, flag: str) -> int:
         ) from None
 
 
-def times(array: Any, time_format: str | None) -> Any:
+def times(array: pa.Array, time_format: str | None) -> pa.Array:
     """An int64 array. A time without a zone is in UTC."""
     kind = array.type
     if array.null_count:
@@ -49,43 +51,69 @@ def times(array: Any, time_format: str | None) -> Any:
         return array.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
     if not (ids.is_text(kind) or ids.is_numeric(kind) or pa.types.is_floating(kind)):
         raise BadValue(f"it holds {kind}, but times are timestamps, dates, text or numbers.")
-    if time_format not in (None, EPOCH_FORMAT):
+    if not counts_from_1970(time_format):
         return _from_pattern(trimmed(array.cast(pa.string())), str(time_format))
     if ids.is_text(kind):
         return _from_text(trimmed(array.cast(pa.string())), time_format)
-    return _from_seconds(array.cast(pa.float64(), safe=False), time_format)
+    return _from_epoch(array, time_format)
 
 
-def _from_seconds(array: Any, time_format: str | None) -> Any:
-    seconds = buffers.to_numpy(array)
+def counts_from_1970(time_format: str | None) -> bool:
+    """Whether a number in the time column is a count of seconds or of a finer unit."""
+    return time_format is None or time_format in _UNITS_PER_SECOND
+
+
+def read_as_1970(given: pa.Array, microseconds: pa.Array) -> str | None:
+    """A number such as 202401 among `given`, which `times` took for seconds early in 1970."""
+    values = buffers.to_numpy(microseconds)
+    for row in np.flatnonzero((values > 0) & (values < END_OF_1970))[:1]:
+        if not pa.types.is_temporal(given.type):
+            text = str(given[row].as_py()).strip()
+            return text if re.match(_NUMBER, text) else None
+    return None
+
+
+def _from_epoch(numbers: pa.Array, time_format: str | None) -> pa.Array:
+    """From numbers, or text that holds numbers. Raises ArrowInvalid for other text."""
+    per_second = _UNITS_PER_SECOND[time_format or "s"]
+    given = buffers.to_numpy(numbers.cast(pa.float64(), safe=False))
+    seconds = given / per_second
     valid = np.abs(seconds) < _MOST_SECONDS
     if not valid.all():
-        value = seconds[valid.argmin()]
-        raise BadValue(
-            _MISSING
-            if np.isnan(value)
-            else f"{value:.0f} is past the limit of {_MOST_SECONDS:,} seconds since 1970. "
-            "Convert milliseconds to seconds, or describe the digits with --time-format."
-        )
+        raise BadValue(_too_late(given[valid.argmin()]))
     if time_format is None and ((seconds >= 1900_01_01) & (seconds <= 2100_12_31)).all():
         raise BadValue(
             f"{seconds[0]:.0f} could be a date or seconds since 1970. "
-            f"Give --time-format %Y%m%d or --time-format {EPOCH_FORMAT}."
+            "Give --time-format %Y%m%d or --time-format s."
         )
     if time_format is None and ((seconds >= _DAYS_TO_1990) & (seconds < _DAYS_TO_2050)).all():
         raise BadValue(
             f"{seconds[0]:g} could be a spreadsheet's count of days or seconds since 1970. "
-            f"Export the column as dates, or give --time-format {EPOCH_FORMAT} for seconds."
+            "Export the column as dates, or give --time-format s for seconds."
         )
-    return buffers.from_numpy(np.rint(seconds * 1e6).astype(np.int64))
+    if per_second == 10**9:  # A float has too few digits for nanoseconds.
+        with suppress(pa.ArrowInvalid):
+            return buffers.from_numpy(buffers.to_numpy(numbers.cast(pa.int64())) // 1000)
+    return buffers.from_numpy(np.rint(given * (10**6 / per_second)).astype(np.int64))
 
 
-def _from_text(texts: Any, time_format: str | None) -> Any:
-    import pyarrow.compute as pc
+def _too_late(value: float) -> str:
+    if np.isnan(value):
+        return _MISSING
+    limit = f"{value:.0f} is past the limit of {_MOST_SECONDS:,} seconds since 1970."
+    for unit, name in (("ms", "milliseconds"), ("us", "microseconds"), ("ns", "nanoseconds")):
+        if abs(value) < _MOST_SECONDS * _UNITS_PER_SECOND[unit]:
+            return (
+                f"{limit} For {name}, give --time-format {unit}. "
+                "For the digits of a date, give a pattern such as %Y%m%d%H%M%S."
+            )
+    return f"{limit} Correct or remove that row."
 
+
+def _from_text(texts: pa.Array, time_format: str | None) -> pa.Array:
     if re.match(_NUMBER, texts[0].as_py()):
         try:
-            return _from_seconds(texts.cast(pa.float64()), time_format)
+            return _from_epoch(texts, time_format)
         except pa.ArrowInvalid:
             is_number = pc.match_substring_regex(texts, _NUMBER)
     else:
@@ -101,15 +129,12 @@ def _from_text(texts: Any, time_format: str | None) -> Any:
     result = np.empty(len(texts), np.int64)
     result[~numbers] = buffers.to_numpy(_from_year_first(texts.filter(pc.invert(is_number))))
     if numbers.any():
-        seconds = texts.filter(is_number).cast(pa.float64())
-        result[numbers] = buffers.to_numpy(_from_seconds(seconds, time_format))
+        result[numbers] = buffers.to_numpy(_from_epoch(texts.filter(is_number), time_format))
     return buffers.from_numpy(result)
 
 
-def _from_year_first(texts: Any) -> Any:
+def _from_year_first(texts: pa.Array) -> pa.Array:
     """Respell each time as strict ISO 8601, and let Arrow check the calendar."""
-    import pyarrow.compute as pc
-
     parts = pc.extract_regex(texts, _YEAR_FIRST)
     if parts.null_count:
         raise BadValue(_unreadable(texts.filter(parts.is_null())[0].as_py()))
@@ -142,7 +167,7 @@ def _unreadable(value: str) -> str:
     )
 
 
-def _from_pattern(texts: Any, pattern: str) -> Any:
+def _from_pattern(texts: pa.Array, pattern: str) -> pa.Array:
     """By Python, once for each distinct value: Arrow's strptime takes 31 February for 3 March."""
     encoded = texts.dictionary_encode()
     distinct = [_by_pattern(text, pattern) for text in encoded.dictionary.to_pylist()]

@@ -1,9 +1,8 @@
 """Weight, text and vector columns, checked and brought to one type each."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reco.inputs.id_values import BadValue, trimmed
 from reco.storage import buffers, ids
@@ -13,7 +12,7 @@ _DECIMAL_COMMA = r"^(?:(0),([0-9]+)|([0-9]+),([0-9]{1,2}|[0-9]{4,}))$"
 _UNCLEAR = "is unclear. Write all weights like 1234.5, with no digit grouping."
 
 
-def first_refused(texts: Any, target: Any) -> Any:
+def first_refused(texts: pa.Array, target: pa.DataType) -> str:
     """The first value of an array that cannot be cast to `target`."""
     while len(texts) > 1:
         half = len(texts) // 2
@@ -22,10 +21,10 @@ def first_refused(texts: Any, target: Any) -> Any:
             texts = texts[half:]
         except pa.ArrowInvalid:
             texts = texts[:half]
-    return texts[0].as_py()
+    return str(texts[0].as_py())
 
 
-def weights(array: Any) -> Any:
+def weights(array: pa.Array) -> pa.Array:
     """Finite float64 values from 0 up."""
     rule = "A weight is a finite number from 0 up; correct or remove that row."
     kind = array.type
@@ -44,14 +43,17 @@ def weights(array: Any) -> Any:
     return array
 
 
-def _numbers(texts: Any, rule: str) -> Any:
-    import pyarrow.compute as pc
+def with_decimal_points(texts: pa.Array) -> pa.Array:
+    """Respell `2,5` as `2.5`. `1,234` could be either of two numbers, and stays as it is."""
+    return pc.replace_substring_regex(texts, _DECIMAL_COMMA, r"\1\3.\2\4")
 
+
+def _numbers(texts: pa.Array, rule: str) -> pa.Array:
     if (buffers.offsets_and_bytes(texts)[1] == ord(",")).any():
         grouped = texts.filter(pc.match_substring_regex(texts, r"^[1-9][0-9]{0,2}\.[0-9]{3}\b"))
         if len(grouped):
             raise BadValue(f"beside decimal commas, {grouped[0].as_py()[:60]!r} {_UNCLEAR}")
-        texts = pc.replace_substring_regex(texts, _DECIMAL_COMMA, r"\1\3.\2\4")
+        texts = with_decimal_points(texts)
     try:
         return texts.cast(pa.float64())
     except pa.ArrowInvalid:
@@ -63,20 +65,18 @@ def _numbers(texts: Any, rule: str) -> Any:
     raise BadValue(f"{value[:60]!r} is not a number. {rule}")
 
 
-def texts(array: Any) -> Any:
+def texts(array: pa.Array) -> pa.Array:
     """Strings, empty where the value is missing."""
     try:
         array = array.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise BadValue(f"it holds {array.type}, which cannot be read as text.") from None
     if array.null_count:
-        import pyarrow.compute as pc
-
         return pc.coalesce(array, buffers.text_scalar(""))
     return array
 
 
-def vectors(array: Any) -> Any:
+def vectors(array: pa.Array) -> pa.Array:
     """Fixed-size lists of finite floats: float64 if stored so, otherwise float32."""
     kind = array.type
     is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reco.errors import InputError
-from reco.inputs import delimited, dialect
-from reco.inputs.dialect import MAX_LINE_BYTES
+from reco.inputs.csv import delimited, dialect
+from reco.inputs.csv.dialect import MAX_LINE_BYTES
 from tests.inputs.reading import Read, rows_of
 
 ROWS = [(1, 10), (2, 10), (2, 20), (3, 30), (40, 20), (5, 10)]

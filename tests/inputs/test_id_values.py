@@ -174,5 +174,5 @@ def test_stored_ids_that_change_type(stored, arrays, items, id_type):
     ],
 )
 def test_stored_values_that_are_no_ids(stored, array, message):
-    with pytest.raises(InputError, match=f"0.parquet, column 'cause_id'.*{message}"):
+    with pytest.raises(InputError, match=f"0.parquet, row ., column 'cause_id'.*{message}"):
         Read(stored(array))

@@ -7,10 +7,20 @@ from dataclasses import dataclass
 
 from reco.config.reading import TextFormat
 from reco.errors import InputError
-from reco.inputs import headers
-from reco.inputs.columns import Column, Found, folded, listed, locate_by_header, locate_by_position
-from reco.inputs.dialect import dialect_of
-from reco.inputs.samples import Line, Reading, Sample, candidates, likeliest, sample_of
+from reco.inputs.columns import (
+    Column,
+    Found,
+    bare,
+    folded,
+    is_side_file,
+    listed,
+    locate_by_header,
+    locate_by_position,
+    separator_advice,
+)
+from reco.inputs.csv import headers
+from reco.inputs.csv.dialect import dialect_of
+from reco.inputs.csv.samples import Line, Reading, Sample, candidates, likeliest, sample_of
 
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*+[\[{]\s*+["{\[]')
 _RULE = re.compile(r"[-+|,;:\s]*+")
@@ -27,28 +37,35 @@ class Layout:
     header_ids: tuple[tuple[str, str], ...]
     """Each id role and its name. A row of just these is the header of a file joined on."""
     notice: str | None
-    """What was left out on judgement alone, for the user to see."""
+    """What was decided on judgement alone, for the user to see."""
+
+
+def refuse_json(head: bytes, where: str) -> None:
+    if _JSON.match(head):
+        raise InputError(f"{where} looks like JSON. Convert it to Parquet or CSV.")
 
 
 def find_layout(
     head: bytes, columns: Sequence[Column], text: TextFormat, keys: dict[str, str], where: str
 ) -> Layout | None:
     """From whole lines at the start of a file. None if they hold only comments and blanks."""
-    if _JSON.match(head):
-        raise InputError(f"{where} looks like JSON. Convert it to Parquet or CSV.")
+    refuse_json(head, where)
     reading = Reading(columns, keys, text.no_header, where)
     samples = []
     for separator in [text.separator] if text.separator else candidates(head):
-        sample = sample_of(head, separator)
+        sample = sample_of(head, dialect_of(separator, not text.no_quotes))
         if not sample.lines:
             return None
         if header := _named_header(sample, reading):
             return _with_header(sample, header, reading, is_certain=True)
         samples.append(sample)
+    for sample in [] if text.no_header else samples:
+        if header := _loosely_named_header(sample, reading):
+            return _with_header(sample, header, reading, is_certain=True)
 
     sample = samples[0] if text.separator else likeliest(samples, reading)
     if not text.no_header and (header := _unnamed_header(sample, reading)):
-        return _with_header(sample, header, reading, is_certain=_is_side_file(reading))
+        return _with_header(sample, header, reading, is_certain=is_side_file(reading.columns))
     return _without_header(sample, reading)
 
 
@@ -57,7 +74,7 @@ def _named_header(sample: Sample, reading: Reading) -> Line | None:
     if not (names := reading.names):
         return None
     marked = [line for line in sample.comments + sample.lines if line.text.startswith("#")]
-    split = dialect_of(sample.separator).cells
+    split = sample.dialect.cells
     unmarked = (
         Line(
             line.start,
@@ -81,8 +98,11 @@ def _named_header(sample: Sample, reading: Reading) -> Line | None:
     return None
 
 
-def _is_side_file(reading: Reading) -> bool:
-    return any(column.likely_names for column in reading.columns)
+def _loosely_named_header(sample: Sample, reading: Reading) -> Line | None:
+    """The row that holds every wanted name but for spaces, hyphens and underscores."""
+    names = set(map(bare, reading.names))
+    rows = (line for line in sample.rows if not line.text.startswith("#"))
+    return next((line for line in rows if names and names <= set(map(bare, line.cells))), None)
 
 
 def _is_full(line: Line, sample: Sample) -> bool:
@@ -99,7 +119,7 @@ def _unnamed_header(sample: Sample, reading: Reading) -> Line | None:
     if not full:
         return None
     first, below = full[0], sample.below(full[0])
-    if _is_side_file(reading):
+    if is_side_file(reading.columns):
         return first if _is_side_header(first.cells, below, reading.columns) else None
 
     if len(full) > 2 and not headers.resembles(
@@ -149,7 +169,7 @@ def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: 
     except InputError as error:
         hint = "" if is_certain else " If that line is a row of data, give --no-header."
         if len(header.cells) == 1:
-            hint = " If the fields were not told apart, give --separator."
+            hint = f" {separator_advice(reading.columns)}"
         raise InputError(f"{error}{hint}") from None
     ids = {each.position: each for each in found if each.column.kind == "id"}
     positions = [at for at in ids if at is not None]
@@ -207,8 +227,28 @@ def _without_header(sample: Sample, reading: Reading) -> Layout:
     ids = [each for each in found if each.column.kind == "id" and each.position is not None]
     is_named = not reading.no_header and all(each.column.default_name for each in ids)
     header_ids = tuple((each.column.role, each.name) for each in ids if is_named)
-    notice = _title_notice(titles, reading.where)
+    notices = [_title_notice(titles, reading.where), _baskets_notice(sample, reading)]
+    notice = " ".join(filter(None, notices)) or None
     return Layout(sample.separator, sample.width, first.start, found, False, header_ids, notice)
+
+
+def _baskets_notice(sample: Sample, reading: Reading) -> str | None:
+    """Padded baskets pass for rows, but their ids turn up again in the unread columns."""
+    if len(reading.columns) != 2 or is_side_file(reading.columns):
+        return None
+    if any(column.chosen for column in reading.columns):
+        return None
+    rows = [line.cells for line in sample.rows]
+    read = {cell for cells in rows for cell in cells[:2]}
+    recurring = read & {cell for cells in rows for cell in cells[2:]} - {"", "\\N"}
+    is_padded = any(not cells[-1] for cells in rows)
+    if not recurring or (not is_padded and all(map(headers.is_number, recurring))):
+        return None
+    return (
+        f"{reading.where}: took column 1 for the user and column 2 for the cause, but "
+        f"{min(recurring)[:60]!r} is in later columns too. If each line lists one user's causes, "
+        "give --layout baskets; if it begins with the user, --layout adjacency."
+    )
 
 
 def _title_notice(titles: Sequence[Line], where: str) -> str | None:

@@ -28,6 +28,10 @@ class BrokenRow(Exception):
         self.text = _LINE_END.split(text[:100])[0].decode(errors="replace")
 
 
+class RaggedRow(BrokenRow):
+    """It has more or fewer fields than the others."""
+
+
 @dataclass(frozen=True)
 class Record:
     start: int
@@ -40,7 +44,10 @@ class Record:
 class Dialect:
     """Blocks given to it start at a record. Any of CR and LF ends one; empty records are blank."""
 
-    def __init__(self, separator: str) -> None:
+    def __init__(self, separator: str, has_quotes: bool = True) -> None:
+        self.has_quotes = has_quotes
+        self.quote = b'"' if has_quotes else b"\0"
+        """Without quoting, a byte that text never holds."""
         self.separator = separator.encode()
         self.delimiter = self.separator if len(self.separator) == 1 else NO_SEPARATOR.encode()
         """The single byte between the fields that Arrow is given."""
@@ -51,10 +58,10 @@ class Dialect:
         field = rb'(?:%b*+"%b|(?!%b*+"))%b' % (blank, _QUOTED_REST, blank, plain)
         more_fields = rb"(?:%b%b)*+" % (between, field)
         record = rb"(?:%b|%b%b)[\r\n]" % (_COMMENT, field, more_fields)
-        self._record = re.compile(record)
-        self._records = re.compile(rb"(?:%b)*+" % record)
-        self._record_from_inside = re.compile(_QUOTED_REST + plain + more_fields + rb"[\r\n]")
-        self._cell = re.compile(rb'(?:%b*+("%b))?(%b)' % (blank, _QUOTED_REST, plain))
+        self._record = self._compile(record)
+        self._records = self._compile(rb"(?:%b)*+" % record)
+        self._record_from_inside = self._compile(_QUOTED_REST + plain + more_fields + rb"[\r\n]")
+        self._cell = self._compile(rb'(?:%b*+("%b))?(%b)' % (blank, _QUOTED_REST, plain))
         # What Arrow reads as we mean it.
         if separator == " ":
             self._usual_field = rb'(?:"%b|[^ \t"\r\n]++)' % _QUOTED_REST
@@ -62,6 +69,9 @@ class Dialect:
             self._usual_field = rb'(?:"%b|(?!%b*+")%b)' % (_QUOTED_REST, blank, plain)
         else:
             self._usual_field = rb'(?:(?!%b)[^"\r\n])*+' % between
+
+    def _compile(self, pattern: bytes) -> re.Pattern[bytes]:
+        return re.compile(pattern.replace(b'"', self.quote))
 
     def records(self, block: bytes, start: int = 0) -> Iterator[Record]:
         """Every record but the blank ones, comments included. The block ends in a line end."""
@@ -75,9 +85,14 @@ class Dialect:
                     yield Record(start, end, cells, bool(closed))
             start = end
 
+    def rows(self, block: bytes) -> Iterator[Record]:
+        """The records that are not comments."""
+        is_comment = re.compile(_COMMENT).match
+        return (record for record in self.records(block) if not is_comment(block, record.start))
+
     def cells(self, text: bytes) -> list[bytes]:
         """The unquoted fields of one record, given without its line end."""
-        if b'"' not in text:
+        if self.quote not in text:
             cells = text.split(self.separator)
             return [cell for cell in cells if cell] if self.separator == b" " else cells
         return [
@@ -97,7 +112,7 @@ class Dialect:
         end = _last_line_end(block, len(block))
         if b"#" in block and _has_comment(block):
             return self._end_of_records(block, 0, end), False
-        if b'"' not in block:
+        if self.quote not in block:
             return end, True
         quotes = self._strict_quotes(block, end)
         if quotes is None:
@@ -111,7 +126,7 @@ class Dialect:
         if self.separator != self.delimiter or self.separator == b" ":
             return None
         data = np.frombuffer(block, np.uint8, end)
-        quotes = np.flatnonzero(data == ord('"'))
+        quotes = np.flatnonzero(data == ord(self.quote))
         is_edge = np.zeros(256, bool)
         is_edge[list(self.separator + b'"\r\n')] = True
         # Before the first byte, index -1 finds the last, which is a line end.
@@ -133,7 +148,7 @@ class Dialect:
         if not line_end:
             return None
         start = line_end.end()
-        if window.find(b'"', start, start + MAX_LINE_BYTES) < 0:
+        if window.find(self.quote, start, start + MAX_LINE_BYTES) < 0:
             return start
         from_inside = self._record_from_inside.match(window, start, start + MAX_LINE_BYTES)
         if not from_inside:
@@ -170,7 +185,7 @@ class Dialect:
             field,
             width - 1,
         )
-        skip_usual = re.compile(usual).match
+        skip_usual = self._compile(usual).match
         parts, start = [], 0
         while (run := skip_usual(block, start)) and start < len(block):
             parts.append(run[0].replace(self.separator, self.delimiter))
@@ -187,13 +202,19 @@ class Dialect:
         if not record.strip() or re.match(_COMMENT, record):
             return b""
         text = record[:-1]
-        if any(rest.strip() and _LINE_END.search(q) for q, rest in self._raw_cells(text)):
-            raise BrokenRow(start, text, _OPEN_QUOTE)
+        self.check_quotes(text, start)
         cells = self.cells(text)
         if len(cells) != width:
             count = f"{len(cells)} field{'s' * (len(cells) != 1)}"
-            raise BrokenRow(start, text, f"it has {count} where the file has {width}")
+            raise RaggedRow(start, text, f"it has {count} where the file has {width}")
+        if not self.has_quotes:
+            return self.delimiter.join(cells) + b"\n"
         return self.delimiter.join(b'"%b"' % cell.replace(b'"', b'""') for cell in cells) + b"\n"
+
+    def check_quotes(self, text: bytes, start: int) -> None:
+        """Refuse a record whose quote spans lines and then closes in the middle of a field."""
+        if any(rest.strip() and _LINE_END.search(q) for q, rest in self._raw_cells(text)):
+            raise BrokenRow(start, text, _OPEN_QUOTE)
 
     def unfinished(self, rest: bytes) -> BrokenRow:
         """Why no whole record stands at the start of these bytes."""

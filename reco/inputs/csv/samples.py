@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reco.errors import InputError
-from reco.inputs.columns import Column, folded
-from reco.inputs.dialect import NO_SEPARATOR, dialect_of
-
-SAMPLE_LINES = 40
+from reco.inputs.columns import Column, folded, is_side_file
+from reco.inputs.csv.dialect import NO_SEPARATOR, Dialect
+from reco.inputs.csv.text_files import SAMPLE_LINES
 
 _RARE_IN_VALUES = ("\t", "::")
 _SEPARATORS = (*_RARE_IN_VALUES, ",", ";", "|")
@@ -28,11 +27,15 @@ class Line:
 class Sample:
     """The first lines, as one separator splits them."""
 
-    separator: str
+    dialect: Dialect
     comments: list[Line]
     """Those above every other line."""
     lines: list[Line]
     width: int
+
+    @property
+    def separator(self) -> str:
+        return self.dialect.separator.decode()
 
     @property
     def rows(self) -> list[Line]:
@@ -70,11 +73,24 @@ def candidates(head: bytes) -> list[str]:
     return [*(each for each in (*_SEPARATORS, " ") if each.encode() in head), NO_SEPARATOR]
 
 
-def sample_of(head: bytes, separator: str) -> Sample:
+def list_separator(head: bytes, has_quotes: bool, where: str) -> str:
+    """The separator of lines that vary in length, where no count of fields can confirm it."""
+    text = re.sub(rb"(?<![^\r\n])#++ [^\r\n]*+", b"", head)
+    present = candidates(re.sub(rb'"[^"]*+"', b"", text) if has_quotes else text)
+    marked = [each for each in present if each in _SEPARATORS]
+    if len(marked) > 1 and marked[0] not in _RARE_IN_VALUES:
+        raise InputError(
+            f"The ids in {where} could be separated by {' or '.join(map(repr, marked))}. "
+            "Say which with --separator."
+        )
+    return present[0]
+
+
+def sample_of(head: bytes, dialect: Dialect) -> Sample:
     comments: list[Line] = []
     lines: list[Line] = []
     start = 3 * head.startswith("\N{BYTE ORDER MARK}".encode())
-    for record in dialect_of(separator).records(head, start):
+    for record in dialect.records(head, start):
         if not record.is_closed and any(len(line.cells) > 1 for line in lines):
             break  # The head ends inside a quoted field, whose lines are no rows.
         text = head[record.start : record.end].decode().strip("\r\n")
@@ -89,7 +105,7 @@ def sample_of(head: bytes, separator: str) -> Sample:
     unmarked = [line for line in lines if not line.text.startswith("#")] or lines
     widths = Counter(len(line.cells) for line in reversed(unmarked[len(unmarked) // 2 :]))
     width = max(widths, key=lambda each: (widths[each], each), default=0)
-    return Sample(separator, comments, lines, width)
+    return Sample(dialect, comments, lines, width)
 
 
 def likeliest(samples: Sequence[Sample], reading: Reading) -> Sample:
@@ -114,7 +130,10 @@ def likeliest(samples: Sequence[Sample], reading: Reading) -> Sample:
     ]
     if len(clean) == 1:
         return clean[0]
+    remedy = (
+        "Put tabs between them" if is_side_file(reading.columns) else "Say which with --separator"
+    )
     raise InputError(
         f"The fields of {reading.where} could be separated by {' or '.join(map(repr, rivals))}, "
-        f"as in {steady[0].rows[0].text[:100]!r}. Say which with --separator."
+        f"as in {steady[0].rows[0].text[:100]!r}. {remedy}."
     )

@@ -1,0 +1,1 @@
+"""Delimited text: detecting its dialect, and parsing it."""
