@@ -129,7 +129,8 @@ class Operand:
         if not ids.is_text(self.values.type):
             return is_one
         words = pc.is_in(pc.ascii_lower(self.values), buffers.from_texts(["true", "yes"]))
-        return is_one | buffers.to_numpy(words)
+        is_true: Mask = is_one | buffers.to_numpy(words)
+        return is_true
 
     def _examples(self, among: Mask) -> list[str]:
         distinct = self.values.filter(buffers.from_numpy(among)).unique()

@@ -57,7 +57,7 @@ def is_missing(array: pa.Array) -> Mask:
     missing = buffers.to_numpy(array.is_null(nan_is_null=True))
     if ids.is_text(array.type) or array.type in (pa.binary(), pa.large_binary()):
         words = buffers.from_texts(MISSING_TEXTS).cast(array.type)
-        return missing | buffers.to_numpy(pc.is_in(array, words))
+        missing = missing | buffers.to_numpy(pc.is_in(array, words))
     return missing
 
 

@@ -22,7 +22,7 @@ def value_bytes(array: pa.Array) -> Array:
     if pa.types.is_dictionary(kind):
         entries = value_bytes(array.dictionary)
         if len(entries) <= 1 or entries.max() <= 64:  # So short that the longest will do.
-            return entries.max(initial=0, keepdims=True)
+            return np.array([entries.max(initial=0)])
         return entries.take(buffers.to_numpy(array.indices), mode="clip")
     if kind in _WITH_OFFSETS:
         lengths: Array = np.diff(buffers.offsets_and_bytes(array)[0]) + 4

@@ -122,9 +122,10 @@ def _refuse_layout(settings: TextFormat, where: str) -> None:
 
 
 def _locations(source: Source) -> list[str]:
-    given = source if isinstance(source, list | tuple) else [source]
+    given = list(source) if isinstance(source, list | tuple) else [source]
     if not given:
         raise InputError("No input was given.")
+    locations = []
     for each in given:
         if not isinstance(each, str | os.PathLike) or not os.fspath(each):
             what = "an empty path" if isinstance(each, str) else type(each).__name__
@@ -133,7 +134,8 @@ def _locations(source: Source) -> list[str]:
                 "An input is a path, a list of paths, an Arrow table, or a pandas or Polars "
                 f"DataFrame, not {what}.{hint}"
             )
-    return [files.absolute(each) for each in given]
+        locations.append(files.absolute(each))
+    return locations
 
 
 def _file_spans(

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-
 from dataclasses import dataclass
 
 from reco.config.options import option

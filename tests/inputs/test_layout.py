@@ -33,7 +33,7 @@ def test_a_first_line_of_data_is_kept(save, rows, options, capsys):
 def test_a_first_line_with_a_placeholder_is_kept_with_a_warning(save, options, capsys):
     assert rows_of(save("NA,5\n7,6\n"), **options) == [("NA", 5), ("7", 6)]
     [warning] = set(capsys.readouterr().err.splitlines())
-    assert "'NA', which counts as an id" in warning
+    assert "'NA' counts as an id" in warning
 
 
 @pytest.mark.parametrize("first", [",5", "\\N,5", "5,", "bob,", "\\N,\\N"])
