@@ -42,7 +42,7 @@ def recommend(source: Source, out: Location, **options: object) -> Result | None
     `source` is as for `similar`. The keywords are the flags of `reco recommend`, and one of
     `lists` and `factors` is needed. `lists` and `previous` may be results. A dry run returns None.
     """
-    from reco.jobs.sums.recommend import recommend_job
+    from reco.jobs.recommend import recommend_job
 
     for name in ("lists", "previous"):
         if isinstance(given := options.get(name), Result):
@@ -59,7 +59,7 @@ def suggest(source: Source, out: Location, **options: object) -> Result | None:
     `source` holds edges, in any form that `similar` reads. The keywords are the flags of
     `reco suggest`. A dry run returns None.
     """
-    from reco.jobs.sums.suggest import suggest_job
+    from reco.jobs.suggest import suggest_job
 
     return _run(suggest_job(source, pick(Suggest, options)), out, pick(Execution, options))
 

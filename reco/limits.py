@@ -7,7 +7,10 @@ record that was in force on the driver.
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from reco.kernels.count import CountTuning
+from reco.kernels.sum import SumTuning
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,14 @@ class Limits:
     """A cap on the bytes that a task is planned to hold."""
     workers: int | None = None
     """The worker count that the plan is cut for, in place of the real one."""
+    merge_rows: int = 1 << 16
+    """Rows of a spill file that are merged at once: few enough to stay in the processor's cache."""
+    spill_blocks: int = 2048
+    """Blocks in a spill file's index."""
+    gather_bytes: int | None = None
+    """A cap on the bytes of the right matrix that a task maps or copies."""
+    counting: CountTuning = field(default_factory=CountTuning)
+    summing: SumTuning = field(default_factory=SumTuning)
 
 
 _DEFAULTS = Limits()

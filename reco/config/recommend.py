@@ -62,6 +62,7 @@ class Recommend(MembershipFormat):
     top: int = option(10, "Length of each list.", minimum=1)
     normalize: bool = option(False, "Scale each of the lists to sum to 1 first.")
     fill: bool = option(False, "Top short lists up with popular causes.")
+    exclude: str | None = option(None, "File of ids never to recommend.", metavar="FILE")
     quota: int | None = option(
         None,
         "With lists of users: each passes on at most ceil(K × similarity) causes.",

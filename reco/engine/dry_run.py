@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reco.engine.stages import Run
 from reco.progress import answer
-from reco.units import format_bytes
+from reco.units import counted, format_bytes
 
 
 def print_projection(
@@ -12,34 +12,24 @@ def print_projection(
     counts: dict[str, int],
     ranges: int,
     table_bytes: int,
-    busiest: Sequence[tuple[int, str]] = (),
-    of: str = "causes",
-    working_bytes: int | None = None,
+    working_bytes: int,
+    busiest: Sequence[str],
 ) -> None:
-    """`table_bytes` is what range tasks map if it fits; `busiest` are (memberships, id).
+    """Range tasks map `table_bytes` between them if it fits, and each holds `working_bytes` more.
 
-    They are users, except in a job that makes lists `of` users. `working_bytes` is what a range
-    task holds beside the table, if that is less than other stages' tasks hold.
+    `busiest` is lines on where most work comes from.
     """
-    workers = run.workers
     figures = {
         "rows": f"{counts['rows_read']:,} ({counts['rows_skipped']:,} skipped, "
         f"{counts['rows_merged']:,} repeats)",
         "users": f"{counts['users']:,}",
         "causes": f"{counts['causes']:,}",
         "work": f"{counts['work']:,} co-memberships",
-        "ranges": f"{ranges:,}, on {workers.count:,} worker{'s' * (workers.count > 1)}",
-        "memory": _memory(run, table_bytes, working_bytes or run.plan.memory),
+        "ranges": f"{ranges:,}, on {counted(run.workers.count, 'worker')}",
+        "memory": _memory(run, table_bytes, working_bytes),
         "scratch disk": f"about {format_bytes(_scratch(run, table_bytes))}",
     }
-    for name, figure in figures.items():
-        answer(f"{name:<13} {figure}")
-    if busiest:
-        who = "these causes" if of == "users" else "these users (see --max-memberships)"
-        answer(f"Most work comes from {who}:")
-    for memberships, name in busiest:
-        share = memberships**2 / counts["work"]
-        answer(f"  {name!r}: {memberships:,} memberships, {share:.1%} of the work")
+    answer(*(f"{name:<13} {figure}" for name, figure in figures.items()), *busiest)
 
 
 def _memory(run: Run, table_bytes: int, working: int) -> str:

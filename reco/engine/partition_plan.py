@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from reco.cluster.budget import CATALOGUE
 from reco.cluster.workers import Workers
 from reco.errors import InputError
+from reco.types import Keys
 from reco.units import format_bytes
 
 # Larger tasks only fall out of the cache, until there are so many that their number costs more.
 _SMALLEST_CAP, _LARGEST_CAP = 200_000_000, 1_200_000_000
-# Arrays as long as the catalogue, besides its keys.
+# Arrays with one value for each cause, besides the keys.
 _TASK_BYTES_PER_CAUSE, _DRIVER_BYTES_PER_CAUSE = 48, 64
 
 
@@ -26,7 +27,7 @@ class PartitionPlan:
 
     @property
     def range_memory(self) -> int:
-        """What a range task holds beside the table. More gains nothing, and may crowd that out."""
+        """What a range task holds besides the right matrix. More would only crowd that out."""
         return min(self.memory, _SMALLEST_CAP)
 
     def count(self, amount: float, *, most: float, least: float, per_worker: int = 1) -> int:
@@ -42,13 +43,17 @@ def choose_plan(task_memory: int, workers: int, estimated_rows: int) -> Partitio
     return PartitionPlan(min(task_memory, cap), workers)
 
 
-def catalogue_bytes(causes: int, key_bytes: int) -> int:
-    """What each task holds of the catalogue, on top of its plan."""
+def working_bytes(plan: PartitionPlan, catalogue: Keys) -> int:
+    """All that a range task holds besides the right matrix."""
+    return plan.range_memory + _catalogue_bytes(len(catalogue), catalogue.nbytes)
+
+
+def _catalogue_bytes(causes: int, key_bytes: int) -> int:
     return causes * _TASK_BYTES_PER_CAUSE + 2 * key_bytes
 
 
 def refuse_large_catalogue(workers: Workers, causes: int, key_bytes: int, rows: int) -> None:
-    needed = catalogue_bytes(causes, key_bytes)
+    needed = _catalogue_bytes(causes, key_bytes)
     if workers.budget is not None:
         on_driver = causes * _DRIVER_BYTES_PER_CAUSE + 2 * key_bytes
         needed += max(on_driver - CATALOGUE, 0) // workers.count

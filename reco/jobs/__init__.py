@@ -1,1 +1,1 @@
-"""Jobs: plan ranges, run one task per range, commit."""
+"""One module or folder for each job. Each plans ranges, and runs one task for each."""

@@ -1,47 +1,64 @@
-"""Scoring every cause by the dot product of its vector with the user's."""
+"""`recommend --factors`: scoring every cause by the dot product of its vector with the user's."""
+
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from reco.kernels.index import Memberships
-from reco.kernels.lacking import among_first
-from reco.kernels.weighted_lists import Ranked
+from reco.kernels.matrices import Csr, TopN
+from reco.kernels.ragged import among_first, places_in
 from reco.types import Array
 
 _SCORES_AT_ONCE = 1 << 20
 _LEAST_ROWS = 16
 """With fewer users to a product, reading the causes' vectors takes longer than multiplying."""
+_BYTES_PER_SCORE = 100
+"""At worst, when all scores tie."""
 
 
-def best_products(users: Array, causes: Array, has: Memberships, top: int, memory: int) -> Ranked:
-    """Each user's `top` causes but those in `has`. The vectors are rows of float64.
+def best_products(
+    users: Array, blocks: Iterable[tuple[Array, Array]], seen: Csr, top: int, memory: int
+) -> TopN:
+    """Each user's `top` causes that are not `seen`. Vectors are the rows of float64 matrices.
 
-    A matrix product's last bits depend on its shape, so it only finds the candidates: whatever
+    Each of the `blocks` is some causes' indexes, ascending, and their vectors. Only one is held at
+    a time, beside scores that take at most about `memory`.
+    """
+    best = TopN.empty(len(users))
+    for indexes, vectors in blocks:
+        places = places_in(indexes, seen.columns)
+        seen_here = Csr(seen.offsets, places).where(places >= 0)
+        found = TopN.concatenate(list(_best_in_block(users, vectors, seen_here, top, memory)))
+        rows = np.concatenate([best.row_of_each(), found.row_of_each()])
+        columns = np.concatenate([best.columns, indexes.take(found.columns)])
+        best = _ranked(len(users), rows, columns, np.append(best.scores, found.scores), top)
+    return best
+
+
+def _best_in_block(users: Array, causes: Array, seen: Csr, top: int, memory: int) -> Iterator[TopN]:
+    """A matrix product's last bits depend on its shape, so it only finds the candidates: whatever
     is within its rounding error of the cut. Those are then multiplied out in one fixed order.
     """
     top = min(top, len(causes))
     longest = np.sqrt(np.einsum("ij,ij->i", causes, causes).max())
     errors = np.linalg.norm(users, axis=1) * (longest * 4 * users.shape[1] * np.finfo(float).eps)
-    # At worst all scores tie, and each then costs about 100 bytes.
-    at_once = min(max(_SCORES_AT_ONCE // len(causes), _LEAST_ROWS), memory // (100 * len(causes)))
-    blocks = []
-    for begin in range(0, len(users), max(at_once, 1)):
-        end = min(begin + max(at_once, 1), len(users))
-        offsets = has.offsets[begin : end + 1]
-        scores = users[begin:end] @ causes.T
-        holders = np.repeat(np.arange(end - begin), np.diff(offsets))
-        scores[holders, has.causes[offsets[0] : offsets[-1]]] = -np.inf
-        cuts = np.partition(scores, -top, axis=1)[:, -top] - errors[begin:end]
+    at_once = max(_SCORES_AT_ONCE // len(causes), _LEAST_ROWS)
+    at_once = max(min(at_once, memory // (_BYTES_PER_SCORE * len(causes))), 1)
+    for begin in range(0, len(users), at_once):
+        some = slice(begin, min(begin + at_once, len(users)))
+        scores, own = users[some] @ causes.T, seen.rows(some)
+        scores[own.row_of_each(), own.columns] = -np.inf
+        cuts = np.partition(scores, -top, axis=1)[:, -top] - errors[some]
         candidates = np.flatnonzero(scores >= np.maximum(cuts, np.finfo(float).min)[:, None])
-        blocks.append(_ranked(users[begin:end], causes, *np.divmod(candidates, len(causes)), top))
-    return Ranked.joined(blocks)
+        rows, columns = np.divmod(candidates, len(causes))
+        exact = np.zeros(len(rows))
+        for factor in range(users.shape[1]):
+            exact += users[some][rows, factor] * causes[columns, factor]
+        yield _ranked(len(own), rows, columns, exact, top)
 
 
-def _ranked(users: Array, causes: Array, rows: Array, targets: Array, top: int) -> Ranked:
-    scores = np.zeros(len(rows))
-    for factor in range(users.shape[1]):
-        scores += users[rows, factor] * causes[targets, factor]
-    lengths = np.bincount(rows, minlength=len(users))
+def _ranked(row_count: int, rows: Array, columns: Array, scores: Array, top: int) -> TopN:
+    lengths = np.bincount(rows, minlength=row_count)
     limits = np.minimum(lengths, top)
-    order = np.lexsort((targets, -scores, rows))
+    order = np.lexsort((columns, -scores, rows))
     order = order[among_first(np.ones(len(order), bool), lengths, limits)]
-    return Ranked(limits, targets.take(order), scores.take(order), np.full(len(order), -1))
+    return TopN(limits, columns.take(order), scores.take(order), np.full(len(order), -1))

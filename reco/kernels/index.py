@@ -1,85 +1,73 @@
-"""The index that the counting kernel reads: each user's causes, and each cause's members.
-
-A user's causes lie in consecutive *cells*: rows of one 2-D table, 8 causes wide, with the last one
-filled out by blanks. NumPy copies rows of up to 32 bytes without calling `memcpy`, which lets the
-processor overlap their cache misses: a third of the time of wider rows.
-"""
+"""Turning each user's causes into the two matrices whose product compares causes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from reco.kernels.ragged import offsets_of, row_numbers, slices_within, spans
+from reco.kernels.matrices import Csr, PaddedRows, cells_for, pad_rows
+from reco.kernels.ragged import offsets_of, slices_within, stable_order
 from reco.types import Array
 
-CELL = 8
-_ROWS_AT_ONCE = 1 << 16
+_ENTRIES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
-class Memberships:
-    """Distinct memberships by user: `causes` (uint32 indexes) is ragged by `offsets`."""
-
-    offsets: Array
-    causes: Array
-
-    @property
-    def lengths(self) -> Array:
-        return np.diff(self.offsets)
-
-
-@dataclass(frozen=True)
-class Members:
-    """Where the cells of each cause's members are. The two arrays are ragged by `offsets`."""
+class MemberLists:
+    """Each cause's members in user order, as pointers to their padded rows. Ragged by `offsets`."""
 
     offsets: Array
     first_cell: Array
-    cell_count: Array
-
-    def cells_per_cause(self) -> Array:
-        cells, filled = (
-            np.zeros(len(self.offsets) - 1, np.int64),
-            np.flatnonzero(np.diff(self.offsets)),
-        )
-        cells[filled] = np.add.reduceat(self.cell_count, self.offsets.take(filled), dtype=np.int64)
-        return cells
+    """uint32."""
+    lengths: Array
+    """How many causes the member has on the right side, in the narrowest unsigned type."""
+    weights: Array | None
 
 
-def blank_cell(causes: int) -> Array:
-    """Values past the last cause. They differ, so that counting them is not one serial chain."""
-    dtype = np.uint16 if causes + CELL <= 1 << 16 else np.uint32
-    return np.arange(causes, causes + CELL, dtype=dtype)
+def member_cells(lengths: Array, *, one_sided: bool) -> Array:
+    """The cells of users with so many causes. On one side, a single cause makes no pair."""
+    cells = cells_for(lengths)
+    if one_sided:
+        cells *= lengths > 1
+    return cells
 
 
-def blank_table(cells: int, causes: int) -> Array:
-    return np.repeat(blank_cell(causes)[None], cells, axis=0)
+def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, MemberLists]:
+    """The users' `right` rows padded, and the transpose of their `left` rows pointing into them.
 
-
-def build_index(memberships: Memberships, causes: int) -> tuple[Array, Members]:
-    """The cell table, whose last cell is blank, and the members of all `causes`.
-
-    Peaks at about 30 bytes a membership.
+    Without `right`, both sides are `left`. Peaks at about 30 bytes a membership, or 60 with values.
     """
-    lengths = memberships.lengths
-    cell_count = (lengths + CELL - 1) // CELL
-    # A user in one cause adds to no pair. All such users share the blank cell.
-    alone = lengths == 1
-    first_cell = offsets_of(cell_count - alone)
-    blank = first_cell[-1]
-    first_cell = np.where(alone, blank, first_cell[:-1])
-    table = blank_table(blank + 1, causes)
+    lengths = (left if right is None else right).lengths
+    cells = member_cells(lengths, one_sided=right is None)
+    padded = pad_rows(left if right is None else right, causes, left_out=cells == 0)
+    first_cell, longest = offsets_of(cells)[:-1], int(lengths.max(initial=0))
+    length_bits = longest.bit_length()
+    pointers = first_cell << length_bits | lengths
+    pointer_bits = len(padded).bit_length() + length_bits
 
-    by_cause, sizes = memberships.causes.astype(np.int64), np.zeros(causes, np.int64)
-    for users in slices_within(lengths, _ROWS_AT_ONCE):
-        rows = slice(memberships.offsets[users.start], memberships.offsets[users.stop])
-        table.ravel()[spans(first_cell[users] * CELL, lengths[users])] = memberships.causes[rows]
-        np.add.at(sizes, by_cause[rows], 1)
-        by_cause[rows] <<= 32
-        by_cause[rows] |= row_numbers(lengths[users]) + users.start
-    table[blank] = blank_cell(causes)
+    if left.values is None and causes.bit_length() + pointer_bits < 64:
+        offsets, pointers = _transpose_in_one_sort(left, pointers, pointer_bits, causes)
+        weights = None
+    else:
+        order = stable_order(left.columns)
+        offsets = offsets_of(np.bincount(left.columns, minlength=causes))
+        pointers = np.repeat(pointers, left.lengths).take(order)
+        weights = None if left.values is None else left.values.take(order)
+    lengths = pointers.astype(np.min_scalar_type(longest))
+    lengths &= (1 << length_bits) - 1
+    pointers >>= length_bits
+    return padded, MemberLists(offsets, pointers.astype(np.uint32), lengths, weights)
 
-    by_cause.sort()
-    by_cause &= 0xFFFFFFFF
-    cell_count = cell_count.astype(np.min_scalar_type(cell_count.max(initial=0)))
-    first_cell = first_cell.astype(np.uint32)
-    return table, Members(offsets_of(sizes), first_cell.take(by_cause), cell_count.take(by_cause))
+
+def _transpose_in_one_sort(
+    matrix: Csr, pointers: Array, pointer_bits: int, causes: int
+) -> tuple[Array, Array]:
+    """Each entry's pointer rides below its cause. Pointers never fall from one user to the next."""
+    packed, lengths = np.empty(len(matrix.columns), np.int64), matrix.lengths
+    for users in slices_within(lengths, _ENTRIES_AT_ONCE):
+        entries = slice(matrix.offsets[users.start], matrix.offsets[users.stop])
+        np.left_shift(matrix.columns[entries], pointer_bits, out=packed[entries], dtype=np.int64)
+        packed[entries] |= np.repeat(pointers[users], lengths[users])
+    packed.sort()
+    offsets = packed.searchsorted(np.arange(causes + 1) << pointer_bits)
+    packed &= (1 << pointer_bits) - 1
+    return offsets, packed

@@ -10,12 +10,13 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from reco.kernels.ragged import offsets_of, spans, sum_by_row
+from reco.kernels.ragged import offsets_of, slices_within, spans, sum_by_row
 from reco.types import Array, Mask
 
 CELL = 8
 """Columns in one cell. NumPy copies rows of up to 32 bytes without calling `memcpy`, which lets
 the processor overlap their cache misses: a third of the time of wider rows."""
+_ENTRIES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,10 @@ class Csr:
     columns: Array
     values: Array | None = None
     """float64, or None where every entry is 1."""
+
+    @classmethod
+    def empty(cls, rows: int) -> "Csr":
+        return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.uint32))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -152,6 +157,10 @@ class TopN:
         lengths = self.lengths.take(rows)
         return self.with_entries(lengths, spans(offsets_of(self.lengths).take(rows), lengths))
 
+    def where(self, kept: Mask) -> "TopN":
+        """The same rows, with only the entries that are `kept`."""
+        return self.with_entries(sum_by_row(kept, offsets_of(self.lengths)), np.flatnonzero(kept))
+
     def with_entries(self, lengths: Array, entries: Array) -> "TopN":
         return TopN(lengths, *(a.take(entries) for a in (self.columns, self.scores, self.payload)))
 
@@ -189,18 +198,23 @@ def blank_table(cells: int, columns: int) -> Array:
     return np.repeat(blank_cell(columns)[None], cells, axis=0)
 
 
-def pad_rows(matrix: Csr, columns: int) -> PaddedRows:
-    """The rows in their order. Row i fills `cells_for(matrix.lengths)[i]` cells."""
+def pad_rows(matrix: Csr, columns: int, left_out: Mask | None = None) -> PaddedRows:
+    """The rows in their order. Each fills `cells_for` its length, or no cells if `left_out`."""
     lengths = matrix.lengths
-    first_cell = offsets_of(cells_for(lengths))
-    places = spans(first_cell[:-1] * CELL, lengths)
-    table = blank_table(first_cell[-1] + 1, columns)
-    table.ravel()[places] = matrix.columns.astype(table.dtype, copy=False)
-    if matrix.values is None:
-        return PaddedRows(table)
-    values = np.zeros(table.shape)
-    values.ravel()[places] = matrix.values
-    return PaddedRows(table, values)
+    cell_count = cells_for(lengths)
+    first_cell = offsets_of(cell_count if left_out is None else cell_count * ~left_out)
+    blank, first_cell = first_cell[-1], first_cell[:-1]
+    spare = 0
+    if left_out is not None:  # They are written past the end, which is cheaper than a filter.
+        first_cell[left_out], spare = blank + 1, cell_count[left_out].max(initial=0)
+    table = blank_table(blank + 1 + spare, columns)
+    values = None if matrix.values is None else np.zeros(table.shape)
+    for rows in slices_within(lengths, _ENTRIES_AT_ONCE):
+        places, some = spans(first_cell[rows] * CELL, lengths[rows]), matrix.rows(rows)
+        table.ravel()[places] = some.columns.astype(table.dtype, copy=False)
+        if values is not None:
+            values.ravel()[places] = some.values
+    return PaddedRows(table, values).take(slice(blank + 1))
 
 
 def _arrays_of(record: PaddedRows | QueryRows) -> dict[str, Array]:

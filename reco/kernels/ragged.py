@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reco.types import Array
+from reco.types import Array, Mask
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -44,6 +44,14 @@ def sum_by_row(values: Array, offsets: Array) -> Array:
     return np.diff(offsets_of(values).take(offsets))
 
 
+def normalized(lengths: Array, scores: Array) -> Array:
+    """Ragged scores, scaled so that each row sums to 1 unless it is all zeros."""
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    sums = np.bincount(rows, scores)
+    scaled: Array = scores / np.where(sums > 0, sums, 1.0).take(rows)
+    return scaled
+
+
 def run_starts(values: Array) -> Array:
     """True at the first of each run of equal values."""
     starts = np.ones(len(values), bool)
@@ -59,12 +67,43 @@ def sorted_distinct(values: Array) -> Array:
 
 
 def stable_order(values: Array) -> Array:
-    """A stable `argsort` of integers in [0, 2³¹), several times faster as one packed sort."""
-    packed = values.astype(np.int64) << 32
+    """A stable `argsort` of integers that are not negative, and several times as fast.
+
+    Each value is sorted with its position in its low bits. Values too wide for that take two sorts.
+    """
+    place_bits = len(values).bit_length()
+    room = 63 - place_bits
+    if int(values.max(initial=0)) >> room:
+        by_low_bits = stable_order(values & ((1 << room) - 1))
+        return by_low_bits.take(stable_order(values.take(by_low_bits) >> room))
+    packed: Array = np.left_shift(values, place_bits, dtype=np.int64, casting="unsafe")
     packed |= np.arange(len(values))
     packed.sort()
-    packed &= 0xFFFFFFFF
+    packed &= (1 << place_bits) - 1
     return packed
+
+
+def pairs(lengths: Array, columns: Array) -> Array:
+    """Each (row, column) of ragged `columns` as one int64, which sorts as the pair does."""
+    packed = np.repeat(np.arange(len(lengths)) << 32, lengths)
+    packed |= columns.astype(np.int64, copy=False)
+    return packed
+
+
+def places_in(ascending: Array, values: Array) -> Array:
+    """The position of each value in `ascending`, or −1 where it is missing."""
+    if not len(ascending):
+        return np.full(len(values), -1)
+    places = ascending.searchsorted(values)
+    return np.where(ascending.take(places, mode="clip") == values, places, -1)
+
+
+def among_first(chosen: Mask, lengths: Array, limits: Array) -> Mask:
+    """The ragged flags `chosen`, with only the first `limits[i]` set flags of row i left on."""
+    counts = offsets_of(chosen)
+    ends = counts.take(offsets_of(lengths)[:-1]) + limits
+    kept: Mask = chosen & (counts[1:] <= np.repeat(ends, lengths))
+    return kept
 
 
 def slices_within(costs: Array, capacity: float) -> Iterator[slice]:

@@ -13,12 +13,12 @@ import reco
 from tests import oracle
 from tests.faults.scripts import PIECE_ROWS, Script
 
-STAGES = ["scan", "exchange", "filter", "index", "compare"]
+STAGES = ["scan", "shuffle", "filter", "index", "compare"]
 SETTINGS = {"measure": "jaccard", "top": 5, "min_members": 3}
 
 
 def memberships(seed=0):
-    """User ids that start alike are what calls for the exchange stage."""
+    """User ids that start alike are what calls for the shuffle stage."""
     pick = random.Random(seed)
     return [
         (f"customer-{pick.randrange(400)}", int(pick.random() ** 2 * 120))

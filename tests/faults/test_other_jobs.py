@@ -17,12 +17,12 @@ from tests.faults.scene import memberships
 from tests.faults.scripts import FINE, PIECE_ROWS
 
 STAGES_OF = {
-    "rp3beta": "scan exchange filter profiles shelve compare",
-    "weighted cosine": "scan exchange profiles shelve norms compare",
-    "suggest": "scan exchange profiles shelve plan suggest",
-    "by causes": "scan lists exchange newest profiles shelve plan recommend",
-    "by users": "scan lists previous profiles shelve plan recommend",
-    "by factors": "scan factors exchange profiles plan recommend",
+    "rp3beta": "scan shuffle filter index compare",
+    "weighted cosine": "scan shuffle index norms compare",
+    "suggest": "scan shuffle index pad plan suggest",
+    "by causes": "scan lists shuffle index pad plan recommend",
+    "by users": "scan lists previous index pad plan recommend",
+    "by factors": "scan factors vectors shuffle index plan recommend",
 }
 
 

@@ -40,7 +40,7 @@ def test_other_forms_of_input_resume_through_every_stage(scene, form):
         scene.source = scene.source.with_suffix(".csv")
         scene.source.write_text("user_id,cause_id\n" + "".join(f"{u},{c}\n" for u, c in rows))
     else:
-        stages = [stage for stage in STAGES if stage != "exchange"]
+        stages = [stage for stage in STAGES if stage != "shuffle"]
         write_input(scene.source, [(int(user.split("-")[1]), cause) for user, cause in rows])
     finished = set().union(*map(scene.stop_in, stages))
     scene.assert_resumes(finished)
@@ -154,13 +154,13 @@ def test_input_that_changes_during_the_run_gives_no_result(scene, stage):
     assert not scene.out.exists()
 
 
-@pytest.mark.parametrize("stage", ["exchange", "index", "compare"])
+@pytest.mark.parametrize("stage", ["shuffle", "index", "compare"])
 def test_scratch_that_is_deleted_during_the_run_is_rebuilt_by_the_next(scene, stage):
     def sweep():
         for path in scene.out.glob(f"_reco_work/scratch/*/{swept}"):
             path.unlink()
 
-    swept = "exchange/plan" if stage == "exchange" else "index/*"
+    swept = "shuffle/catalogue" if stage == "shuffle" else "index/*"
     scene.script.sweep = sweep
     scene.script.faults += [(stage, number, "sweep", 1) for number in range(20)]
     with pytest.raises(reco.RunError, match="same command again"):

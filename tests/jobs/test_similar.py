@@ -13,10 +13,11 @@ from hypothesis import strategies as st
 import reco
 from reco.cluster import connect
 from reco.cluster.budget import Budget
-from reco.engine import node_cache, partition_plan
-from reco.jobs import comparing, scan, stretches
+from reco.engine import node_cache
+from reco.limits import Limits, use_limits
 from tests import oracle
 from tests.results.folders import manifest_of
+from tests.small_limits import squeezed
 
 ID_FORMS = {
     "small": lambda n: n,
@@ -29,15 +30,6 @@ ID_FORMS = {
 }
 
 pairs = st.lists(st.tuples(st.integers(0, 25), st.integers(0, 18)), min_size=1, max_size=160)
-
-
-def finely(patch, memory=2500, mapped=True):
-    patch.setattr(partition_plan, "_SMALLEST_CAP", memory)
-    patch.setattr(scan, "BATCH_ROWS", 16)
-    patch.setattr(stretches, "_PIECE_ROWS", 8)
-    patch.setattr(stretches, "_SAMPLES_PER_PIECE", 2)
-    if not mapped:
-        patch.setattr(comparing, "fits_mapped", lambda *_: False)
 
 
 @settings(max_examples=120)
@@ -73,8 +65,7 @@ def test_equals_the_oracle(
     if excluded:
         options["exclude"] = folder / "exclude.parquet"
         pq.write_table(pa.table({"id": excluded}), options["exclude"])
-    with pytest.MonkeyPatch.context() as patch:
-        finely(patch, memory, mapped)
+    with squeezed(memory, joined=mapped):
         result = reco.similar(oracle.table_of(rows), folder / "out", **options)
     oracle.assert_same(oracle.listed(result), expected)
     kept = oracle.filtered(rows, options.get("max_memberships"), options.get("min_members", 1))
@@ -95,9 +86,9 @@ def skewed():
     return [(int(300 * chance.random() ** 2), int(60 * chance.random() ** 3)) for _ in range(1500)]
 
 
-def test_fine_grain_makes_many_parts_in_id_order(tmp_path, monkeypatch, skewed):
-    finely(monkeypatch, 20_000)
-    result = reco.similar(oracle.table_of(skewed), tmp_path / "out", top=5)
+def test_small_tasks_make_many_parts_in_id_order(tmp_path, skewed):
+    with squeezed(20_000):
+        result = reco.similar(oracle.table_of(skewed), tmp_path / "out", top=5)
     parts = manifest_of(result).parts
     assert len(parts) > 2
     assert all(int(a.last_id) < int(b.first_id) for a, b in itertools.pairwise(parts))
@@ -111,11 +102,11 @@ def test_a_disk_too_full_for_the_joined_table_only_slows_the_job(tmp_path, monke
 
 
 @pytest.mark.parametrize(("form", "second_pass"), [("uuid text", False), ("one prefix", True)])
-def test_only_ids_that_start_alike_are_read_twice(tmp_path, monkeypatch, skewed, form, second_pass):
-    finely(monkeypatch, 40_000)
+def test_only_ids_that_start_alike_are_read_twice(tmp_path, skewed, form, second_pass):
     rows = [(ID_FORMS[form](user), cause) for user, cause in skewed]
-    result = reco.similar(oracle.table_of(rows), tmp_path / "out")
-    assert ("exchange" in manifest_of(result).seconds) == second_pass
+    with squeezed(40_000, spill_blocks=2048):
+        result = reco.similar(oracle.table_of(rows), tmp_path / "out")
+    assert ("shuffle" in manifest_of(result).seconds) == second_pass
     oracle.assert_same(oracle.listed(result), oracle.similar(rows))
 
 
@@ -136,7 +127,8 @@ def test_any_worker_count_and_row_order_give_the_same_rows(tmp_path, skewed):
 def small_workers(monkeypatch):
     """Each task may use 50 kB, where a real budget would need millions of rows to fill it."""
     monkeypatch.setattr(connect, "divide", lambda *_, **__: Budget(10**6, 2, 50_000))
-    monkeypatch.setattr(scan, "BATCH_ROWS", 500)
+    with use_limits(Limits(batch_rows=500)):
+        yield
 
 
 def test_a_guest_id_with_most_rows_is_merged_before_it_fills_a_shard(tmp_path, small_workers):

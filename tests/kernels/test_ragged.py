@@ -16,7 +16,7 @@ def test_offsets_pass_32_bits():
     assert offsets_of(np.full(3, 2**32 - 1, np.uint32))[-1] == 3 * (2**32 - 1)
 
 
-@given(st.lists(st.integers(0, 2**31 - 1) | st.integers(0, 3)))
+@given(st.lists(st.integers(0, 2**63 - 1) | st.integers(2**62, 2**62 + 2) | st.integers(0, 3)))
 def test_stable_order(values):
     expected = sorted(range(len(values)), key=values.__getitem__)
     assert stable_order(np.array(values, np.int64)).tolist() == expected

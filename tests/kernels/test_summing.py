@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reco.kernels.factors import best_products
-from reco.kernels.index import Memberships
 from reco.kernels.matrices import Csr, QueryRows, cells_for, pad_rows
 from reco.kernels.ragged import offsets_of
 from reco.kernels.sum import SummingKernel, SumTuning
@@ -78,11 +77,12 @@ def test_every_path_adds_in_the_same_order(spread, blocks):
 def test_products_are_ranked_as_if_added_one_by_one(random, top, memory):
     users, causes = (random.choice([-0.3, 0, 0.1, 0.2, 1e8], (count, 9)) for count in (7, 20))
     has = [random.permutation(20)[: random.integers(21)] for _ in users]
-    found = best_products(users, causes, Memberships(*ragged(has)), top, memory)
+    blocks = [(some, causes[some]) for some in np.array_split(np.arange(20), random.integers(1, 5))]
+    found = best_products(users, blocks, Csr(*ragged(has)), top, memory)
     expected = []
     for row, (user, own) in enumerate(zip(users, has, strict=True)):
         scores = {
             n: sums_oracle.added(user * each) for n, each in enumerate(causes) if n not in own
         }
         expected += [(row, *pair) for pair in sums_oracle.best(scores, top)]
-    assert list(zip(found.row_of_each(), found.targets, found.scores, strict=True)) == expected
+    assert list(zip(found.row_of_each(), found.columns, found.scores, strict=True)) == expected

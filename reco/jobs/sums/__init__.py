@@ -1,1 +1,0 @@
-"""The jobs of the summing kernel: `recommend`, `suggest`, and `similar` with weights."""

@@ -1,0 +1,98 @@
+"""Each cause's members in the index: the left matrix of `reco similar`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.node_cache import nearby
+from reco.engine.stages import Run
+from reco.kernels.index import member_cells
+from reco.kernels.matrices import QueryRows
+from reco.kernels.ragged import slices_within
+from reco.matrix.gather import ShardedMatrix
+from reco.matrix.index import Index
+from reco.storage.array_files import ArrayFile, write_arrays
+from reco.types import Array
+
+_MEMBERS_PER_TASK = 10_000_000
+_SECONDS_PER_MEMBER = 1e-8
+
+
+@dataclass(frozen=True)
+class MemberQueries:
+    """Implements `Queries`, with one part for each shard, and so in order of user id."""
+
+    padded: ShardedMatrix
+    entries: Array
+    cells: Array
+    one_sided: bool
+    alpha: float | None
+    """If given, a member with d causes weighs d^−alpha. Otherwise its own weight, if it has one."""
+
+    @classmethod
+    def of(cls, index: Index, alpha: float | None = None) -> "MemberQueries":
+        return cls(index.padded, index.sizes, index.member_cells, not index.has_two_sides, alpha)
+
+    def parts(self, rows: slice) -> Iterator[QueryRows]:
+        starts = self.padded.starts
+        starts = starts.astype(np.uint32 if starts[-1] < 1 << 32 else np.int64)
+        for uri, start in zip(nearby(self.padded.shards), starts, strict=False):
+            file = ArrayFile(uri)
+            offsets = file.read("member_offsets", rows.start, rows.stop + 1).astype(np.int64)
+            members = offsets[0], offsets[-1]
+            lengths, weights = file.read("lengths", *members), None
+            if self.alpha is not None:
+                weights = _powers(lengths, -self.alpha)
+            elif "member_weights" in file:
+                weights = file.read("member_weights", *members)
+            cells = member_cells(lengths, one_sided=self.one_sided).astype(np.uint32)
+            yield QueryRows(
+                offsets - offsets[0], file.read("first_cell", *members) + start, cells, weights
+            )
+
+
+def _powers(lengths: Array, exponent: float) -> Array:
+    """Each length to this power. A member with no right causes adds nothing, and counts as 1."""
+    powers: Array
+    if (longest := int(lengths.max(initial=0))) > len(lengths):
+        powers = np.maximum(lengths, 1).astype(np.float64) ** exponent
+    else:
+        powers = (np.maximum(np.arange(longest + 1.0), 1) ** exponent).take(lengths)
+    return powers
+
+
+@dataclass(frozen=True)
+class WeightsTask:
+    label: str
+    members: MemberQueries
+    causes: slice
+    power: int
+    uri: str
+
+
+def sum_member_weights(run: Run, stage: str, members: MemberQueries, power: int) -> Array:
+    """For each cause, the sum of its members' weights, each to this power.
+
+    Tasks take ranges of causes, since totals of shards would round differently as shards change.
+    """
+    unsized = MemberQueries(members.padded, np.empty(0), np.empty(0), True, members.alpha)
+    total = int(members.entries.sum())
+    count = run.plan.count(total, most=5 * _MEMBERS_PER_TASK, least=_MEMBERS_PER_TASK)
+    tasks = [
+        WeightsTask(f"{stage} {n + 1}", unsized, causes, power, run.uri(stage, str(n)))
+        for n, causes in enumerate(slices_within(members.entries, total // count + 1))
+    ]
+    seconds = total * _SECONDS_PER_MEMBER
+    checkpoints = run.stage(stage, add_weights, len(tasks), lambda: tasks, seconds=seconds)
+    return np.concatenate([ArrayFile(each.written[0].uri).read("sums") for each in checkpoints])
+
+
+def add_weights(task: WeightsTask) -> Checkpoint:
+    sums = np.zeros(task.causes.stop - task.causes.start)
+    for part in task.members.parts(task.causes):
+        assert part.weights is not None
+        causes = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
+        np.add.at(sums, causes, part.weights**task.power)
+    return Checkpoint([write_arrays(task.uri, {"sums": sums})], {})

@@ -1,0 +1,202 @@
+"""Spill files: the input's rows in scratch, ordered by user, so that a shard is a slice of each.
+
+Rows are ordered by their user's key prefix: a 64-bit number that never falls as the id rises. A
+file's block index has the lowest and highest prefix in each block of rows, which tells where any
+range of users lies. "User" and "cause" here mean the sharded and the catalogued id.
+
+Where both ids of a row fit 64 bits, the file is *packed*. Otherwise its user keys are run-length
+encoded, since long keys cost more to write and to hash than all the rest.
+"""
+
+from collections.abc import Sequence
+from dataclasses import astuple, dataclass
+
+import numpy as np
+
+from reco.kernels.ragged import run_starts, sorted_distinct, stable_order
+from reco.limits import limits
+from reco.matrix import tables
+from reco.matrix.run_lengths import run_length_encode
+from reco.matrix.tables import Columns
+from reco.storage import files, keys
+from reco.storage.array_files import ArrayFile, write_arrays
+from reco.storage.buffers import from_numpy, to_numpy
+from reco.types import Array, Keys, Mask
+
+
+@dataclass(frozen=True)
+class Packing:
+    """A row as one int64: the user above `cause_bits` of cause, each less its base."""
+
+    user_base: int
+    cause_base: int
+    cause_bits: int
+
+    @classmethod
+    def fitting(cls, users: tuple[int, int], causes: tuple[int, int]) -> "Packing | None":
+        """For ids within these (lowest, highest), or None if they need too many bits."""
+        user_bits, cause_bits = ((high - low).bit_length() for low, high in (users, causes))
+        return cls(users[0], causes[0], cause_bits) if user_bits + cause_bits < 64 else None
+
+    def pack(self, users: Array, causes: Array, into: Array) -> Array:
+        np.subtract(users, np.int64(self.user_base), out=into)
+        into <<= self.cause_bits
+        into |= causes - self.cause_base if self.cause_base else causes
+        return into
+
+    def users(self, packed: Array) -> Array:
+        return (packed >> self.cause_bits) + self.user_base
+
+    def causes(self, packed: Array) -> Array:
+        return (packed & ((1 << self.cause_bits) - 1)) + self.cause_base
+
+
+@dataclass(frozen=True)
+class BlockIndex:
+    """What the driver knows of a spill file: each block's first row and range of key prefixes."""
+
+    uri: str
+    packing: Packing | None
+    repeats: int
+    """Rows that were merged as the file was written."""
+    starts: Array
+    lows: Array
+    highs: Array
+    firsts: Array
+    """Each block's first packed row, or the number of its first run."""
+
+    @classmethod
+    def read(cls, uri: str) -> "BlockIndex":
+        values = ArrayFile(uri).read("block_index")  # One array, so one request to a store.
+        repeats, is_packed, rows, *packing = values[:6].tolist()
+        starts, lows, highs, firsts = values[6:].reshape(4, -1)
+        starts = np.append(starts, rows)
+        return cls(
+            uri, Packing(*packing) if is_packed else None, repeats, starts, lows, highs, firsts
+        )
+
+    def as_array(self) -> Array:
+        packing = astuple(self.packing or Packing(0, 0, 0))
+        facts = np.array([self.repeats, self.packing is not None, self.starts[-1], *packing])
+        return np.concatenate([facts, self.starts[:-1], self.lows, self.highs, self.firsts])
+
+    def bounds(self, lowest: Array, highest: Array) -> tuple[Array, Array]:
+        """For each range of key prefixes, the start and stop of rows that include all in it."""
+        first = np.maximum.accumulate(self.highs).searchsorted(lowest)
+        past = np.minimum.accumulate(self.lows[::-1])[::-1].searchsorted(highest, "right")
+        return self.starts.take(first), self.starts.take(np.maximum(past, first))
+
+    def slice(self, start: int, stop: int) -> "Slice":
+        first = int(self.firsts[self.starts.searchsorted(start)]) if start < stop else 0
+        return Slice(self.uri, self.packing, start, stop, first)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Whole blocks of one spill file."""
+
+    uri: str
+    packing: Packing | None
+    start: int
+    stop: int
+    first: int
+    """Its first packed row, or the number of its first run."""
+
+    def read(self, values: Sequence[str]) -> tuple[Columns, Mask]:
+        """The rows, with one user for each run, and whether each row begins a run."""
+        if self.packing:
+            users, causes, others = self.read_packed(values)
+            begins = run_starts(users)
+            ids = {"users": from_numpy(users[begins]), "causes": from_numpy(causes)}
+            return ids | others, begins
+        file, rows = ArrayFile(self.uri), (self.start, self.stop)
+        begins = file.read("begins", *rows)
+        users = file.read_keys("users", self.first, self.first + int(np.count_nonzero(begins)))
+        ids = {"users": users, "causes": file.read_keys("causes", *rows)}
+        return ids | {role: file.read(role, *rows) for role in values}, begins
+
+    def read_packed(self, values: Sequence[str]) -> tuple[Array, Array, dict[str, Array]]:
+        """Each row's user (ascending), cause and values. Rows are stored as gaps."""
+        assert self.packing
+        file, rows = ArrayFile(self.uri), (self.start, self.stop)
+        packed = file.read("gaps", *rows).astype(np.int64)
+        packed[:1] = self.first
+        np.cumsum(packed, out=packed)
+        others = {role: file.read(role, *rows) for role in values}
+        return self.packing.users(packed), self.packing.causes(packed), others
+
+
+def write_spill_file(uri: str, batches: Sequence[Columns], splitters: Keys | None) -> files.Stored:
+    """The batches have keys under "users" and "causes", and are emptied.
+
+    With `splitters`, a user's shard number takes the place of its key prefix.
+    """
+    if splitters is None and (packing := _packing(batches)):
+        columns, index = _packed(uri, batches, packing)
+    else:
+        columns, index = _run_length_encoded(uri, batches, splitters)
+    return write_arrays(uri, columns | {"block_index": index.as_array()})
+
+
+def _block_rows(batches: Sequence[Columns]) -> int:
+    return sum(len(batch["users"]) for batch in batches) // limits().spill_blocks + 1
+
+
+def _run_length_encoded(
+    uri: str, batches: Sequence[Columns], splitters: Keys | None
+) -> tuple[Columns, BlockIndex]:
+    def prefixes_of(users: Keys) -> Array:
+        return keys.prefixes(users) if splitters is None else keys.interval_of(users, splitters)
+
+    block_rows = _block_rows(batches)
+    columns = run_length_encode(batches, prefixes_of, block_rows)
+    rows, prefixes = np.flatnonzero(columns["begins"]), prefixes_of(columns["users"])
+    firsts = np.flatnonzero(run_starts(rows // block_rows if splitters is None else prefixes))
+    starts = np.append(rows.take(firsts), len(columns["begins"]))
+    lows, highs = (extreme.reduceat(prefixes, firsts) for extreme in (np.minimum, np.maximum))
+    return columns, BlockIndex(uri, None, 0, starts, lows, highs, firsts)
+
+
+def _packing(batches: Sequence[Columns]) -> Packing | None:
+    def extremes(name: str) -> tuple[int, int]:
+        arrays = [to_numpy(batch[name]) for batch in batches]
+        return min(int(a.min()) for a in arrays), max(int(a.max()) for a in arrays)
+
+    if keys.is_integer(batches[0]["users"]) and keys.is_integer(batches[0]["causes"]):
+        return Packing.fitting(extremes("users"), extremes("causes"))
+    return None
+
+
+def _packed(uri: str, batches: Sequence[Columns], packing: Packing) -> tuple[Columns, BlockIndex]:
+    packed, filled = np.empty(sum(len(batch["users"]) for batch in batches), np.int64), 0
+    for batch in batches:
+        users, causes = to_numpy(batch.pop("users")), to_numpy(batch.pop("causes"))
+        packing.pack(users, causes, packed[filled : filled + len(users)])
+        filled += len(users)
+    values = tables.concatenate(batches)
+    for batch in batches:
+        batch.clear()
+    if values:
+        order = stable_order(packed >> packing.cause_bits)
+        packed, values = packed.take(order), tables.take(values, order)
+    else:  # Repeats merge already here, since one guest id can hold half the rows of an event log.
+        packed = sorted_distinct(packed)
+
+    rows = len(packed)
+    starts = np.append(np.arange(0, rows, rows // limits().spill_blocks + 1), rows)
+    firsts, lasts = packed[starts[:-1]], packed[starts[1:] - 1]
+    lows, highs = packing.users(firsts), packing.users(lasts)
+    index = BlockIndex(uri, packing, filled - rows, starts, lows, highs, firsts)
+    return {"gaps": _gaps(packed), **values}, index
+
+
+def _gaps(packed: Array) -> Array:
+    """Each value less the one before, and 0 first: as int32, unless the ids are sparse."""
+    gaps, narrow = np.zeros(len(packed), np.int32), np.iinfo(np.int32)
+    step = limits().merge_rows
+    for begin in range(1, len(packed), step):
+        some = np.diff(packed[begin - 1 : begin + step])
+        if some.min() < narrow.min or some.max() > narrow.max:
+            return np.diff(packed, prepend=packed[0])
+        gaps[begin : begin + step] = some
+    return gaps

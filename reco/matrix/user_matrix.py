@@ -1,0 +1,175 @@
+"""The user matrix of one shard: each user's distinct causes, with repeated rows merged.
+
+A job may use two kinds of row, which the flags `LEFT` and `RIGHT` tell apart. They are named for
+the sides of its product: `--from-where` and `--to-where` in `similar`, and in `recommend` the rows
+that score and the rows that count as seen. Where a flag is absent, its side has every row.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reco.errors import InputError
+from reco.kernels.matrices import Csr
+from reco.kernels.ragged import offsets_of, run_starts, sorted_distinct, stable_order, sum_by_row
+from reco.matrix.shards import Shard, read_shard
+from reco.matrix.tables import Columns
+from reco.storage import keys
+from reco.storage.array_files import ArrayFile, narrowed
+from reco.types import Array, Keys, Mask
+
+LEFT, RIGHT = "left", "right"
+LARGEST_WEIGHT = 1e50
+"""Keeps every sum, and cosine's squares of sums of products, finite."""
+_MOST_HALF_LIVES = 500
+"""Older rows decay no further: a weight that rounded to 0 would cost its user their list."""
+_ATTRIBUTES = ("weight", "time", LEFT, RIGHT)
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """What the weight, time and event of a left row come to. Times are in microseconds."""
+
+    smallest_weight: float = 0.0
+    """Of those above 0."""
+    half_life: float | None = None
+    age_from: int = 0
+    active_window: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class UserMatrix:
+    """Users in id order, and each one's causes ascending, as uint32 indexes."""
+
+    users: Keys
+    memberships: Csr
+    attributes: dict[str, Array] = field(default_factory=dict)
+    """For each membership, if the job has them: `weight`, the newest `time`, and the two flags."""
+    active: Mask | None = None
+    """The users who get a list. None if all do."""
+
+    @property
+    def has_two_sides(self) -> bool:
+        return LEFT in self.attributes or RIGHT in self.attributes
+
+    def side(self, name: str) -> Csr:
+        """The memberships of one side, with their weights as values."""
+        whole = Csr(
+            self.memberships.offsets, self.memberships.columns, self.attributes.get("weight")
+        )
+        return whole.where(self.attributes[name]) if name in self.attributes else whole
+
+    def where(self, kept: Mask) -> "UserMatrix":
+        """Only the memberships that are `kept`. Users with none left are dropped."""
+        lengths = sum_by_row(kept, self.memberships.offsets)
+        users, entries = np.flatnonzero(lengths), np.flatnonzero(kept)
+        return UserMatrix(
+            keys.take(self.users, users),
+            self.memberships.with_entries(offsets_of(lengths.take(users)), entries),
+            {name: array.take(entries) for name, array in self.attributes.items()},
+            None if self.active is None else self.active.take(users),
+        )
+
+    def of_users(self, kept: Mask) -> "UserMatrix":
+        return self if kept.all() else self.where(np.repeat(kept, self.memberships.lengths))
+
+    def only_active(self) -> "UserMatrix":
+        return self if self.active is None else self.of_users(self.active)
+
+    def as_arrays(self) -> Columns:
+        offsets, causes = narrowed(self.memberships.offsets), self.memberships.columns
+        active = {} if self.active is None else {"active": self.active}
+        return (
+            {"users": self.users, "offsets": offsets, "causes": causes} | self.attributes | active
+        )
+
+    @classmethod
+    def read(cls, uri: str, begin: int = 0, end: int | None = None) -> "UserMatrix":
+        """Some users of a file that holds `as_arrays`."""
+        file = ArrayFile(uri)
+        offsets = file.read("offsets", begin, None if end is None else end + 1).astype(np.int64)
+        entries = offsets[0], offsets[-1]
+        return cls(
+            file.read_keys("users", begin, end),
+            Csr(offsets - offsets[0], file.read("causes", *entries)),
+            {name: file.read(name, *entries) for name in _ATTRIBUTES if name in file},
+            file.read("active", begin, end) if "active" in file else None,
+        )
+
+
+def load_user_matrix(shard: Shard, weighing: Weighing) -> tuple[UserMatrix, int]:
+    """The shard's matrix, and how many rows were merged into another."""
+    rows = read_shard(shard)
+    pairs, values, attributes = rows.pairs, rows.values, {}
+    if LEFT in values and RIGHT in values:
+        order = np.flatnonzero(values[LEFT] | values[RIGHT])
+        pairs, values = pairs.take(order), {role: a.take(order) for role, a in values.items()}
+    row_count = shard.repeats + len(pairs)
+    if values:
+        order = stable_order(pairs)
+        pairs, values = pairs.take(order), {role: a.take(order) for role, a in values.items()}
+        del order
+        is_new = run_starts(pairs)
+        attributes = _merged(_weighed(values, weighing), is_new)
+        pairs = pairs[is_new]
+    else:
+        pairs = sorted_distinct(pairs)
+
+    causes = pairs.astype(np.uint32)
+    causes &= (1 << rows.packing.cause_bits) - 1
+    pairs >>= rows.packing.cause_bits
+    starts = np.flatnonzero(run_starts(pairs))
+    memberships = Csr(np.append(starts, len(causes)), causes)
+    active = None
+    if "active" in attributes:
+        active = sum_by_row(attributes.pop("active"), memberships.offsets) > 0
+    matrix = UserMatrix(rows.keys_of(pairs.take(starts)), memberships, attributes, active)
+    return matrix, row_count - len(causes)
+
+
+def _weighed(values: dict[str, Array], weighing: Weighing) -> dict[str, Array]:
+    """Each row's attributes, and whether it makes its user active. Only left rows count."""
+    found = {name: values[name] for name in _ATTRIBUTES if name in values}
+    if "weight" in found:
+        _check_weights(found["weight"], weighing.smallest_weight)
+    if weighing.half_life is not None:
+        half_lives = (weighing.age_from - values["time"]) / weighing.half_life
+        decay = np.exp2(-np.clip(half_lives, 0, _MOST_HALF_LIVES))
+        found["weight"] = decay * found["weight"] if "weight" in found else decay
+    if "event" in values:
+        found["active"] = values["event"]
+    if weighing.active_window is not None:
+        since, until = weighing.active_window
+        recent = (values["time"] >= since) & (values["time"] <= until)
+        found["active"] = recent & found.get("active", True)
+    if LEFT in values:
+        nothing = {"weight": 0.0, "time": np.iinfo(np.int64).min, "active": False}
+        found |= {n: np.where(values[LEFT], found[n], nothing[n]) for n in nothing if n in found}
+    return found
+
+
+def _check_weights(weights: Array, least: float) -> None:
+    outside = weights[(weights > LARGEST_WEIGHT) | ((weights > 0) & (weights < least))]
+    if len(outside):
+        raise InputError(
+            f"--weight-column holds {outside.max():g}. Here a weight above 0 must be from "
+            f"{least:g} to {LARGEST_WEIGHT:g}; scale or round that column."
+        )
+
+
+def _merged(rows: dict[str, Array], is_new: Mask) -> dict[str, Array]:
+    """One value for each run of repeated rows: weights add up, and the others take their highest.
+
+    Weights are added smallest first, so that the order of the input cannot change their sum.
+    """
+    if is_new.all():
+        return {name: a + 0.0 if name == "weight" else a for name, a in rows.items()}  # No −0.
+    starts = np.flatnonzero(is_new)
+    merged = {n: np.maximum.reduceat(a, starts) for n, a in rows.items() if n != "weight"}
+    if (weights := rows.get("weight")) is not None:
+        runs = np.cumsum(is_new) - 1
+        repeated = np.flatnonzero(~(is_new & np.roll(is_new, -1)))
+        among = weights.take(repeated)
+        weights[repeated] = among.take(np.lexsort((among, runs.take(repeated))))
+        merged["weight"] = np.bincount(runs, weights)
+    return merged
