@@ -100,19 +100,24 @@ def _cosine(scorer: Scorer, c: Array, a: Array, b: Array) -> Array:
 
 
 def _asymmetric_cosine(scorer: Scorer, c: Array, a: Array, b: Array) -> Array:
-    """Aiolli (2013). α = 1 is `confidence`, and α = 0.5 is `cosine`."""
+    """Aiolli (2013). α = 1 is `confidence`, and α = 0.5 is `cosine`.
+
+    Where α = p / q is a simple fraction, the score's q-th power is a fraction of integers, so equal
+    scores tie. Each form rounds alike above and below the line at c = a = b, and so gives 1.
+    """
     alpha, shrink = scorer.alpha, scorer.shrink
-    if alpha == 0.5:
-        return _cosine(scorer, c, a, b)
     p, q = float(alpha).as_integer_ratio()
+    simple = q == 1 or (q <= 4 and alpha < 2 and not shrink)
     scores: Array
-    if q == 1 or (q <= 4 and alpha < 2 and not shrink):
-        # The score's q-th power is a fraction of integers, so equal scores tie.
-        above, below = b ** max(p - q, 0), b ** max(q - p, 0)
-        scores = (c**q * above / (a**p * below + shrink * above)) ** (1 / q)
-    else:
-        # Unlike a^α · b^(1−α), this is exact at a = b, so identical causes score 1.
+    if alpha == 0.5:
+        scores = _cosine(scorer, c, a, b)
+    elif not simple:
         scores = c / (a * (b / a) ** (1 - alpha) + shrink)
+    elif p <= q:
+        scores = (c**p * c ** (q - p) / (a**p * b ** (q - p) + shrink)) ** (1 / q)
+    else:
+        reward = b ** (p - q)
+        scores = (c**q * reward / (a**q * a ** (p - q) + shrink * reward)) ** (1 / q)
     return scores
 
 

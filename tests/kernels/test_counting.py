@@ -3,24 +3,27 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from reco.kernels.allowed import Allowed
 from reco.kernels.count import CountingKernel, CountTuning
 from reco.kernels.count.packed import PackedUsers
 from reco.kernels.matrices import Csr, QueryRows, TopN, cells_for, pad_rows
-from reco.kernels.measures import MEASURES, Scorer
+from reco.kernels.measures import MEASURES, Pruning, Scorer
 from reco.kernels.ragged import offsets_of
 from tests import oracle
 
-COUNTERS = CountTuning(dense_work=0, dense_share=0, packed_reuse=1e9, block_counters=100)
+# With the default bands, each of 40 causes would have its own, and no bound would be tested.
+COUNTERS = CountTuning(
+    dense_work=0, dense_share=0, packed_reuse=1e9, block_counters=100, spare_bands=0
+)
 PATHS = {
     "sorted": CountTuning(dense_share=1e9),
     "counters": COUNTERS,
     "packed": replace(COUNTERS, packed_cells=0, packed_reuse=0, packed_columns=17),
     "mixed": CountTuning(dense_work=0, dense_share=2, packed_cells=0, packed_reuse=0),
-    "pieces": CountTuning(),
+    "pieces": COUNTERS,
 }
 PARAMETERS = {
     "asymmetric-cosine": [{"alpha": a} for a in (0, 0.25, 0.3, 0.5, 0.75, 1, 1.5, 2, 2.3, 10)],
@@ -120,8 +123,10 @@ def run_kernel(rows, path, tuning=None, *, to_rows=None, measure, top, **options
     return list(zip(*(np.asarray(column).tolist() for column in columns), strict=True))
 
 
-def assert_exact(rows, path, tuning=None, **options):
-    oracle.assert_same(run_kernel(rows, path, tuning, **options), oracle.similar(rows, **options))
+def assert_exact(rows, paths=PATHS, tuning=None, **options):
+    expected = oracle.similar(rows, **options)
+    for path in paths:
+        oracle.assert_same(run_kernel(rows, path, tuning, **options), expected)
 
 
 def test_the_oracle_knows_every_counting_measure():
@@ -129,7 +134,6 @@ def test_the_oracle_knows_every_counting_measure():
     assert counting == oracle.COUNTING_MEASURES
 
 
-@pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("measure", oracle.COUNTING_MEASURES)
 @settings(max_examples=25)
 @given(
@@ -143,9 +147,9 @@ def test_the_oracle_knows_every_counting_measure():
     min_score=st.sampled_from([None, None, -1, 0.25, 0.5, 1, 2]),
     exclude=st.sets(st.integers(0, 20), max_size=6),
 )
-def test_every_measure_and_filter_on_every_path(measure, path, data, rows, block_cells, **options):
+def test_every_measure_and_filter_on_every_path(measure, data, rows, block_cells, **options):
     options |= data.draw(st.sampled_from(PARAMETERS.get(measure, [{}])))
-    assert_exact(rows, path, {"block_cells": block_cells}, measure=measure, **options)
+    assert_exact(rows, PATHS, {"block_cells": block_cells}, measure=measure, **options)
 
 
 RULES = {
@@ -156,9 +160,8 @@ RULES = {
 RULES["all"] = RULES["only"] | RULES["same"] | RULES["different"]
 
 
-@pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("rule", RULES)
-@settings(max_examples=30)
+@settings(max_examples=40)
 @given(
     data=st.data(),
     rows=memberships(),
@@ -167,17 +170,17 @@ RULES["all"] = RULES["only"] | RULES["same"] | RULES["different"]
     top=st.sampled_from([1, 2, 3, 7, 100]),
     min_common=st.sampled_from([1, 1, 1, 2, 3]),
 )
-def test_catalogue_rules_on_every_path(rule, path, data, rows, **options):
+def test_catalogue_rules_on_every_path(rule, data, rows, **options):
     options |= data.draw(st.fixed_dictionaries(RULES[rule]))
     options |= data.draw(st.sampled_from(PARAMETERS.get(options["measure"], [{}])))
-    assert_exact(rows, path, **options)
+    assert_exact(rows, **options)
 
 
 def wide_rows():
     """Enough causes for bands of many neighbours, and for rows of many runs."""
     random = np.random.default_rng(1)
-    causes = random.permutation(400)[(400 * random.random(3000) ** 3).astype(int)]
-    return set(zip(random.integers(0, 500, 3000).tolist(), causes.tolist(), strict=True))
+    causes = random.permutation(200)[(200 * random.random(1500) ** 3).astype(int)]
+    return set(zip(random.integers(0, 250, 1500).tolist(), causes.tolist(), strict=True))
 
 
 @pytest.mark.parametrize(
@@ -188,17 +191,34 @@ def wide_rows():
         {"measure": "tversky", "alpha": 0.1, "beta": 0.05},
         {"measure": "tversky", "alpha": 0.3, "beta": 0.7},
         {"measure": "tversky", "alpha": 0, "beta": 10},
-        {"measure": "cosine", "same": [{c: c % 3 for c in range(400)}]},
-        {"measure": "cosine", "different": [{c: c // 2 for c in range(400)}]},
-        {"measure": "common", "different": [{c: max(c, 350) for c in range(400)}]},
+        {"measure": "cosine", "same": [{c: c % 3 for c in range(200)}]},
+        {"measure": "cosine", "different": [{c: c // 2 for c in range(200)}]},
+        {"measure": "common", "different": [{c: max(c, 180) for c in range(200)}]},
     ],
     ids=lambda options: "-".join(k if isinstance(v, list) else str(v) for k, v in options.items()),
 )
 def test_many_neighbours(options):
-    rows = wide_rows()
-    expected = oracle.similar(rows, top=3, **options)
-    for path in ("sorted", "counters"):
-        oracle.assert_same(run_kernel(rows, path, top=3, **options), expected)
+    tuning = {"block_counters": 1 << 21, "spare_bands": 8}
+    assert_exact(wide_rows(), ["sorted", "counters"], tuning, top=3, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "wrong"),
+    [
+        ({"measure": "tversky", "alpha": 0.1, "beta": 0.05}, Pruning(bands=True)),
+        ({"measure": "asymmetric-cosine", "alpha": 1.5}, Pruning("smaller wins")),
+    ],
+)
+def test_random_rows_catch_pruning_that_is_wrongly_left_on(monkeypatch, options, wrong):
+    @settings(max_examples=25, phases=[Phase.generate], report_multiple_bugs=False)
+    @given(rows=memberships(), top=st.sampled_from([1, 2, 3, 7]))
+    def lists_are_exact(rows, top):
+        assert_exact(rows, ["sorted", "counters"], top=top, **options)
+
+    lists_are_exact()
+    monkeypatch.setattr(Scorer, "pruning", wrong)
+    with pytest.raises(AssertionError):
+        lists_are_exact()
 
 
 @pytest.mark.parametrize("causes", [65528, 65529, 70000])
@@ -208,15 +228,15 @@ def test_both_sides_of_the_step_from_16_to_32_bit_cells(causes):
     assert run_kernel(rows, "sorted", measure="common", top=1)[:1] == [(0, causes - 1, 1, 2, 2)]
 
 
-@pytest.mark.parametrize("most_bytes", [30_000, 1 << 30])
+@pytest.mark.parametrize("most_bytes", [50_000, 1 << 30])
 @pytest.mark.parametrize(
     "options",
-    [{"measure": "common"}, {"measure": "cosine", "different": [{c: c % 3 for c in range(330)}]}],
+    [{"measure": "common"}, {"measure": "cosine", "different": [{c: c % 3 for c in range(100)}]}],
     ids=["common", "cosine-different"],
 )
 def test_packed_counts_that_pass_four_and_eight_bits(monkeypatch, options, most_bytes):
     random = np.random.default_rng(2)
-    chances = np.outer(random.random(700), random.permutation(3 / np.arange(1, 331) ** 0.5))
+    chances = np.outer(random.random(700), random.permutation(3 / np.arange(1, 101) ** 0.5))
     rows = set(map(tuple, np.argwhere(random.random(chances.shape) < chances).tolist()))
     added, add_rows = [], PackedUsers.add_rows
 
@@ -225,6 +245,6 @@ def test_packed_counts_that_pass_four_and_eight_bits(monkeypatch, options, most_
         add_rows(self, counters, rows)
 
     monkeypatch.setattr(PackedUsers, "add_rows", spy)
-    tuning = {"packed_columns": 300, "packed_bytes": most_bytes}
-    assert_exact(rows, "packed", tuning, top=20, **options)
-    assert (max(added) > 2 * 255) == (most_bytes > 30_000)
+    tuning = {"packed_columns": 90, "packed_bytes": most_bytes}
+    assert_exact(rows, ["packed"], tuning, top=20, **options)
+    assert (max(added) > 2 * 255) == (most_bytes > 50_000)

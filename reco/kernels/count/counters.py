@@ -22,15 +22,15 @@ class Bands:
     """(bands,) float64: the sizes at each band's two ends."""
 
     @classmethod
-    def build(cls, neighbours: Neighbours, top: int) -> "Bands":
+    def build(cls, neighbours: Neighbours, least: int) -> "Bands":
         """Bands narrow towards the end, where sizes grow fastest.
 
-        The first `top` numbers or more stand alone, so that they settle a row of equal counts.
+        The first `least` numbers stand alone. `rank_counters` needs `top` of those.
         """
         count = len(neighbours)
         if not count:
             return cls(np.empty(0, np.int64), np.empty(0), np.empty(0))
-        bands = min(top + 64, count)
+        bands = min(least, count)
         evenly = np.linspace(0, count, bands, endpoint=False)
         from_the_end = count - np.geomspace(1, count, bands)
         starts = np.concatenate([np.arange(bands), evenly, from_the_end]).astype(np.int64)

@@ -52,7 +52,7 @@ class CountingKernel:
         top, floor = min(top, len(neighbours)), float(max(min_score or 0, 0))
         selection = Selection(scorer, pruning, top, min_common, floor, row_sizes, neighbours)
         popular = PopularColumns.build(neighbours, tuning.packed_columns)
-        return cls(selection, Bands.build(neighbours, top), popular, tuning)
+        return cls(selection, Bands.build(neighbours, top + tuning.spare_bands), popular, tuning)
 
     def prepare(self, cells: PaddedRows) -> PaddedRows:
         """Replace cause indexes by neighbour numbers. The dtype may narrow to uint16."""

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from reco.kernels.count.neighbours import Neighbours
 from reco.kernels.count.selection import Selection
-from reco.kernels.matrices import QueryRows, TopN
+from reco.kernels.matrices import CELL, QueryRows, TopN
 from reco.kernels.ragged import spans
 from reco.types import Array, Mask
 
 _EIGHT_FLAGS = np.ones(8, bool).view(np.uint64)[0]
+_LAST_BLANK = np.uint32(0xFFFF_FFFF)
 
 
 def blocks_of_like_length(cells: Array, limit: int) -> Iterator[slice]:
@@ -46,10 +48,10 @@ def rank_by_sorting(rows: Array, causes: Array, selection: Selection) -> TopN:
     """The lists of `causes`, from their `gather_rows`, which may be changed."""
     neighbours = selection.neighbours
     rows = rows.astype(np.uint32, copy=False)  # Most processors sort 16 bits one key at a time.
-    for rule in neighbours.rules:
-        allowed = rule.allows(causes[:, None], rule.by_number.take(rows, mode="wrap"))
-        rows[~allowed] = len(neighbours)
-    rows.sort(axis=1)
+    if neighbours.rules:
+        rows = _sort_allowed(rows, causes, neighbours)
+    else:
+        rows.sort(axis=1)
     flat, width = rows.ravel(), rows.shape[1]
     boundaries = np.ones(len(flat) + 1, bool)
     np.not_equal(flat[1:], flat[:-1], out=boundaries[1:-1])
@@ -68,6 +70,17 @@ def rank_by_sorting(rows: Array, causes: Array, selection: Selection) -> TopN:
         first, common = first.take(enough), common.take(enough)
     offsets = first.searchsorted(np.arange(len(rows) + 1) * width)
     return selection.rank(causes, offsets, flat.take(first, mode="wrap"), common)
+
+
+def _sort_allowed(rows: Array, causes: Array, neighbours: Neighbours) -> Array:
+    """Blank out what the group rules forbid, sort, and drop the columns that hold only blanks."""
+    numbers, allowed = rows.astype(np.intp), np.ones(rows.shape, bool)
+    for rule in neighbours.rules:
+        allowed &= rule.allows(causes[:, None], rule.by_number.take(numbers, mode="wrap"))
+    rows |= ~allowed * _LAST_BLANK  # Assigning through the mask would mispredict its branches.
+    rows.sort(axis=1)
+    filled = int(np.count_nonzero(rows.min(axis=0) < len(neighbours)))
+    return np.ascontiguousarray(rows[:, : (filled // CELL + 1) * CELL])
 
 
 def _where_both(flags: Mask, others: Mask) -> Array:

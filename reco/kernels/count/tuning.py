@@ -14,6 +14,8 @@ class CountTuning:
     """A cause gets a row of counters past `dense_work` plus this share of the neighbours."""
     block_counters: int = 1 << 21
     """Counters ranked at once: enough to spread the cost of NumPy's calls over several rows."""
+    spare_bands: int = 64
+    """A row of counters has about 3 × (`top` + this) bands. More give tighter bounds."""
     packed_columns: int = 4096
     """How many of the largest causes packed counts cover."""
     packed_cells: int = 10_000
