@@ -221,6 +221,13 @@ def test_random_rows_catch_pruning_that_is_wrongly_left_on(monkeypatch, options,
         lists_are_exact()
 
 
+def test_a_band_whose_highest_count_takes_tversky_s_denominator_below_zero():
+    # 1 wins with a count of 1, in a band where 2 has a count of 5.
+    members = [range(10), [0], [*range(5), 20], range(12)]
+    rows = {(user, cause) for cause, users in enumerate(members) for user in users}
+    assert_exact(rows, measure="tversky", alpha=0, beta=2, top=1)
+
+
 @pytest.mark.parametrize("causes", [65528, 65529, 70000])
 def test_both_sides_of_the_step_from_16_to_32_bit_cells(causes):
     rows = {(1, 0), (1, causes - 1), (2, 0), (2, causes - 1), (2, 65527)}
