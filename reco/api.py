@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from reco.config.execution import Execution
 from reco.config.generating import Generate
-from reco.config.inspecting import Split
+from reco.config.inspecting import Resources, Split
 from reco.config.options import pick
 from reco.config.recommend import Recommend
 from reco.config.serving import Publish, Pull
@@ -79,12 +79,12 @@ def open(out: Location, names: Source | None = None) -> Result:
     return Result(ResultFolder.open(files.absolute(out)), names)
 
 
-@takes(Split)
+@takes(Split, Resources)
 def split(source: Source, out: Location, **options: object) -> tuple[str, str]:
     """Divide memberships between train.parquet and test.parquet in `out`. Returns the two paths."""
     from reco.evaluation.split import split
 
-    return split(source, files.absolute(out), pick(Split, options))
+    return split(source, files.absolute(out), pick(Split, options), pick(Resources, options))
 
 
 @takes(Generate)

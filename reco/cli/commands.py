@@ -14,7 +14,7 @@ import reco
 from reco.cli.flags import flags
 from reco.config.execution import Execution
 from reco.config.generating import Generate
-from reco.config.inspecting import Evaluate, Export, Split, Writing
+from reco.config.inspecting import Evaluate, Export, Resources, Split, Writing
 from reco.config.recommend import Recommend
 from reco.config.serving import Publish, Pull
 from reco.config.similar import Similar
@@ -131,7 +131,7 @@ def export(out: str, file: str, names: str | None, pairs: bool, overwrite: bool)
 @commands.command()
 @_inputs
 @click.option("-o", "--out", metavar="DIR", required=True, help="Folder for the two files.")
-@flags(Split)
+@flags(Split, Resources)
 def split(sources: Paths, out: str, **options: object) -> None:
     """Divide memberships into train.parquet and test.parquet."""
     reco.split(sources, out, **options)
@@ -140,7 +140,7 @@ def split(sources: Paths, out: str, **options: object) -> None:
 @commands.command()
 @_result
 @click.option("--test", metavar="FILE", required=True, help="The rows that were held out.")
-@flags(Evaluate)
+@flags(Evaluate, Resources)
 @_source
 @click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
 def evaluate(out: str, test: str, source: Paths, as_json: bool, **options: object) -> None:

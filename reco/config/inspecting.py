@@ -1,10 +1,42 @@
 """Options of the commands that write out a result, measure one, or hold rows out."""
 
+import dataclasses
+import os
 from dataclasses import dataclass
+from typing import Any
 
+from reco.config.execution import Execution
 from reco.config.options import Options, flag, option
-from reco.config.reading import MembershipFormat, TextFormat, column_option
+from reco.config.reading import MembershipFormat, RowFilter, TextFormat, column_option
 from reco.errors import InputError
+
+
+def _as_in_execution(name: str) -> Any:
+    [field] = (field for field in dataclasses.fields(Execution) if field.name == name)
+    return dataclasses.field(default=field.default, metadata=field.metadata)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resources(Options):
+    """Where a command runs that makes no result folder."""
+
+    workers: int | None = _as_in_execution("workers")
+    memory: int | None = _as_in_execution("memory")
+    cluster: object = _as_in_execution("cluster")
+    scratch: str | None = option(
+        None,
+        "Folder for intermediate files. [default: the temporary one; with --cluster, inside OUT]",
+        metavar="DIR",
+    )
+
+    def execution(self, out: str) -> Execution:
+        """Only `--cluster` leaves this machine. `out` is a folder that its workers can reach."""
+        workers, scratch = self.workers, self.scratch
+        if self.cluster is not None:
+            scratch = scratch or out
+        elif os.environ.get("DASK_SCHEDULER_ADDRESS"):
+            workers = workers or 1  # Asking for local workers overrides the variable.
+        return Execution(workers=workers, memory=self.memory, cluster=self.cluster, scratch=scratch)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,16 +62,24 @@ class Evaluate(TextFormat):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Split(Writing, MembershipFormat):
+class Split(Writing, RowFilter, MembershipFormat):
     test_fraction: float = option(0.2, "Share of the memberships to hold out at random.")
     seed: int = option(0, "Decides which are held out.", minimum=0, maximum=2**64 - 1)
     test_since: str | None = option(
         None, "Hold out by time: memberships that begin then or later.", metavar="DATE", parse=str
     )
-    time_column: str | None = column_option("Time of each row, kept in both files.")
-    time_format: str | None = option(None, "How times are written, such as %d/%m/%Y.")
+    test_last: int | None = option(
+        None,
+        "Hold out by time: each user's latest K memberships, but never the first.",
+        metavar="K",
+        minimum=1,
+        maximum=2**62,
+    )
     weight_column: str | None = column_option("Weight of each row, kept in both files.")
-    event_column: str | None = column_option("Event of each row, kept in both files.")
+
+    @property
+    def is_by_time(self) -> bool:
+        return bool(self.test_since or self.test_last)
 
     def check(self) -> None:
         super().check()
@@ -48,9 +88,15 @@ class Split(Writing, MembershipFormat):
                 f"--test-fraction: {self.test_fraction:g} is not between 0 and 1. "
                 "For a fifth, write 0.2."
             )
-        for name in ("test_since", "time_format"):
-            if getattr(self, name) and not self.time_column:
-                raise InputError(f"{flag(name)} needs --time-column.")
-        for name in ("test_fraction", "seed"):
-            if self.test_since and getattr(self, name) != getattr(Split, name):
-                raise InputError(f"{flag(name)} has no effect with --test-since. Leave one out.")
+        rules_out = {
+            "test_since": ("test_fraction", "seed", "test_last"),
+            "test_last": ("test_fraction",),
+        }
+        for rule in (rule for rule in rules_out if getattr(self, rule)):
+            if not self.time_column:
+                raise InputError(f"{flag(rule)} needs --time-column.")
+            for name in rules_out[rule]:
+                if getattr(self, name) != getattr(Split, name):
+                    raise InputError(
+                        f"{flag(name)} has no effect with {flag(rule)}. Leave one out."
+                    )

@@ -1,105 +1,61 @@
-"""What any recommender has to beat: the most popular ids that a user does not have yet.
+"""What any recommender has to beat: the most popular causes that a user does not have yet.
 
-No list is built. An id's rank is its place in the order of popularity, less the ids before it
-that the user has.
+No list is built, so a long one costs nothing. A cause's *place* is its position, from 0, in the
+order of popularity. Its rank for a user is its place, less the user's own causes ahead of it.
 """
 
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-import pyarrow.compute as pc
 
-from reco.evaluation.buckets import by_user
-from reco.evaluation.held_out import HeldOut, Indexes, is_among
-from reco.progress import say
-from reco.results.lists import Lists
-from reco.results.rows import ID_ROLES, Rows
-from reco.results.tally import Tally
-from reco.storage import buffers, ids
+from reco.evaluation.metrics import Accuracy, accuracy_of_hits, has_entries, packed
+from reco.kernels.matrices import Csr
+from reco.kernels.ragged import offsets_of, sorted_distinct
+from reco.types import Array
 
 
-def most_popular(lists: Lists, rows: Rows, test: HeldOut, at: int) -> tuple[dict[str, float], int]:
-    """The figures, and how many distinct ids the test users are offered."""
-    role = lists.kind.listed.role
-    pairs = (table.select(ID_ROLES) for table in rows.tables())
-    with by_user(pairs, rows.input.estimated_rows) as buckets:
-        popularity = Tally(ids.key_type(lists.listed_type))
-        for table in buckets():
-            popularity.add(buffers.whole(_distinct(table)[role]))
-        order = popularity.ranking()[0]
-        at_most = min(at, len(order))
-        # The entries of a `similar` list are not what its owner lacks: only itself is ruled out.
-        owned = (
-            iter(()) if lists.manifest.job == "similar" else _owned(lists, test, order, buckets())
+@dataclass(frozen=True)
+class Popularity:
+    places: Array
+    """The place of each cause, or −1 if it has no members."""
+    count: int
+    """How many causes have a place."""
+
+    @classmethod
+    def of(cls, members: Array, tie_order: Array | None = None) -> "Popularity":
+        """From each cause's number of members. Ties go by `tie_order`, or else by index."""
+        causes = np.flatnonzero(members)
+        ties = causes if tie_order is None else tie_order.take(causes)
+        places = np.full(len(members), -1, np.int32)
+        places[causes.take(np.lexsort((ties, -members.take(causes))))] = np.arange(len(causes))
+        return cls(places, len(causes))
+
+    def accuracy(self, seen: Csr, test: Csr, at: int) -> Accuracy:
+        """As `metrics.accuracy` gives it. A user's list passes over the causes in `seen`."""
+        skipped = self._skipped(seen)
+        known = test.where(self.places.take(test.columns) >= 0)
+        users, places = known.row_of_each(), self.places.take(known.columns)
+        skipped_before = packed(skipped.row_of_each(), skipped.columns).searchsorted(
+            packed(users, places)
         )
-        skipped = np.sort(np.concatenate(list(_skipped(lists, test, order, owned, at_most))))
+        ranks = places + 1 - (skipped_before - skipped.offsets.take(users))
+        hits = (ranks <= at) & ~has_entries(skipped, users, places)
+        return accuracy_of_hits(users[hits], ranks[hits], test.lengths, at)
 
-    places = np.full(len(test.items), -1)
-    items = test.items.find(ids.from_keys(order, lists.listed_type))
-    places[items[items >= 0]] = np.flatnonzero(items >= 0)
-    known = places[test.pair_items] >= 0
-    users, place = test.pair_users[known], places[test.pair_items[known]]
-    codes = users * len(order) + place
-    ahead = np.searchsorted(skipped, codes) - np.searchsorted(skipped, users * len(order))
-    ranks = place - ahead + 1
-    hits = (ranks <= at) & ~is_among(codes, skipped)
-    offered = _offered(skipped, len(test.users), len(order), at_most)
-    return test.figures(users[hits], ranks[hits], at), offered
+    def offered(self, seen: Csr, at: int) -> Array:
+        """The places, ascending, that are among the first `at` of some user's list."""
+        at, skipped = min(at, self.count), self._skipped(seen)
+        skipped_before = np.arange(len(skipped.columns)) - skipped.offsets[skipped.row_of_each()]
+        skipped = skipped.where(skipped.columns - skipped_before < at)
+        # A list reaches `at` places, and one more for each that it skips on the way.
+        reaches = np.sort(np.minimum(at + skipped.lengths, self.count))
+        furthest = reaches.max(initial=0)
+        reaching = len(reaches) - reaches.searchsorted(np.arange(furthest), "right")
+        return np.flatnonzero(reaching > np.bincount(skipped.columns, minlength=furthest))
 
-
-def _distinct(table: Any) -> Any:
-    return table.group_by(list(ID_ROLES), use_threads=False).aggregate([])
-
-
-def _owned(
-    lists: Lists, test: HeldOut, order: Any, buckets: Iterator[Any]
-) -> Iterator[tuple[Indexes, Indexes]]:
-    """The test users' input rows, as users and places. Warns of those that are test rows too."""
-    items, shared = test.items.find(ids.from_keys(order, lists.listed_type)), 0
-    for table in buckets:
-        users = test.users.find(ids.from_keys(table["user"], lists.folder.id_type))
-        places = buffers.to_numpy(pc.index_in(table["item"], value_set=order))[users >= 0]
-        users = users[users >= 0]
-        shared += len(np.unique((users * len(order) + places)[test.holds(users, items[places])]))
-        yield users, places
-    if shared:
-        say(
-            f"The result's input also holds {shared:,} of the {len(test.pair_users):,} test rows. "
-            "What a user has is never listed, so they lower the figures. Make the result from "
-            "the train rows alone, as `reco split` writes them."
-        )
-
-
-def _skipped(
-    lists: Lists, test: HeldOut, order: Any, owned: Iterator[tuple[Indexes, Indexes]], at: int
-) -> Iterator[Indexes]:
-    """As user × len(order) + place: the ids that a test user's list passes over."""
-    own_codes = np.full(len(test.users), -1)
-    if lists.kind.lists_its_own_kind:
-        users = test.users.find(ids.from_keys(order, lists.listed_type))
-        own_codes[users[users >= 0]] = users[users >= 0] * len(order) + np.flatnonzero(users >= 0)
-    for users, places in owned:
-        yield _within_reach(
-            np.append(users * len(order) + places, own_codes[users]), len(order), at
-        )
-        own_codes[users] = -1
-    yield _within_reach(own_codes, len(order), at)
-
-
-def _within_reach(codes: Indexes, width: int, at: int) -> Indexes:
-    """The distinct codes, other than −1, that come up before their user's list is full."""
-    codes = np.sort(codes)
-    codes = codes[np.diff(codes, prepend=-1) > 0]
-    users, places = np.divmod(codes, width)
-    earlier = np.arange(len(codes)) - np.searchsorted(users, users)
-    reached: Indexes = codes[places - earlier < at]
-    return reached
-
-
-def _offered(skipped: Indexes, user_count: int, width: int, at: int) -> int:
-    """A place is offered if more users' lists reach it than pass over it."""
-    users, places = np.divmod(skipped, width)
-    reaches = np.sort(at + np.bincount(users, minlength=user_count))
-    reaching = user_count - np.searchsorted(reaches, np.arange(width), "right")
-    return int(np.count_nonzero(reaching > np.bincount(places, minlength=width)))
+    def _skipped(self, seen: Csr) -> Csr:
+        """Each user's seen causes as places, distinct and ascending."""
+        places = self.places.take(seen.columns)
+        entries = sorted_distinct(packed(seen.row_of_each(), places)[places >= 0])
+        lengths = np.bincount(entries >> 32, minlength=len(seen))
+        return Csr(offsets_of(lengths), entries & 0xFFFFFFFF)

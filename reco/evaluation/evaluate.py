@@ -1,106 +1,166 @@
-"""`reco evaluate`: how well the lists foresee rows that were held out."""
+"""How well lists foresee rows that were held out, beside a most-popular baseline."""
 
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from reco.config.inspecting import Evaluate
+from reco.config.execution import Execution
+from reco.engine.broadcast import Broadcast
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.runner import temporary_run
 from reco.errors import InputError
-from reco.evaluation.baseline import most_popular
-from reco.evaluation.held_out import HeldOut
-from reco.inputs.columns import Column
-from reco.inputs.tables import read_table
+from reco.evaluation import streams
+from reco.evaluation.baseline import Popularity
+from reco.evaluation.metrics import Accuracy
+from reco.evaluation.stages import CollectTask, MeasureTask, Rules, collect, measure
+from reco.inputs.rows import ID_ROLES, Rows
+from reco.inputs.source import Input
+from reco.matrix.rewritten import concatenated
+from reco.matrix.scan import Roles, Scan, scan
+from reco.matrix.shuffle import Shuffle, shard_label
 from reco.progress import say
-from reco.results.lists import Lists, keys_of
-from reco.results.recorded_input import CHANGED, InputGone, has_changed, reopen
-from reco.results.tally import Tally
-from reco.storage import ids
+from reco.storage import buffers, ids, keys
+from reco.storage.array_files import ArrayFile
+from reco.types import Array, IdType
+from reco.units import counted
+
+Figures = dict[str, Any]
+"""As `reco evaluate --json` prints them."""
+
+_COUNTS = ("test_users", "test_users_with_list", "test_rows")
 
 
-def evaluate(lists: Lists, test_source: Any, source: Any, settings: Evaluate) -> dict[str, Any]:
-    top = lists.full_length
-    at = settings.at or top
-    test = _read_test(lists, test_source, settings)
-    if at > top:
-        say(f"--at {at} is past the lists' full length of {top}. The rest are misses.")
-    figures, offered, users_with_list = _measure(lists, test, at)
-    listable = max(lists.kind.listed.population, 1)
-    try:
-        rows = reopen(lists, source)
-    except InputGone as error:
-        say(f"No most-popular baseline. {error}")
-        baseline = None
-    else:
-        if has_changed(lists, rows):
-            say(CHANGED)
-        baseline, popular_offered = most_popular(lists, rows, test, at)
-        baseline["coverage"] = min(popular_offered / listable, 1.0)
-    return {
-        "at": at,
-        "test_users": len(test.users),
-        "test_users_with_list": users_with_list,
-        "test_rows": len(test.pair_users),
-        **figures,
-        "coverage": min(offered / listable, 1.0),
-        "baseline": baseline,
-    }
+@dataclass(frozen=True)
+class Evaluation:
+    lists: Input | None
+    """With the roles `user`, `item` and `rank`. None if there are no lists."""
+    test: Input
+    train: Rows | None
+    """What the lists were made from. Without it there is no baseline."""
+    at: int
+    rules: Rules
+    listed_role: str
+    """The train rows' role that the lists' entries come from."""
+    listable: int
+    """How many ids could be listed, which is what coverage is a share of."""
 
 
-def _read_test(lists: Lists, source: Any, settings: Evaluate) -> HeldOut:
-    try:
-        table = read_table(source, _test_columns(lists, settings), settings)
-    except InputError as error:
-        if lists.manifest.job != "similar":
-            raise
-        raise InputError(
-            f"{error} This result lists similar {lists.kind.listed.nouns}, so its test rows are "
-            "pairs of those. To measure it against held-out memberships, evaluate the result of "
-            "`reco recommend TRAIN --lists THIS_RESULT`."
-        ) from None
-    if not len(table):
+def evaluate(evaluation: Evaluation, execution: Execution) -> Figures:
+    source, rules = _all_rows(evaluation), evaluation.rules
+    with temporary_run(source, execution) as run:
+        scanned = scan(run, source, Roles(catalogued="item", sharded="user", values=("tag",)))
+        if scanned.skipped:
+            say(f"Skipped {counted(scanned.skipped, 'row')} with a missing id.")
+        if rules.lists_its_own_kind:
+            id_type = ids.common_type(scanned.id_types.values())
+            scanned = scanned.retyped(dict.fromkeys(ID_ROLES, id_type))
+        shuffle = Shuffle(run, scanned)
+        collected = shuffle.stage(
+            "collect", collect, lambda shard, uri: CollectTask(shard, uri, rules)
+        )
+        shuffle.discard()
+
+        uris = [checkpoint.written[0].uri for checkpoint in collected]
+        popularity = Broadcast.write(run.uri("popularity"), _popularity(evaluation, scanned, uris))
+        tasks = [
+            MeasureTask(
+                shard_label(number, len(uris)),
+                uri,
+                run.uri("measure", str(number)),
+                popularity,
+                rules,
+                evaluation.at,
+            )
+            for number, uri in enumerate(uris)
+        ]
+        measured = run.stage("measure", measure, len(tasks), lambda: tasks)
+        everyone, known = (
+            _figures(evaluation, measured, groups, len(scanned.catalogue))
+            for groups in (["known", "new"], ["known"])
+        )
+    if everyone is None:
         raise InputError("The test input is empty: it has no row with both ids.")
-    return HeldOut(table)
+    _warn(evaluation, everyone, sum(checkpoint.facts["leaked"] for checkpoint in measured))
+    return {"at": evaluation.at, **everyone, "known_users": known}
 
 
-def _test_columns(lists: Lists, settings: Evaluate) -> list[Column]:
-    """Unless chosen, they are named or placed as in the job's own input."""
-    job, recorded = lists.manifest.job, lists.manifest.settings
-
-    def column(role: str, chosen: str | None, edge_end: str, name: str, position: int) -> Column:
-        flag = f"--{role}-column"
-        if job == "similar":
-            # No position: a file of memberships without a header must not pass for pairs.
-            return Column(role, "id", chosen, name, None, flag)
-        if job == "suggest":
-            return Column(role, "id", chosen or recorded.get(edge_end), None, position, flag)
-        own = Column(role, "id", recorded.get(f"{role}_column"), name, position, flag)
-        return Column(role, "id", chosen, name, own.chosen_position or position, flag)
-
-    return [
-        column("user", settings.user_column, "from_column", lists.manifest.id_column, 1),
-        column("item", settings.item_column, "to_column", lists.manifest.neighbour_column, 2),
-    ]
+def _all_rows(evaluation: Evaluation) -> Input:
+    sources = [streams.test_rows(evaluation.test)]
+    if evaluation.lists:
+        sources.append(streams.list_entries(evaluation.lists, evaluation.at))
+    if evaluation.train:
+        sources.append(streams.train_rows(evaluation.train, evaluation.listed_role))
+    return concatenated(sources)
 
 
-def _measure(lists: Lists, test: HeldOut, at: int) -> tuple[dict[str, float], int, int]:
-    """The figures, the distinct ids offered to test users, and how many of those have a list."""
-    offered = Tally(ids.key_type(lists.listed_type))
-    hit_users, hit_ranks = [], []
-    users_with_list = 0
-    manifest = lists.manifest
-    for table in lists.folder.tables([manifest.id_column, manifest.neighbour_column, "rank"]):
-        users, ranks = test.users.find(table.column(0)), table["rank"].to_numpy().astype(np.int64)
-        counted = (users >= 0) & (ranks <= at)
-        users, ranks, listed = users[counted], ranks[counted], table.column(1).filter(counted)
-        hits = test.holds(users, test.items.find(listed))
-        hit_users.append(users[hits])
-        hit_ranks.append(ranks[hits])
-        users_with_list += int(np.count_nonzero(ranks == 1))
-        offered.add(keys_of(listed))
-    if lists.rows and not users_with_list:
+def _popularity(evaluation: Evaluation, scanned: Scan, collected: Sequence[str]) -> Popularity:
+    members = np.zeros(len(scanned.catalogue), np.int64)
+    for file in map(ArrayFile, collected):
+        members[file.read("causes")] += file.read("members")
+    if evaluation.train is None:
+        return Popularity.of(members)
+    listed_type = evaluation.train.id_type(evaluation.listed_role)
+    return Popularity.of(members, _id_order(scanned, members, listed_type))
+
+
+def _id_order(scanned: Scan, members: Array, listed_type: IdType) -> Array | None:
+    """Ties go to the lower id. Numbers that were scanned together with text sort as text."""
+    if ids.is_numeric(scanned.id_types["item"]) or not ids.is_numeric(listed_type):
+        return None
+    causes = np.flatnonzero(members)
+    numbers = keys.take(scanned.catalogue, causes).cast(pa.string()).cast(listed_type)
+    order = np.zeros(len(members), np.int64)
+    order[causes] = keys.encode(ids.to_keys(buffers.whole(numbers), listed_type))[1]
+    return order
+
+
+def _figures(
+    evaluation: Evaluation, measured: Sequence[Checkpoint], groups: Sequence[str], causes: int
+) -> Figures | None:
+    """The counts and the means for the users of these groups, or None if there are none."""
+    counts = {
+        name: sum(checkpoint.facts[group][name] for checkpoint in measured for group in groups)
+        for name in _COUNTS
+    }
+    if not counts["test_users"]:
+        return None
+
+    def means(method: str) -> dict[str, float]:
+        def arrays(name: str) -> chain[Array]:
+            files = (ArrayFile(checkpoint.written[0].uri) for checkpoint in measured)
+            return chain(
+                file.read(f"{group} {method} {name}") for file in files for group in groups
+            )
+
+        # An exact sum does not depend on where the shards were cut.
+        figures = {
+            name: math.fsum(chain.from_iterable(map(np.ndarray.tolist, arrays(name))))
+            / counts["test_users"]
+            for name in Accuracy._fields
+        }
+        is_offered = np.zeros(causes, bool)
+        for offered in arrays("offered"):
+            is_offered[offered] = True
+        coverage = int(np.count_nonzero(is_offered)) / max(evaluation.listable, 1)
+        return figures | {"coverage": min(coverage, 1.0)}
+
+    return counts | means("result") | {"baseline": means("baseline") if evaluation.train else None}
+
+
+def _warn(evaluation: Evaluation, figures: Figures, leaked: int) -> None:
+    if evaluation.lists and not figures["test_users_with_list"]:
         say(
-            f"None of the {len(test.users):,} test ids has a list. If the test columns were "
+            f"None of the {figures['test_users']:,} test ids has a list. If the test columns were "
             "mixed up, choose them with --user-column and --item-column."
         )
-    figures = test.figures(np.concatenate(hit_users), np.concatenate(hit_ranks), at)
-    return figures, len(offered.ranking()[0]), users_with_list
+    if leaked:
+        say(
+            f"The result's input also holds {leaked:,} of the {figures['test_rows']:,} test rows. "
+            "What a user has is never listed, so they lower the figures. Make the result from "
+            "the train rows alone, as `reco split` writes them."
+        )

@@ -1,86 +1,99 @@
-"""`reco split`: hold memberships out, to measure a result made from the rest."""
+"""`reco split`: hold memberships out, to measure a result made from the rest.
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+The two files are written in the input's order, a batch at a time. At random, a row's side follows
+from the row alone. By time it depends on the user's other rows, so tasks first work through the
+shards of users, and note the number of each row that does not go to train.
+"""
+
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from reco.config.inspecting import Split
+from reco.config.inspecting import Resources, Split
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.runner import temporary_run
 from reco.errors import InputError
-from reco.evaluation.buckets import by_user
-from reco.evaluation.hashing import hashes, mixed
+from reco.evaluation import holdout
+from reco.evaluation.hashing import Hashes, hashes
+from reco.evaluation.holdout import NEITHER, TEST, TRAIN
+from reco.inputs.batches import Batch
 from reco.inputs.columns import columns_of
+from reco.inputs.rows import ID_ROLES, Rows
 from reco.inputs.source import open_input
 from reco.inputs.times import parse_time
+from reco.matrix.rewritten import rewritten
+from reco.matrix.scan import Roles, scan
+from reco.matrix.shards import Shard, ShardRows, read_shard
+from reco.matrix.shuffle import Shuffle
 from reco.progress import say
-from reco.results.rows import ID_ROLES, Rows
-from reco.storage import files, ids
+from reco.storage import buffers, files, ids, keys
+from reco.storage.array_files import ArrayFile, write_arrays
 from reco.storage.new_file import new_file
+from reco.types import Array, Source
+from reco.units import counted
 
-_SIDES = ("train", "test")
+_NAMES = ("train", "test")
+# A row's number is its piece's number, above so many bits of its position in the piece.
+_POSITION_BITS = 40
+
+Sided = Generator[tuple[pa.Table, Array], None, None]
+"""The input's rows in batches, each with a side for every row."""
 
 
-def split(source: Any, out: str, settings: Split) -> tuple[str, str]:
+def split(source: Source, out: str, settings: Split, resources: Resources) -> tuple[str, str]:
     columns = columns_of(settings)
-    since = settings.test_since and parse_time(settings.test_since, "--test-since")
+    since = parse_time(settings.test_since, "--test-since") if settings.test_since else None
     rows = Rows(open_input(source, columns, settings), {})
     if len(set(rows.input.names.values())) < len(columns):
         raise InputError("Two of the --...-column flags mean the same column. Give each its own.")
-    train, test = (files.join(out, f"{side}.parquet") for side in _SIDES)
+    train, test = (files.join(out, f"{name}.parquet") for name in _NAMES)
 
-    counts = dict.fromkeys(_SIDES, 0)
     with ExitStack() as stack:
         drafts = [
             stack.enter_context(new_file(uri, settings.overwrite, rows.input.sources))
             for uri in (train, test)
         ]
-        writers: list[Any] = []
-        for sides in _by_time(rows, since) if isinstance(since, int) else _by_lot(rows, settings):
-            tables = [_as_given(rows, table) for table in sides]
-            writers = writers or [
-                stack.enter_context(pq.ParquetWriter(draft, tables[0].schema)) for draft in drafts
-            ]
-            for side, writer, table in zip(_SIDES, writers, tables, strict=True):
-                writer.write_table(table)
-                counts[side] += len(table)
+        if settings.is_by_time:
+            sided = _by_time(rows, settings, since, resources, out)
+        else:
+            sided = _at_random(rows, settings)
+        counts = _write(rows, stack.enter_context(closing(sided)), drafts)
+        if rows.input.sources and open_input(source, columns, settings).fingerprint != (
+            rows.input.fingerprint
+        ):
+            raise InputError("The input changed during the run. Run again once it is at rest.")
         _refuse_empty_side(rows, counts, settings)
-    if rows.skipped:
-        say(f"Skipped {rows.skipped:,} rows with a missing id.")
-    for side, uri in zip(_SIDES, (train, test), strict=True):
-        say(f"Wrote {counts[side]:,} rows to {files.shown(uri)}")
+    if counts[NEITHER]:
+        say(f"Left out {counted(counts[NEITHER], 'row')}: late repeats of memberships in train.")
+    for count, uri in zip(counts, (train, test), strict=False):
+        say(f"Wrote {counted(count, 'row')} to {files.shown(uri)}")
     return train, test
 
 
-def _by_lot(rows: Rows, settings: Split) -> Iterator[tuple[Any, Any]]:
-    """A pair's side depends on its two ids and the seed alone, so repeats stay together."""
-    seed = mixed(np.array([settings.seed], np.uint64))
-    for table in rows.tables():
-        lots = mixed(mixed(hashes(table["user"]) ^ seed) + hashes(table["item"]))
-        held_out = lots / 2.0**64 < settings.test_fraction
-        yield table.filter(~held_out), table.filter(held_out)
+def _write(rows: Rows, sided: Sided, drafts: list[BinaryIO]) -> list[int]:
+    """Returns the number of rows on each side."""
+    counts = np.zeros(3, np.int64)
+    with ExitStack() as stack:
+        writers: list[pq.ParquetWriter] = []
+        for keyed, sides in sided:
+            table = _as_given(rows, keyed)
+            writers = writers or [
+                stack.enter_context(pq.ParquetWriter(draft, table.schema)) for draft in drafts
+            ]
+            for side, writer in zip((TRAIN, TEST), writers, strict=True):
+                writer.write_table(table.filter(buffers.from_numpy(sides == side)))
+            counts += np.bincount(sides, minlength=3)
+    return list(map(int, counts))
 
 
-def _by_time(rows: Rows, since: int) -> Iterator[tuple[Any, Any]]:
-    """A late repeat of an early pair is no news to predict, and would leak the future to train."""
-    dropped = 0
-    with by_user(rows.tables(), rows.input.estimated_rows) as buckets:
-        for table in buckets():
-            is_early = pc.less(table["time"], since)
-            early, late = table.filter(is_early), table.filter(pc.invert(is_early))
-            known = early.select(ID_ROLES)
-            new = late.join(known, list(ID_ROLES), join_type="left anti", use_threads=False)
-            dropped += len(late) - len(new)
-            yield early, new.select(table.column_names)
-    if dropped:
-        say(f"Left out {dropped:,} rows from --test-since on that repeat an earlier membership.")
-
-
-def _as_given(rows: Rows, table: Any) -> Any:
+def _as_given(rows: Rows, table: pa.Table) -> pa.Table:
     columns = {role: table[role] for role in table.column_names}
     columns |= {role: ids.from_keys(table[role], rows.id_type(role)) for role in ID_ROLES}
     if "time" in columns:
@@ -88,19 +101,126 @@ def _as_given(rows: Rows, table: Any) -> Any:
     return pa.table({rows.input.names[role]: column for role, column in columns.items()})
 
 
-def _refuse_empty_side(rows: Rows, counts: dict[str, int], settings: Split) -> None:
-    empty = next((side for side in _SIDES if not counts[side]), None)
-    if empty and settings.test_since:
-        ends = [
-            end for table in rows.tables() for end in pc.min_max(table["time"]).as_py().values()
-        ]
+def _at_random(rows: Rows, settings: Split) -> Sided:
+    rows.id_type("user")  # A first reading, since a hash depends on the whole column's type.
+    rows.observed.warn()
+    _report_skipped(rows.observed.skipped)
+    for piece in rows.input.pieces:
+        for table in rows.tables(piece):
+            pairs = holdout.pair_hashes(hashes(table["user"]), hashes(table["item"]), settings.seed)
+            yield table, holdout.at_random(pairs, settings.test_fraction)
+
+
+def _report_skipped(rows: int) -> None:
+    if rows:
+        say(f"Skipped {counted(rows, 'row')} with a missing id.")
+
+
+def _by_time(
+    rows: Rows, settings: Split, since: int | None, resources: Resources, out: str
+) -> Sided:
+    pieces = rows.input.pieces
+    with temporary_run(rows.input, resources.execution(out)) as run:
+        roles = Roles(catalogued="item", sharded="user", values=("time", "row"))
+        scanned = scan(run, rewritten(rows.input, _numbered), roles)
+        rows.id_types |= scanned.id_types
+        _report_skipped(scanned.skipped)
+        checkpoints = Shuffle(run, scanned).stage(
+            "split",
+            choose_sides,
+            lambda shard, uri: SplitTask(shard, uri, settings, since, len(pieces)),
+        )
+        uris = [checkpoint.written[0].uri for checkpoint in checkpoints]
+        bounds = {uri: ArrayFile(uri).read("piece_starts") for uri in uris}
+        for number, piece in enumerate(pieces):
+            sides = _sides_in_piece(number, bounds)
+            for table in rows.tables(piece):
+                own, sides = sides[: len(table)], sides[len(table) :]
+                yield table, np.pad(own, (0, len(table) - len(own)), constant_values=TRAIN)
+
+
+def _numbered(piece: int, batches: Iterator[Batch]) -> Iterator[Batch]:
+    first = piece << _POSITION_BITS
+    for batch in batches:
+        numbers = buffers.from_numpy(np.arange(first, first + batch.rows))
+        first += batch.rows
+        yield replace(batch, arrays=batch.arrays | {"row": numbers})
+
+
+def _sides_in_piece(piece: int, bounds: dict[str, Array]) -> Array:
+    """One side for each row of a piece, up to the last that does not go to train."""
+    sides = np.empty(0, np.int8)
+    for uri, piece_starts in bounds.items():
+        start, stop = piece_starts[piece : piece + 2]
+        if start < stop:
+            file = ArrayFile(uri)
+            positions = file.read("rows", start, stop) - (piece << _POSITION_BITS)
+            if (missing := positions[-1] + 1 - len(sides)) > 0:
+                sides = np.pad(sides, (0, missing), constant_values=TRAIN)
+            sides[positions] = file.read("sides", start, stop)
+    return sides
+
+
+@dataclass(frozen=True)
+class SplitTask:
+    shard: Shard
+    uri: str
+    settings: Split
+    since: int | None
+    pieces: int
+
+    @property
+    def label(self) -> str:
+        return self.shard.label
+
+
+def choose_sides(task: SplitTask) -> Checkpoint:
+    """Write the ascending numbers of the shard's rows that do not go to train, and their sides."""
+    rows, last = read_shard(task.shard), task.settings.test_last
+    times = rows.values["time"]
+    if last is None:
+        assert task.since is not None
+        sides = holdout.since(rows.pairs, times, task.since)
+    else:
+        users = rows.pairs >> rows.packing.cause_bits
+        sides = holdout.latest(rows.pairs, users, times, _pair_hashes(task, rows, users), last)
+    numbers, sides = rows.values["row"][sides != TRAIN], sides[sides != TRAIN]
+    order = np.argsort(numbers)
+    numbers = numbers.take(order)
+    piece_starts = numbers.searchsorted(np.arange(task.pieces + 1) << _POSITION_BITS)
+    arrays = {"rows": numbers, "sides": sides.take(order), "piece_starts": piece_starts}
+    return Checkpoint([write_arrays(task.uri, arrays)], {})
+
+
+def _pair_hashes(task: SplitTask, rows: ShardRows, user_codes: Array) -> Hashes:
+    """Each distinct id is hashed once."""
+    users, user_of_row = np.unique(user_codes, return_inverse=True)
+    causes, cause_of_row = np.unique(rows.packing.causes(rows.pairs), return_inverse=True)
+    return holdout.pair_hashes(
+        hashes(rows.keys_of(users)).take(user_of_row),
+        hashes(keys.take(task.shard.catalogue.load(), causes)).take(cause_of_row),
+        task.settings.seed,
+    )
+
+
+def _refuse_empty_side(rows: Rows, counts: list[int], settings: Split) -> None:
+    empty = next((name for name, count in zip(_NAMES, counts, strict=False) if not count), None)
+    if empty is None:
+        return
+    if settings.test_last:
+        raise InputError(
+            f"--test-last {settings.test_last} leaves nothing in test: each user's first "
+            "membership stays in train, and no user has a second. Check --user-column."
+        )
+    if settings.test_since:
+        tables = (table for piece in rows.input.pieces for table in rows.tables(piece))
+        ends = [end for table in tables for end in pc.min_max(table["time"]).as_py().values()]
         first, last = (datetime.fromtimestamp(end / 1e6, UTC) for end in (min(ends), max(ends)))
         raise InputError(
             f"--test-since {settings.test_since} leaves nothing in {empty}. The rows run from "
             f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC. Choose a time in between."
         )
-    if empty:
-        raise InputError(
-            f"--test-fraction {settings.test_fraction:g} leaves none of the "
-            f"{sum(counts.values()):,} rows in {empty}. Choose another, or give more rows."
-        )
+    raise InputError(
+        f"--test-fraction {settings.test_fraction:g} leaves none of the "
+        f"{sum(counts):,} rows in {empty}. Choose another, or give more rows."
+    )

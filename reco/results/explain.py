@@ -5,12 +5,12 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow.compute as pc
 
+from reco.inputs.rows import Rows
 from reco.results.explain_similar import explain_similar
 from reco.results.explanation import Explanation, Question, agree
 from reco.results.members import distinct_pairs
 from reco.results.names import NamedLists, texts
 from reco.results.recorded_input import CHANGED, has_changed, reopen
-from reco.results.rows import Rows
 from reco.results.text import number
 from reco.storage import buffers, ids
 from reco.types import Keys, Source

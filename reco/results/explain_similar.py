@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from reco.config.options import pick
 from reco.config.similar import Similar
 from reco.errors import InputError
+from reco.inputs.rows import Rows, other_role
 from reco.inputs.tables import read_ids
 from reco.kernels.measures import MEASURES, UNLISTED, Scorer
 from reco.results.explanation import Explanation, Question
 from reco.results.members import FilteredInput, distinct_pairs
-from reco.results.rows import Rows, other_role
 from reco.results.text import number
 from reco.storage import buffers, ids
 

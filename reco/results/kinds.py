@@ -33,7 +33,9 @@ class Kind:
     lists_its_own_kind: bool
     """Whether a listed id can have a list too."""
     predicts_input_rows: bool
-    """Whether an entry is a row that the input lacks. Otherwise it is a pair from one column."""
+    """Whether an entry is like a row of the input. Otherwise it is a pair from one column."""
+    excludes_seen: bool
+    """Whether a list leaves out what its owner has in the input."""
 
 
 def kind_of(manifest: Manifest) -> Kind:
@@ -50,6 +52,7 @@ def _similar(manifest: Manifest) -> Kind:
         named_columns=(manifest.id_column, manifest.neighbour_column),
         lists_its_own_kind=True,
         predicts_input_rows=False,
+        excludes_seen=False,
     )
 
 
@@ -64,6 +67,7 @@ def _recommend(manifest: Manifest) -> Kind:
         named_columns=(manifest.neighbour_column, *because),
         lists_its_own_kind=False,
         predicts_input_rows=True,
+        excludes_seen=manifest.settings.get("seen") != "none",
     )
 
 
@@ -76,6 +80,7 @@ def _suggest(manifest: Manifest) -> Kind:
         named_columns=(manifest.id_column, manifest.neighbour_column),
         lists_its_own_kind=True,
         predicts_input_rows=True,
+        excludes_seen=True,
     )
 
 

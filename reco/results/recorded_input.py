@@ -2,11 +2,12 @@
 
 from reco.config.jobs import OPTIONS
 from reco.config.options import pick
+from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import columns_of
+from reco.inputs.rows import Rows
 from reco.inputs.source import open_input
 from reco.results.lists import Lists
-from reco.results.rows import Rows
 from reco.types import Source
 
 CHANGED = (
@@ -19,12 +20,17 @@ class InputGone(InputError):
     """The result's own record does not lead to its input."""
 
 
+def options_of(lists: Lists) -> TextFormat:
+    """The job's options, as the record of its own group."""
+    return pick(OPTIONS[lists.manifest.job], lists.manifest.settings)
+
+
 def reopen(lists: Lists, source: Source | None = None) -> Rows:
     """The input, read with the job's own options. `source` replaces the recorded location."""
     manifest, kind = lists.manifest, lists.kind
     if source is None and not manifest.sources:
         raise InputGone("This result was made from a frame. Give that input again with --source.")
-    settings = pick(OPTIONS[manifest.job], manifest.settings)
+    settings = options_of(lists)
     try:
         input = open_input(
             manifest.sources if source is None else source, columns_of(settings), settings

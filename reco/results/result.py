@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
-from reco.config.inspecting import Evaluate, Export, Writing
+from reco.config.inspecting import Evaluate, Export, Resources, Writing
 from reco.config.jobs import defaults
 from reco.config.options import names as option_names
 from reco.config.options import pick, refuse_unknown
@@ -86,14 +86,15 @@ class Result:
     ) -> dict[str, Any]:
         """Recall, NDCG, precision, hit rate and coverage against held-out rows.
 
-        The same figures of a most-popular baseline are under "baseline". That takes the result's
-        input, which `source` gives if it was a frame or has moved. The options are the flags of
-        `reco evaluate`, such as `at`.
+        The same figures of a most-popular baseline are under "baseline", and all of them again
+        under "known_users" for the users that the result's input has. `source` gives that input if
+        it was a frame or has moved. The options are the flags of `reco evaluate`, such as `at`.
         """
-        from reco.evaluation.evaluate import evaluate
+        from reco.results.evaluate import evaluate_result
 
-        refuse_unknown(options, option_names(Evaluate))
-        return evaluate(self._lists, test, source, pick(Evaluate, options))
+        refuse_unknown(options, option_names(Evaluate, Resources))
+        settings, resources = pick(Evaluate, options), pick(Resources, options)
+        return evaluate_result(self._lists, test, source, settings, resources)
 
     def export(self, file: Location, *, pairs: bool = False, overwrite: bool = False) -> None:
         """Write all the lists to one .csv or .jsonl file."""

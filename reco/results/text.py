@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from reco.progress import printable
 from reco.results.names import name_column, texts
 from reco.storage import ids
+from reco.units import counted
 
 
 def number(value: float, digits: int = 6) -> str:
@@ -63,15 +64,29 @@ def list_lines(table: pa.Table) -> list[str]:
 
 def figure_lines(figures: dict[str, Any]) -> list[str]:
     """What `Result.evaluate` returns, for a terminal."""
-    sides = {"result": figures, "most popular": figures["baseline"]}
-    sides = {name: side for name, side in sides.items() if side}
-    rows = [[f"at {figures['at']}", *sides]]
-    for name in ("recall", "ndcg", "precision", "hit_rate", "coverage"):
-        rows.append([name, *(f"{side[name]:.4f}" for side in sides.values())])
     missing = figures["test_users"] - figures["test_users_with_list"]
-    return [
-        *aligned(rows, right=(1, 2)),
+    lines = [
+        *_figure_table(figures, figures["at"]),
         "",
         f"{figures['test_rows']:,} test rows of {figures['test_users']:,} users, "
         f"{missing:,} of them without a list.",
     ]
+    known = figures["known_users"]
+    if known and (new := figures["test_users"] - known["test_users"]):
+        lines += [
+            "",
+            f"Without the {counted(new, 'user')} that the result's input lacks, "
+            "whom only the baseline can serve:",
+            "",
+            *_figure_table(known, figures["at"]),
+        ]
+    return lines
+
+
+def _figure_table(figures: dict[str, Any], at: int) -> list[str]:
+    methods = {"result": figures, "most popular": figures["baseline"]}
+    methods = {name: method for name, method in methods.items() if method}
+    rows = [[f"at {at}", *methods]]
+    for name in ("recall", "ndcg", "precision", "hit_rate", "coverage"):
+        rows.append([name, *(f"{method[name]:.4f}" for method in methods.values())])
+    return aligned(rows, right=(1, 2))

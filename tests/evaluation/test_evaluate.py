@@ -1,8 +1,8 @@
 import json
 from collections import Counter
 from math import log2
+from pathlib import Path
 from statistics import mean
-from unittest import mock
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,7 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reco
+from reco.limits import Limits, use_limits
 from tests.results.folders import recommend_part, similar_part, write_folder
+
+SMALL_SHARDS = Limits(piece_rows=7, batch_rows=4, least_rows=10, workers=3)
 
 
 def frame(pairs, columns=("user_id", "cause_id")):
@@ -66,11 +69,19 @@ def test_figures_and_baseline_match_the_definitions(tmp_path_factory, train, tes
         "suggest" if job == "undirected" else job,
         {"undirected": job == "undirected"},
     )
-    with mock.patch("reco.evaluation.buckets._BUCKET_ROWS", 8):
+    with use_limits(SMALL_SHARDS):
         figures = reco.open(out).evaluate(frame(test), source=frame(train), at=at)
     expected = plain_figures(lists, test, at)
     assert {name: figures[name] for name in expected} == pytest.approx(expected)
     assert figures["baseline"] == pytest.approx(plain_figures(popular, test, at))
+
+    in_train = sizes if job == "similar" else {user for user, _ in edges}
+    known, of_known = figures["known_users"], [pair for pair in test if pair[0] in in_train]
+    assert bool(known) == bool(of_known)
+    if known:
+        assert {n: known[n] for n in expected} == pytest.approx(plain_figures(lists, of_known, at))
+        assert known["baseline"] == pytest.approx(plain_figures(popular, of_known, at))
+        assert known["test_rows"] == len(set(of_known))
 
 
 @pytest.fixture
@@ -167,3 +178,52 @@ def test_test_rows_that_the_input_holds_are_counted(tmp_path, capsys, shared):
     result.evaluate(frame([(1, 20), (2, 99), *shared]), source=train)
     warning = "also holds 2 of the 4 test rows" if shared else "also holds"
     assert (warning in capsys.readouterr().err) == bool(shared)
+
+
+def test_new_users_can_flip_the_verdict_so_known_users_get_a_table_too(out, tmp_path, cli):
+    (tmp_path / "test.csv").write_text("1,30\n8,10\n9,10\n")
+    lines = cli("evaluate", out, "--test", tmp_path / "test.csv", "--at", 1).stdout.splitlines()
+    assert [line.split()[1:] for line in lines if line.startswith("recall")] == [
+        ["0.3333", "0.6667"],
+        ["1.0000", "0.0000"],
+    ]
+    assert "Without the 2 users that the result's input lacks" in lines[9]
+
+
+def test_popular_numbers_tie_in_their_own_order_though_the_test_ids_are_text(tmp_path):
+    result = reco.open(write_folder(tmp_path, [recommend_part({1: [10]})], "recommend"))
+    figures = result.evaluate(frame([("guest", "9")]), source=frame([(1, 9), (2, 10)]), at=1)
+    assert figures["baseline"]["recall"] == 1
+
+
+def test_bytes_match_their_hex(tmp_path):
+    result = reco.open(write_folder(tmp_path, [recommend_part({b"\xff": [b"\x0a"]})], "recommend"))
+    for test in (frame([("ff", "0a")]), frame([(b"\xff", b"\x0a")])):
+        figures = result.evaluate(test, source=frame([(b"\x01", b"\x0a")]))
+        assert (figures["recall"], figures["baseline"]["recall"]) == (1, 1)
+
+
+def test_similar_users_whose_causes_are_text(tmp_path):
+    train = frame([(1, "a"), (2, "a"), (2, "b"), (3, "b"), (10, "c")])
+    result = reco.similar(train, tmp_path / "out", of="users", top=1)
+    test = frame([(1, 2), (2, 1), (7, 2)], ["user_id", "similar_user_id"])
+    figures = result.evaluate(test, source=train)
+    assert (figures["recall"], figures["baseline"]["recall"]) == (2 / 3, 1)
+    assert figures["known_users"]["recall"] == 1
+
+
+def test_a_damaged_part_is_not_measured(out):
+    part = Path(out, "lists", "part-00000.parquet")
+    content = bytearray(part.read_bytes())
+    content[20] ^= 1
+    part.write_bytes(content)
+    with pytest.raises(reco.InputError, match="checksum"):
+        reco.open(out).evaluate(frame([(1, 20)]))
+
+
+def test_worker_processes_give_the_same_figures_and_leave_no_scratch(out, tmp_path, monkeypatch):
+    test = frame([(1, 20), (3, 10)])
+    expected = reco.open(out).evaluate(test)
+    monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", "tcp://127.0.0.1:9")  # Only --cluster counts.
+    assert reco.open(out).evaluate(test, scratch=tmp_path / "scratch") == expected
+    assert not (tmp_path / "scratch").exists()

@@ -2,14 +2,16 @@ import random
 from collections import Counter
 from datetime import UTC, datetime
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 import reco
-from reco.evaluation.hashing import mixed
+from reco.limits import Limits, use_limits
 
+SMALL_SHARDS = Limits(piece_rows=7, batch_rows=4, least_rows=5, workers=3)
 PAIRS = [(user, cause) for user in range(100) for cause in range(50)]
 
 
@@ -22,7 +24,7 @@ def sides(paths):
 
 
 @pytest.mark.parametrize("spell", [int, "id-{}".format])
-def test_a_seeded_split_is_fair_and_ignores_row_order(tmp_path, spell, monkeypatch):
+def test_a_seeded_split_is_fair_and_ignores_row_order(tmp_path, spell):
     pairs = [(spell(user), spell(cause)) for user, cause in PAIRS]
     rows = pairs + pairs[::3]
     train, test = sides(reco.split(frame(rows), tmp_path / "a", test_fraction=0.3))
@@ -38,10 +40,6 @@ def test_a_seeded_split_is_fair_and_ignores_row_order(tmp_path, spell, monkeypat
     assert sides(reco.split(frame(rows), tmp_path / "b", test_fraction=0.3)) == [train, test]
     _, other = sides(reco.split(frame(rows), tmp_path / "c", test_fraction=0.3, seed=1))
     assert len(set(test) & set(other)) == pytest.approx(450, abs=80)
-
-
-def test_the_hash_is_splitmix64():
-    assert mixed(np.zeros(1, np.uint64))[0] == 0xE220A8397B1DCDAF
 
 
 def test_a_pair_stays_on_one_side_when_files_type_it_differently(tmp_path, cli):
@@ -64,8 +62,7 @@ def log():
 COLUMNS = {"user_column": "who", "item_column": "page", "time_column": "at"}
 
 
-def test_by_time_a_membership_goes_by_its_first_row(tmp_path, log, capsys, monkeypatch):
-    monkeypatch.setattr("reco.evaluation.buckets._BUCKET_ROWS", 2)
+def test_by_time_a_membership_goes_by_its_first_row(tmp_path, log, capsys):
     paths = reco.split(log, tmp_path, test_since="2024-03-03", weight_column="n", **COLUMNS)
 
     def row(who, page, day):
@@ -87,6 +84,10 @@ def test_by_time_a_membership_goes_by_its_first_row(tmp_path, log, capsys, monke
         ({"test_since": "soon"}, "'soon' is not a time"),
         ({"test_since": "2024-03-03", "time_column": None}, "needs --time-column"),
         ({"test_since": "2024-03-03", "seed": 4}, "--seed has no effect"),
+        ({"test_last": 1, "time_column": None}, "--test-last needs --time-column"),
+        ({"test_last": 1, "test_since": "2024-03-03"}, "--test-last has no effect"),
+        ({"test_last": 1, "test_fraction": 0.5}, "--test-fraction has no effect"),
+        ({"test_last": 1, "user_column": "n"}, "no user has a second"),
         ({"test_fraction": 20}, "not between 0 and 1"),
         ({"test_fraction": 1e-9}, "none of the 6 rows in test"),
         ({"weight_column": "page"}, "same column"),
@@ -107,3 +108,60 @@ def test_nothing_is_replaced_unasked_and_never_the_input(tmp_path):
         reco.split(paths[0], tmp_path, overwrite=True)
     assert sides(paths) == before
     assert sides(reco.split(frame(PAIRS), tmp_path, seed=1, overwrite=True)) != before
+
+
+def day(number):
+    return datetime(2024, 3, number, tzinfo=UTC)
+
+
+@settings(max_examples=40)
+@given(
+    pairs=st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=8, max_size=28),
+    rule=st.sampled_from([{"test_last": 1}, {"test_last": 3}, {"test_since": "2024-03-05"}]),
+    spell=st.sampled_from([int, "a long shared beginning {}".format]),
+    order=st.randoms(),
+)
+def test_by_time_matches_the_definition_and_keeps_the_order(
+    tmp_path_factory, pairs, rule, spell, order
+):
+    rows = [(spell(u), spell(c), day(n), f"e{n}") for n, (u, c) in enumerate(pairs, 1)]
+    first = {row[:2]: row[2] for row in reversed(rows)}
+    cuts = {}
+    for user, *_ in rows:
+        times = sorted(time for pair, time in first.items() if pair[0] == user)
+        held_out = times[1:][-rule["test_last"] :] if "test_last" in rule else [day(5)]
+        cuts[user] = min(held_out, default=day(31))
+    order.shuffle(rows)
+    train = [row for row in rows if row[2] < cuts[row[0]]]
+    test = [row for row in rows if first[row[:2]] >= cuts[row[0]]]
+    assume(test)
+
+    log = pa.table(list(map(list, zip(*rows, strict=True))), ["user_id", "cause_id", "t", "e"])
+    with use_limits(SMALL_SHARDS):
+        out = tmp_path_factory.mktemp("split")
+        paths = reco.split(log, out, time_column="t", event_column="e", **rule)
+    written = [[tuple(row.values()) for row in pq.read_table(p).to_pylist()] for p in paths]
+    assert written == [train, test]
+
+
+def test_the_latest_of_one_basket_is_chosen_by_the_seed_and_not_by_id(tmp_path):
+    def held_out(pairs, name, seed):
+        log = frame(pairs).append_column("t", [[day(1)] * len(pairs)])
+        return sides(reco.split(log, tmp_path / name, time_column="t", test_last=2, seed=seed))[1]
+
+    test = held_out(PAIRS, "a", 0)
+    assert Counter(row[0] for row in test) == dict.fromkeys(range(100), 2)
+    assert len({row[1] for row in test}) > 40
+    assert held_out(PAIRS[::-1], "b", 0) == test != held_out(PAIRS, "c", 1)
+
+
+def test_rows_are_chosen_and_baskets_read_before_the_split(tmp_path, log):
+    paths = reco.split(log, tmp_path / "a", where="n<9", test_last=1, **COLUMNS)
+    assert [{row[:2] for row in side} for side in sides(paths)] == [
+        {("ann", 1), ("bob", 1)},
+        {("ann", 2)},
+    ]
+    (tmp_path / "baskets.csv").write_text("milk,bread,eggs\nmilk,eggs\n" * 10)
+    paths = reco.split(tmp_path / "baskets.csv", tmp_path / "b", layout="baskets")
+    assert sum(map(len, sides(paths))) == 50
+    assert pq.read_schema(paths[0]).names == ["user_id", "cause_id"]

@@ -1,0 +1,56 @@
+"""Recall, NDCG, precision and hit rate, for each user. Gains are binary."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reco.kernels.matrices import Csr
+from reco.types import Array, Mask
+
+
+class Accuracy(NamedTuple):
+    """One float64 for each user. A figure for many users is the mean of theirs."""
+
+    recall: Array
+    ndcg: Array
+    precision: Array
+    hit_rate: Array
+
+
+def accuracy(lists: Csr, test: Csr, at: int) -> Accuracy:
+    """How well the first `at` entries of each row of `lists` foresee the same row of `test`.
+
+    A row of `lists` is best first, and may be empty. A row of `test` is not empty, and has
+    distinct columns in any order. Columns are from 0 to 2³² − 1.
+    """
+    users = lists.row_of_each()
+    ranks = np.arange(len(users)) - lists.offsets.take(users) + 1
+    hits = (ranks <= at) & has_entries(test, users, lists.columns)
+    return accuracy_of_hits(users[hits], ranks[hits], test.lengths, at)
+
+
+def accuracy_of_hits(hit_users: Array, hit_ranks: Array, test_sizes: Array, at: int) -> Accuracy:
+    """The same, from each hit's user and rank (1 to `at`), and each user's number of test rows."""
+    hits = np.bincount(hit_users, minlength=len(test_sizes))
+    gains = np.bincount(hit_users, 1 / np.log2(hit_ranks + 1), minlength=len(test_sizes))
+    ideal_gains = np.cumsum(1 / np.log2(np.arange(test_sizes.max(initial=0)) + 2))
+    return Accuracy(
+        recall=hits / test_sizes,
+        ndcg=gains / ideal_gains.take(np.minimum(test_sizes, at) - 1),
+        precision=hits / at,
+        hit_rate=(hits > 0).astype(np.float64),
+    )
+
+
+def has_entries(matrix: Csr, rows: Array, columns: Array) -> Mask:
+    """Whether the matrix has an entry at each (row, column)."""
+    present = np.sort(packed(matrix.row_of_each(), matrix.columns))
+    wanted = packed(rows, columns)
+    found: Mask = present.searchsorted(wanted, "right") > present.searchsorted(wanted)
+    return found
+
+
+def packed(rows: Array, columns: Array) -> Array:
+    """One int64 for each (row, column), which sorts as they do."""
+    entries: Array = rows.astype(np.int64) << 32 | columns.astype(np.int64)
+    return entries

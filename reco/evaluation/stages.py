@@ -1,0 +1,134 @@
+"""The two stages of an evaluation, each with one task for each shard of users.
+
+`collect` keeps what concerns the test users, and counts each cause's members. The driver adds the
+counts up, and `measure` then gives each test user's figures for the lists and for the baseline.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from reco.engine.broadcast import Broadcast
+from reco.engine.checkpoints import Checkpoint
+from reco.evaluation.baseline import Popularity
+from reco.evaluation.metrics import accuracy, has_entries
+from reco.evaluation.streams import TEST_ROW, TRAIN_ROW
+from reco.kernels.matrices import Csr
+from reco.kernels.ragged import offsets_of, places_in, run_starts, sorted_distinct
+from reco.matrix.shards import Shard, read_shard
+from reco.storage import keys
+from reco.storage.array_files import ArrayFile, write_arrays
+from reco.types import Array
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a result's lists may hold. The baseline follows the same rules."""
+
+    lists_its_own_kind: bool
+    """Whether users and causes are one kind of id. No list then holds its own user."""
+    predicts_input_rows: bool
+    """Whether a list's user is a train row's user. Otherwise it is a train row's cause."""
+    excludes_seen: bool
+    """Whether a list passes over what its user has in the train rows."""
+
+
+@dataclass(frozen=True)
+class CollectTask:
+    shard: Shard
+    uri: str
+    rules: Rules
+
+    @property
+    def label(self) -> str:
+        return self.shard.label
+
+
+def collect(task: CollectTask) -> Checkpoint:
+    """Write three matrices with one row for each test user, and the members of each cause."""
+    rows = read_shard(task.shard)
+    tags, bits = rows.values["tag"], rows.packing.cause_bits
+    test_pairs, train_pairs = (
+        sorted_distinct(rows.pairs[tags == t]) for t in (TEST_ROW, TRAIN_ROW)
+    )
+    listed_pairs, ranks = rows.pairs[tags > 0], tags[tags > 0]
+    listed_pairs = listed_pairs.take(np.lexsort((ranks, listed_pairs >> bits)))
+    users = (test_pairs >> bits)[run_starts(test_pairs >> bits)]
+
+    arrays = {}
+    for name, pairs in {"test": test_pairs, "train": train_pairs, "lists": listed_pairs}.items():
+        user_rows = places_in(users, pairs >> bits)
+        lengths = np.bincount(user_rows[user_rows >= 0], minlength=len(users))
+        arrays[f"{name} offsets"] = offsets_of(lengths)
+        arrays[f"{name} columns"] = rows.packing.causes(pairs[user_rows >= 0]).astype(np.uint32)
+    arrays["own cause"] = np.full(len(users), -1)
+    if task.rules.lists_its_own_kind:
+        arrays["own cause"] = keys.positions(task.shard.catalogue.load(), rows.keys_of(users))
+    arrays["causes"], arrays["members"] = np.unique(
+        rows.packing.causes(train_pairs), return_counts=True
+    )
+    return Checkpoint([write_arrays(task.uri, arrays)], {})
+
+
+@dataclass(frozen=True)
+class MeasureTask:
+    label: str
+    collected: str
+    uri: str
+    popularity: Broadcast[Popularity]
+    rules: Rules
+    at: int
+
+
+def measure(task: MeasureTask) -> Checkpoint:
+    """Write arrays named `GROUP METHOD FIGURE`, where the groups are `known` and `new` users.
+
+    A figure is one of `Accuracy`'s, or `offered`: the distinct causes in the group's lists.
+    """
+    file, popularity = ArrayFile(task.collected), task.popularity.load()
+    test, train, lists = (
+        Csr(file.read(f"{name} offsets"), file.read(f"{name} columns"))
+        for name in ("test", "train", "lists")
+    )
+    own_cause = file.read("own cause")
+    if task.rules.predicts_input_rows:
+        is_known = train.lengths > 0
+    else:
+        is_known = (own_cause >= 0) & (popularity.places.take(own_cause) >= 0)
+    seen = train.where(np.full(len(train.columns), task.rules.excludes_seen))
+    passed_over = _with_one_more(seen, own_cause)
+
+    arrays: dict[str, Array] = {}
+    facts = {}
+    for group, users in {
+        "known": np.flatnonzero(is_known),
+        "new": np.flatnonzero(~is_known),
+    }.items():
+        own_test, own_lists, own_seen = (each.take(users) for each in (test, lists, passed_over))
+        methods = {
+            "result": (
+                accuracy(own_lists, own_test, task.at),
+                sorted_distinct(own_lists.columns.copy()),
+            ),
+            "baseline": (
+                popularity.accuracy(own_seen, own_test, task.at),
+                popularity.offered(own_seen, task.at),
+            ),
+        }
+        for method, (per_user, offered) in methods.items():
+            figures = per_user._asdict() | {"offered": offered}
+            arrays |= {f"{group} {method} {name}": array for name, array in figures.items()}
+        facts[group] = {
+            "test_users": len(users),
+            "test_users_with_list": int(np.count_nonzero(own_lists.lengths)),
+            "test_rows": len(own_test.columns),
+        }
+    leaked = int(np.count_nonzero(has_entries(seen, test.row_of_each(), test.columns)))
+    return Checkpoint([write_arrays(task.uri, arrays)], {**facts, "leaked": leaked})
+
+
+def _with_one_more(matrix: Csr, columns: Array) -> Csr:
+    """Each row with its entry of `columns` at the end, unless that is −1."""
+    added = columns >= 0
+    ends = matrix.offsets[1:][added]
+    return Csr(offsets_of(matrix.lengths + added), np.insert(matrix.columns, ends, columns[added]))
