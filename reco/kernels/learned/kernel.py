@@ -10,7 +10,7 @@ from reco.kernels.learned.gram import Margins, Submatrices
 from reco.kernels.learned.regression import Regression, final_scores
 from reco.kernels.matrices import CELL, PaddedRows, Pieces, QueryRows, TopN
 from reco.kernels.ragged import offsets_of, spans, sum_by_row
-from reco.kernels.ranking import ranked
+from reco.kernels.rank import ranked
 from reco.types import Array
 
 
