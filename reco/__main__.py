@@ -10,12 +10,10 @@ def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
     from reco.cli import main as command
-    from reco.cluster.forks import own_this_process
-    from reco.cluster.processor import avoid_slow_instructions
+    from reco.cluster.machine import avoid_slow_instructions
 
-    own_this_process()
     avoid_slow_instructions(os.environ)
-    # The cores go to processes. BLAS would start a thread on each, to spin there.
+    # The cores go to tasks. BLAS would start a thread on each, to spin there.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Imports make no garbage, and searching them for it takes a tenth of a small job's time.
     gc.set_threshold(200_000)

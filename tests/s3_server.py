@@ -1,4 +1,4 @@
-"""A real S3-compatible server, SeaweedFS, for tests and benchmarks."""
+"""Real S3-compatible servers, SeaweedFS and rclone, for tests and benchmarks."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -50,6 +51,39 @@ def free_ports(count):
         return [server.getsockname()[1] for server in held]
 
 
+def _leading_to(address, port):
+    return {
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_ENDPOINT_URL": f"http://{address}:{port}",
+    }
+
+
+@contextmanager
+def running_rclone(folder):
+    """Serve `folder`, whose subfolders are the buckets. Yield the variables that lead to it.
+
+    It shows at once whether two processes are reading from one connection. It is for reading only:
+    it refuses Arrow's chunked uploads, and cannot delete folders.
+    """
+    [port] = free_ports(1)
+    command = ["rclone", "serve", "s3", folder, f"--addr=127.0.0.1:{port}", "--config="]
+    command += [f"--auth-key={KEY},{SECRET}", "--quiet"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
+        try:
+            while True:
+                assert server.poll() is None, "rclone did not start"
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            yield _leading_to("127.0.0.1", port)
+        finally:
+            server.kill()
+
+
 @contextmanager
 def running_s3(folder, address="127.0.0.1", enter=()):
     """Yield the environment variables that lead to it. `enter` prefixes each command."""
@@ -71,13 +105,7 @@ def running_s3(folder, address="127.0.0.1", enter=()):
         *("-volume.max=100", "-volume.minFreeSpace=0"),
         *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
     ]
-    variables = {
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_ACCESS_KEY_ID": KEY,
-        "AWS_SECRET_ACCESS_KEY": SECRET,
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_ENDPOINT_URL": f"http://{address}:{ports['s3.port']}",
-    }
+    variables = _leading_to(address, ports["s3.port"])
     with (
         (folder / "log").open("w") as log,
         subprocess.Popen(

@@ -3,13 +3,12 @@
 The scheduler reads `routes` from this module.
 """
 
-from typing import Any
-
+from distributed import Scheduler
 from tornado.web import RequestHandler
 
 
 class _FirstVisit(RequestHandler):
-    def initialize(self, dask_server: Any) -> None:
+    def initialize(self, dask_server: Scheduler) -> None:
         self._scheduler = dask_server
 
     def get(self) -> None:
@@ -21,4 +20,4 @@ class _FirstVisit(RequestHandler):
         self.redirect("/status")
 
 
-routes: list[Any] = [("/", _FirstVisit, {})]
+routes: list[tuple[str, type[RequestHandler], dict[str, object]]] = [("/", _FirstVisit, {})]

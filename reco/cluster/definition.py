@@ -15,7 +15,7 @@ from typing import Any
 import dask.config
 from distributed import SpecCluster
 
-from reco.cluster.keeper import WORKER_ENVIRONMENT
+from reco.cluster.supervisor import WORKER_ENVIRONMENT
 from reco.config.options import refuse_unknown
 from reco.errors import InputError, RunError
 from reco.progress import say

@@ -1,79 +1,106 @@
-"""A Dask cluster on this machine's loopback interface."""
+"""Running on this machine: on threads, until a stage is worth starting a cluster for."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
-from reco.cluster.budget import divide
-from reco.cluster.keeper import Keeper
-from reco.cluster.workers import Workers
+import pyarrow as pa
+
+from reco.cluster.budget import Budget
+from reco.cluster.machine import keep_freed_memory, return_freed_memory
+from reco.cluster.supervisor import Supervisor
+from reco.cluster.task_resources import TaskResources
+from reco.cluster.threads import map_on_threads
+from reco.cluster.workers import R, T
 from reco.progress import say
 
-_SECONDS_TO_REPLACE_A_WORKER = 60
+if TYPE_CHECKING:
+    from reco.cluster.client import ClusterClient
 
-_CONFIG = {
-    # TLS settings that are meant for a remote cluster.
-    "distributed.comm.require-encryption": False,
-    # A worker gets its next task when it is free, so none waits behind a long one.
-    "distributed.scheduler.worker-saturation": 1.0,
-    "distributed.scheduler.work-stealing-interval": "100ms",
-    # A laptop that wakes from sleep has missed its heartbeats, but lost nothing.
-    "distributed.scheduler.worker-ttl": None,
-    # Monitors that would take turns with the kernel for the cores and the GIL.
-    "distributed.admin.system-monitor.disk": False,
-    "distributed.admin.system-monitor.gil.enabled": False,
-    "distributed.admin.system-monitor.interval": "2s",
-    "distributed.admin.tick.interval": "1s",
-    "distributed.diagnostics.nvml": False,
-    "distributed.scheduler.active-memory-manager.start": False,
-    "distributed.worker.profile.enabled": False,
-    "distributed.worker.http.routes": [],
-    "distributed.scheduler.http.routes": ["reco.cluster.dashboard", "distributed.http.statics"],
-}
+_SECONDS_TO_START_A_CLUSTER = 1.0
+_SECONDS_TO_REPLACE_A_WORKER = 60
+_SHARE_HOLDING_THE_GIL = 0.5
+_MOST_THREADS = 8
 
 
 @contextmanager
-def local_cluster(
-    memory: int | None, workers: int | None, local_folder: str | None
-) -> Iterator[Workers]:
-    with Keeper() as keeper:
-        # Dask is imported only from here on, while the keeper imports on another core.
-        budget = divide(memory, workers, in_process=False)
+def local_workers(
+    budget: Budget, *, start_cluster: bool, node_cache: bool
+) -> Iterator["LocalWorkers"]:
+    with (
+        TemporaryDirectory(prefix="reco-cache-") if node_cache else nullcontext() as folder,
+        ExitStack() as processes,
+    ):
+        workers = LocalWorkers(budget, folder, processes)
+        if start_cluster and budget.cluster:
+            workers.start_cluster()
+        else:
+            keep_freed_memory()
+        yield workers
 
-        import dask.config
-        from distributed import Client, LocalCluster
-        from distributed.utils import silence_logging_cmgr
 
-        from reco.cluster.on_client import OnClient
+def cluster_pays(seconds: float, tasks_at_once: int) -> bool:
+    """Whether processes save more than their start-up, on `seconds` of single-core work.
 
-        with (
-            dask.config.set(_CONFIG),
-            # The cluster's own silence ends before it has finished closing.
-            silence_logging_cmgr(logging.CRITICAL),
-            LocalCluster(
-                n_workers=0,
-                protocol="tcp://",
-                host="127.0.0.1",
-                dashboard_address="127.0.0.1:0",
-                scheduler_kwargs={"dashboard": False},
-                silence_logs=False,
-            ) as cluster,
-        ):
-            keeper.start_workers(cluster.scheduler_address, budget.workers, _CONFIG)
-            if find_spec("bokeh"):
-                say(f"Dashboard: http://127.0.0.1:{cluster.scheduler.http_server.port}/")
-            with Client(
-                cluster.scheduler_address, loop=cluster.loop, set_as_default=False
-            ) as client:
-                try:
-                    yield OnClient(
-                        client,
-                        count=budget.workers,
-                        memory=budget.task_memory,
-                        patience=lambda: _SECONDS_TO_REPLACE_A_WORKER if keeper.is_alive() else 0,
-                        budget=budget.total,
-                        allowance=budget.allowance(local_folder),
-                    )
-                finally:
-                    keeper.kill()
+    Threads take turns at the part of the work that holds the GIL. Processes share that part too.
+    """
+    saved = seconds * _SHARE_HOLDING_THE_GIL * (1 - 1 / max(tasks_at_once, 1))
+    return saved > _SECONDS_TO_START_A_CLUSTER
+
+
+class LocalWorkers:
+    """Stages meet in storage, so each one can run on threads or on the cluster."""
+
+    def __init__(self, division: Budget, node_cache: str | None, processes: ExitStack) -> None:
+        self.count, self.memory = division.workers, division.task_memory
+        self.budget: int | None = division.total
+        self.cluster: ClusterClient | None = None
+        self._division, self._node_cache, self._processes = division, node_cache, processes
+
+    def map(
+        self,
+        stage: str,
+        function: Callable[[T], R],
+        tasks: Sequence[T],
+        label: Callable[[T], str],
+        seconds: float = 0.0,
+        on_driver: bool = False,
+    ) -> Iterator[tuple[int, R]]:
+        if not on_driver:
+            may_start = self._division.cluster and not self.cluster
+            if may_start and cluster_pays(seconds, min(self.count, len(tasks))):
+                self.start_cluster()
+            if self.cluster:
+                return self.cluster.map(stage, function, tasks, label)
+        threads = min(self.count, _MOST_THREADS)
+        return map_on_threads(stage, function, tasks, threads, self._resources)
+
+    def make_room(self, task_bytes: int) -> None:
+        on_threads = replace(self._division, cluster=False)
+        if self.memory < task_bytes <= on_threads.task_memory:
+            self._processes.close()
+            self._division, self.memory, self.cluster = on_threads, on_threads.task_memory, None
+
+    def start_cluster(self) -> None:
+        supervisor = self._processes.enter_context(Supervisor(self.count))
+        # What tasks on threads have freed belongs to the workers' share of the budget now.
+        pa.default_memory_pool().release_unused()
+        return_freed_memory()
+        # `distributed` loads here while the supervisor loads it on another core, or not at all.
+        from reco.cluster.client import ClusterClient, loopback_client
+
+        address, dashboard_port = supervisor.wait_for_scheduler()
+        if find_spec("bokeh"):
+            say(f"Dashboard: http://127.0.0.1:{dashboard_port}/")
+        self.cluster = ClusterClient(
+            self._processes.enter_context(loopback_client(address)),
+            patience=_SECONDS_TO_REPLACE_A_WORKER,
+            resources=self._resources,
+        )
+
+    @property
+    def _resources(self) -> TaskResources:
+        return TaskResources(self.memory, self.count, self._node_cache)

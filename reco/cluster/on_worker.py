@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from dask.system import CPU_COUNT
-from distributed import get_worker
+from distributed import Worker, get_worker
 from distributed.system import MEMORY_LIMIT
 
-from reco.cluster.attempt import attempt
 from reco.cluster.budget import LEAST_TASK_MEMORY
-from reco.cluster.task_resources import TaskResources
+from reco.cluster.task_resources import TaskResources, run_task
 from reco.errors import RecoError, RunError
 from reco.storage import files
 from reco.units import format_bytes
@@ -35,42 +34,42 @@ class Call:
 
     pickled: bytes = field(repr=False)
     run: str
-    allowance: TaskResources | None
+    resources: TaskResources | None
     """None where each worker works out its own."""
     version: str = VERSION
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Reply:
     """An expected failure travels as a value: Dask would log and retry an exception."""
 
     result: Any = field(default=None, repr=False)
     error: Exception | None = None
 
 
-def perform(call: Call) -> Outcome:
+def perform(call: Call) -> Reply:
     try:
         if call.version != VERSION:
             raise RunError(wrong_version("A worker that joined", VERSION, call.version))
-        allowance = call.allowance or _own_allowance(get_worker(), call.run)
+        resources = call.resources or _own_resources(get_worker(), call.run)
         function, task = pickle.loads(call.pickled)
-        return Outcome(attempt(function, task, allowance))
+        return Reply(run_task(function, task, resources))
     except (RecoError, OSError) as error:
-        return Outcome(error=error.with_traceback(None))
+        return Reply(error=error.with_traceback(None))
 
 
 def wrong_version(who: str, found: str, wanted: str) -> str:
     return f"{who} has reco {found}, but the command has {wanted}. Install the same everywhere."
 
 
-def _own_allowance(worker: Any, run: str) -> TaskResources:
+def _own_resources(worker: Worker, run: str) -> TaskResources:
     folder = _cache_folder(worker, run)
     folder.mkdir(exist_ok=True)
     os.utime(folder)
     return TaskResources(_task_memory(worker), 1, str(folder))
 
 
-def _task_memory(worker: Any) -> int:
+def _task_memory(worker: Worker) -> int:
     threads = worker.state.nthreads
     limit = worker.memory_manager.memory_limit or MEMORY_LIMIT * min(1, threads / CPU_COUNT)
     least = (_INTERPRETER + threads * LEAST_TASK_MEMORY) / _SHARE_OF_LIMIT
@@ -82,19 +81,19 @@ def _task_memory(worker: Any) -> int:
     return int((limit * _SHARE_OF_LIMIT - _INTERPRETER) / threads)
 
 
-def _cache_folder(worker: Any, run: str) -> Path:
+def _cache_folder(worker: Worker, run: str) -> Path:
     # Each worker's own directory lies in one that the machine's workers share.
     return Path(worker.local_directory).parent / f"{_CACHE_PREFIX}{run}"
 
 
-async def examine(markers: list[str], inputs: list[str], dask_worker: Any) -> Outcome:
+async def examine(markers: list[str], inputs: list[str], dask_worker: Worker) -> Reply:
     """Give the memory for each task, once this worker has shown that it reaches the storage."""
     try:
         memory = _task_memory(dask_worker)
         await asyncio.to_thread(_reach, markers, inputs, dask_worker.id)
     except (RecoError, OSError) as error:
-        return Outcome(error=error.with_traceback(None))
-    return Outcome(memory)
+        return Reply(error=error.with_traceback(None))
+    return Reply(memory)
 
 
 def _reach(markers: list[str], inputs: list[str], worker_id: str) -> None:
@@ -112,8 +111,8 @@ def _reach(markers: list[str], inputs: list[str], worker_id: str) -> None:
         files.write(files.join(marker, worker_id), [b""])
 
 
-async def clear_cache(run: str, dask_worker: Any) -> None:
-    """Remove this run's cached files, and those that a killed run left long ago."""
+async def clear_cache(run: str, dask_worker: Worker) -> None:
+    """Remove this run's node cache, and those that a killed run left long ago."""
     own = _cache_folder(dask_worker, run)
     for folder in own.parent.glob(f"{_CACHE_PREFIX}*"):
         with suppress(FileNotFoundError):

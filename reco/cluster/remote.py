@@ -2,20 +2,22 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
 
 import dask.config
 from dask.utils import parse_timedelta
 from distributed import Client
 
 from reco.cluster import checks
+from reco.cluster.client import ClusterClient
 from reco.cluster.definition import Definition, started
-from reco.cluster.on_client import OnClient
 from reco.cluster.on_worker import clear_cache
-from reco.cluster.workers import Workers
+from reco.cluster.task_resources import TaskResources
+from reco.cluster.threads import map_on_threads
+from reco.cluster.workers import R, T
 from reco.errors import InputError, RunError
 from reco.progress import say
 from reco.storage.uris import redacted, shown
@@ -24,33 +26,56 @@ _SECONDS_WITHOUT_WORKERS = 120
 _TLS_SETTINGS = "Dask's settings distributed.comm.tls.ca-file, .client.cert and .client.key"
 
 
+@dataclass
+class RemoteWorkers:
+    cluster: ClusterClient
+    count: int
+    memory: int
+    budget: int | None = None
+
+    def map(
+        self,
+        stage: str,
+        function: Callable[[T], R],
+        tasks: Sequence[T],
+        label: Callable[[T], str],
+        seconds: float = 0.0,
+        on_driver: bool = False,
+    ) -> Iterator[tuple[int, R]]:
+        if on_driver:  # One task at a time, since this machine has no budget.
+            return map_on_threads(stage, function, tasks, 1, TaskResources(self.memory, 1, None))
+        return self.cluster.map(stage, function, tasks, label)
+
+    def make_room(self, task_bytes: int) -> None:
+        """The workers' memory limits are not ours to change."""
+
+
 @contextmanager
-def remote_cluster(
-    cluster: Any, shared: Sequence[str], readable: Sequence[str]
-) -> Iterator[Workers]:
+def remote_workers(
+    cluster: object, shared: Sequence[str], readable: Sequence[str]
+) -> Iterator[RemoteWorkers]:
     with _client_of(cluster) as (client, wanted, patience):
         try:
-            checks.check_scheduler(client)
-            checks.wait_for_workers(client, wanted, patience)
-            checks.check_worker_versions(client)
-            memory = checks.check_workers(client, shared, readable)
+            memory = checks.check_cluster(client, wanted, patience, shared, readable)
             count = max(1, sum(client.nthreads().values()))
         except OSError as error:
             raise RunError(f"The cluster's check failed: {redacted(str(error))}") from None
         if find_spec("bokeh") and client.dashboard_link:
             # A hosted dashboard's query holds its access token.
             say(f"Dashboard: {shown(client.dashboard_link)}")
-        workers = OnClient(client, count, memory, patience=lambda: patience)
+        workers = RemoteWorkers(ClusterClient(client, patience), count, memory)
         try:
             yield workers
         finally:
             if client.status == "running":
                 with suppress(OSError):
-                    client.run(clear_cache, workers.run, on_error="ignore", callback_timeout=5)
+                    client.run(
+                        clear_cache, workers.cluster.run, on_error="ignore", callback_timeout=5
+                    )
 
 
 @contextmanager
-def _client_of(cluster: Any) -> Iterator[tuple[Any, int, float]]:
+def _client_of(cluster: object) -> Iterator[tuple[Client, int, float]]:
     """Yield a client, the number of workers to wait for, and for how many seconds."""
     configured = dask.config.get("distributed.scheduler.no-workers-timeout", None)
     patience = parse_timedelta(configured or _SECONDS_WITHOUT_WORKERS)
@@ -72,7 +97,7 @@ def _client_of(cluster: Any) -> Iterator[tuple[Any, int, float]]:
             yield client, definition.workers or 1, definition.wait_seconds
 
 
-def _dial(address: str) -> Any:
+def _dial(address: str) -> Client:
     if not re.fullmatch(r"(\w+://)?[^/@?\s]+:\d+/?", address):
         raise InputError(
             f"--cluster: {shown(address).rpartition('@')[2]} is not a scheduler address. "

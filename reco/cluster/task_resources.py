@@ -1,19 +1,22 @@
-"""What a running task may use of the machine that it finds itself on."""
+"""What a running task may use of its machine, and how every kind of worker runs one."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
+
+from reco.cluster.workers import R, T
+from reco.errors import RunError
+from reco.storage.retries import retried
 
 
 @dataclass(frozen=True)
 class TaskResources:
     memory: int
-    """Bytes that the task may use, the worker's own interpreter already taken off."""
+    """The task memory: bytes that it may use, after the worker's own interpreter."""
     sharers: int
-    """Tasks that count mapped pages only once between them."""
+    """How many tasks share one copy of a mapped file, and so can split its cost."""
     local_folder: str | None
-    """For cached files, shared by the machine's workers. None if all storage is local."""
+    """The node cache, which the machine's workers share. None if all storage is local."""
 
 
 _current: ContextVar[TaskResources] = ContextVar("task_resources")
@@ -24,10 +27,15 @@ def task_resources() -> TaskResources:
     return _current.get()
 
 
-@contextmanager
-def granted(given: TaskResources) -> Iterator[None]:
-    token = _current.set(given)
+def run_task(function: Callable[[T], R], task: T, resources: TaskResources) -> R:
+    """Tasks write whole files, so one that meets a passing disk error can simply start again."""
+    token = _current.set(resources)
     try:
-        yield
+        return retried(lambda: function(task))
+    except MemoryError:
+        raise RunError(
+            "A worker ran out of memory. Lower --memory to what is really free, or give a "
+            "cluster's workers a true memory limit; then run the same command to resume."
+        ) from None
     finally:
         _current.reset(token)

@@ -11,13 +11,25 @@ class Workers(Protocol):
     count: int
     """Tasks that run at once."""
     memory: int
-    """The smallest `TaskResources.memory` at the start."""
+    """The task memory of the smallest worker."""
     budget: int | None
     """The whole local budget. None on a remote cluster."""
-    in_process: bool
 
     def map(
-        self, stage: str, function: Callable[[T], R], tasks: Sequence[T], label: Callable[[T], str]
+        self,
+        stage: str,
+        function: Callable[[T], R],
+        tasks: Sequence[T],
+        label: Callable[[T], str],
+        seconds: float = 0.0,
+        on_driver: bool = False,
     ) -> Iterator[tuple[int, R]]:
-        """Start the tasks in order, and yield (position, result) as they finish."""
+        """Start the tasks in order, and yield (position, result) as they finish.
+
+        `seconds` estimates them all on one core. With `on_driver` they run in this process.
+        """
+        ...
+
+    def make_room(self, task_bytes: int) -> None:
+        """Raise `memory` to `task_bytes` if doing without worker processes frees that much."""
         ...

@@ -1,7 +1,6 @@
 """Options that change how a job runs and never its rows. They are not fingerprinted."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from reco.config.options import Options, option
 from reco.units import parse_bytes
@@ -18,7 +17,7 @@ class Execution(Options):
         metavar="SIZE",
         parse=parse_bytes,
     )
-    cluster: Any = option(
+    cluster: object = option(
         None,
         "Scheduler address or cluster file to run on.",
         metavar="ADDRESS|FILE",

@@ -24,8 +24,8 @@ class Checkpoint:
 
 
 @dataclass(frozen=True)
-class Slot:
-    """Where one task's checkpoint is kept."""
+class CheckpointFile:
+    """Where one task's checkpoint is kept: a checksum, a line break, and JSON."""
 
     uri: str
     folders: tuple[str, ...]
@@ -37,14 +37,14 @@ class Slot:
     def store(self, checkpoint: Checkpoint) -> Checkpoint:
         """Return it as a resumed run would read it."""
         content = json.dumps(self._relative(asdict(checkpoint))).encode()
-        files.write(self.uri, [self.seal(content), b"\n", content])
+        files.write(self.uri, [self.checksum(content), b"\n", content])
         return self.decode(content)
 
     def decode(self, content: bytes) -> Checkpoint:
         values = json.loads(content, object_hook=self._absolute)
         return Checkpoint([files.Stored(**stored) for stored in values["written"]], values["facts"])
 
-    def seal(self, content: bytes) -> bytes:
+    def checksum(self, content: bytes) -> bytes:
         """It covers the name too, so that one task's checkpoint cannot pass for another's."""
         return b"%08x" % files.checksum([files.name_of(self.uri).encode(), content])
 
@@ -75,20 +75,20 @@ class Assignment:
     number: int
     function: Callable[[Any], Checkpoint]
     task: Task
-    slot: Slot
+    file: CheckpointFile
     limits: Limits
 
 
 def perform(assignment: Assignment) -> Checkpoint:
     """Runs on a worker. The checkpoint is written after the files that it vouches for."""
     with use_limits(assignment.limits):
-        return assignment.slot.store(assignment.function(assignment.task))
+        return assignment.file.store(assignment.function(assignment.task))
 
 
-def verify(slot: Slot) -> Checkpoint | None:
+def verify(file: CheckpointFile) -> Checkpoint | None:
     """Runs on a worker: the checkpoint, if it and every file that it names are as written."""
-    seal, _, content = files.read(slot.uri).to_pybytes().partition(b"\n")
-    if seal != slot.seal(content):
+    checksum, _, content = files.read(file.uri).to_pybytes().partition(b"\n")
+    if checksum != file.checksum(content):
         return None
-    checkpoint = slot.decode(content)
+    checkpoint = file.decode(content)
     return checkpoint if all(map(files.is_intact, checkpoint.written)) else None

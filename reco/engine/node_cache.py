@@ -1,4 +1,4 @@
-"""Files that the workers of one machine make once and share."""
+"""The node cache: files that the workers of one machine make once and share."""
 
 import fcntl
 import os
@@ -21,20 +21,22 @@ def has_room(folder: str, size: int) -> bool:
 def once_each(folder: str, steps: Sequence[tuple[str, Callable[[], None]]]) -> None:
     """Return when every named step has been done, by this worker or another on its machine.
 
-    Workers first take the steps that no one is at, so that they share the labour. A step whose
-    worker died is unlocked and unmarked, and so is done again.
+    Workers first take the steps that are not locked, so that they share the work. A step whose
+    worker died is unlocked and not marked as done, so another does it again.
     """
     os.makedirs(folder, exist_ok=True)
     for waiting in (fcntl.LOCK_NB, 0):
         for name, step in steps:
-            with open(os.path.join(folder, f"{name}.done"), "ab") as mark:
+            path = os.path.join(folder, f"{name}.done")
+            with open(path, "ab", buffering=0) as mark:
                 try:
                     fcntl.flock(mark, fcntl.LOCK_EX | waiting)
                 except BlockingIOError:
                     continue
                 if not os.fstat(mark.fileno()).st_size:
                     step()
-                    mark.write(b"done")
+                    with files.named_in_errors(path):
+                        mark.write(b"done")
 
 
 def nearby(stored: Sequence[files.Stored]) -> list[str]:

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from reco.cluster.budget import CATALOGUE
+from reco.cluster.budget import CATALOGUE, least_total
 from reco.cluster.workers import Workers
 from reco.errors import InputError
 from reco.types import Keys
@@ -59,6 +59,7 @@ def refuse_large_catalogue(workers: Workers, causes: int, key_bytes: int, rows: 
         needed += max(on_driver - CATALOGUE, 0) // workers.count
     # A task is planned with a quarter to spare.
     least = min(4 * needed, needed + choose_plan(_LARGEST_CAP, 1, rows).memory * 3 // 4)
+    workers.make_room(least)
     if least > workers.memory:
         raise InputError(
             f"There are {causes:,} distinct ids to compare, and every task holds a list of them. "
@@ -69,5 +70,5 @@ def refuse_large_catalogue(workers: Workers, causes: int, key_bytes: int, rows: 
 def memory_remedy(workers: Workers, task_bytes: int) -> str:
     if workers.budget is None:
         return f"give each worker thread {format_bytes(2 * task_bytes)} of memory"
-    budget = workers.budget + workers.count * (task_bytes - workers.memory + 1)
+    budget = least_total(workers.count, task_bytes)
     return f"give at least --memory {format_bytes(budget)} with --workers {workers.count}"

@@ -25,10 +25,11 @@ from reco.storage import files, ids
 from reco.storage.manifest import LISTS, Manifest, Part
 from reco.storage.output import claim
 from reco.storage.result_folder import ResultFolder
+from reco.types import IdType
 from reco.version import VERSION
 
-# Up to here a cluster takes longer to start than it saves.
-_SMALL_ROWS = 12_000_000
+# Reading and indexing more rows than this is worth a cluster, whatever the last stage costs.
+_LARGE_ROWS = 12_000_000
 # The default budget follows the free memory, which is never the same twice. It leaves a quarter
 # of that unused, so an earlier attempt's tasks still fit when they are this much too large.
 _DRIFT = 1.25
@@ -39,7 +40,7 @@ class Outcome:
     """What a job's stages made. There is at least one part."""
 
     id_column: str
-    id_type: Any
+    id_type: IdType
     neighbour_column: str
     counts: dict[str, int]
     parts: list[Part]
@@ -124,7 +125,7 @@ def _started(
     ends = source.pieces[:1] + source.pieces[-1:]
     with connect(
         execution,
-        small=source.estimated_rows <= _SMALL_ROWS,
+        large=source.estimated_rows > _LARGE_ROWS,
         shared=shared,
         readable=[uri for piece in ends for uri in piece.uris[:1]],
     ) as workers:
@@ -138,7 +139,15 @@ def _unchanged(job: Job, source: Input) -> Iterator[None]:
     """Input that changes between two readings can give wrong rows, or any error at all."""
 
     def check() -> None:
-        if source.sources and job.open_input().fingerprint != source.fingerprint:
+        try:
+            changed = source.sources and job.open_input().fingerprint != source.fingerprint
+        except (InputError, OSError) as error:
+            # As an InputError this would remove the finished work, and the fault may pass.
+            raise RunError(
+                f"The input cannot be read any more. {str(error).rstrip('.')}. "
+                "Finished work is kept: run the same command again to resume."
+            ) from None
+        if changed:
             raise InputError(
                 "The input changed during the run. Run again once it is at rest."
             ) from None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from reco.cluster.connect import Workers
-from reco.engine.checkpoints import Assignment, Checkpoint, Slot, Task, perform, verify
+from reco.engine.checkpoints import Assignment, Checkpoint, CheckpointFile, Task, perform, verify
 from reco.engine.partition_plan import PartitionPlan
 from reco.limits import limits
 from reco.progress import progress, say
@@ -52,42 +52,46 @@ class Run:
         a cluster when that pays. Tasks that hold a frame must say `on_driver`: they then run on
         Dask's threads in this process, where the frame is, whatever the cluster.
         """
-        slots = [self._slot(name, number) for number in range(count)]
-        checkpoints = self._finished(name, slots)
+        stored = [self._checkpoint_file(name, number) for number in range(count)]
+        checkpoints = self._finished(name, stored)
         if pending := [number for number in range(count) if number not in checkpoints]:
             planned = tasks()
             weights = [max(int(cost), 1) for cost in costs] if costs else [1] * count
             pending.sort(key=lambda number: -weights[number])
             assignments = [
-                Assignment(name, n, function, planned[n], slots[n], limits()) for n in pending
+                Assignment(name, n, function, planned[n], stored[n], limits()) for n in pending
             ]
-            started = time.monotonic()
-            with progress(name, sum(weights[n] for n in pending)) as advance:
-                for position, checkpoint in self.workers.map(name, perform, assignments, _label):
+            started, left = time.monotonic(), sum(weights[n] for n in pending)
+            seconds *= left / sum(weights)
+            finishing = self.workers.map(name, perform, assignments, _label, seconds, on_driver)
+            with progress(name, left) as advance:
+                for position, checkpoint in finishing:
                     checkpoints[pending[position]] = checkpoint
                     advance(weights[pending[position]])
             self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 3)
         return [checkpoints[number] for number in range(count)]
 
-    def _slot(self, name: str, number: int) -> Slot:
-        return Slot(self.uri("checkpoints", name, f"{number}.txt"), (self.scratch, self.staged))
+    def _checkpoint_file(self, name: str, number: int) -> CheckpointFile:
+        return CheckpointFile(
+            self.uri("checkpoints", name, f"{number}.txt"), (self.scratch, self.staged)
+        )
 
-    def _finished(self, name: str, slots: list[Slot]) -> dict[int, Checkpoint]:
+    def _finished(self, name: str, stored: list[CheckpointFile]) -> dict[int, Checkpoint]:
         present = {entry.uri for entry in files.list_files(self.uri("checkpoints", name))}
-        numbers = [number for number, slot in enumerate(slots) if slot.uri in present]
+        numbers = [number for number, file in enumerate(stored) if file.uri in present]
         if not numbers:
             return {}
-        checks = self.workers.map(f"check-{name}", verify, [slots[n] for n in numbers], str)
+        checks = self.workers.map(f"check-{name}", verify, [stored[n] for n in numbers], str)
         checkpoints = {
             numbers[position]: checkpoint for position, checkpoint in checks if checkpoint
         }
-        damaged = len(numbers) - len(checkpoints)
+        count, damaged = len(stored), len(numbers) - len(checkpoints)
         rebuilt = f"; {damaged:,} with damaged files will be rebuilt" if damaged else ""
-        say(f"Resuming {name}: {len(checkpoints):,} of {len(slots):,} tasks already done{rebuilt}.")
+        say(f"Resuming {name}: {len(checkpoints):,} of {count:,} tasks already done{rebuilt}.")
         return checkpoints
 
     def discard(self, name: str) -> None:
-        """Free the disk of a stage whose files are in a folder of its name, and now spent."""
+        """Remove a stage that is no longer needed. Its files are in a folder of its name."""
         self._note_peak()
         files.remove(self.uri("checkpoints", name))
         files.remove(self.uri(name))
@@ -98,9 +102,9 @@ class Run:
         for number, checkpoint in enumerate(checkpoints):
             if spent := checkpoint.written[1:]:
                 checkpoints[number] = Checkpoint(checkpoint.written[:1], checkpoint.facts)
-                self._slot(name, number).store(checkpoints[number])
-                for stored in spent:
-                    files.remove(stored.uri)
+                self._checkpoint_file(name, number).store(checkpoints[number])
+                for each in spent:
+                    files.remove(each.uri)
 
     def scratch_bytes(self) -> int:
         return sum(entry.size for entry in files.list_files(self.scratch))

@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
-from typing import Any
 
 from reco.config.execution import Execution
 from reco.engine.partition_plan import PartitionPlan
@@ -25,7 +24,7 @@ _FULL = (errno.ENOSPC, errno.EDQUOT)
 _NOTE = b"Intermediate files of a reco run. They may be deleted when it is not running.\n"
 
 
-def digest(*values: Any) -> str:
+def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()
 
 
@@ -138,15 +137,23 @@ class Workspace:
                 if isinstance(error, BrokenPipeError):
                     raise
                 raise RunError(f"{str(error).rstrip('.')}. Put that right, and {again}") from None
-            place, remedy = self._home, "Or add --scratch DIR, to use a disk with more room."
-            if self._home != self.output.work:
-                remedy = "Or give --scratch a folder on a disk with more room."
-                if str(error.filename).startswith(f"{self.output.uri}/"):
-                    place, remedy = self.output.uri, "Or choose an OUT with more room."
+            place, remedy = self._full_disk(error.filename and str(error.filename))
             raise RunError(
                 f"The disk that holds {files.shown(place)} is full ({error.strerror}). "
                 f"Free some space, and {again} {remedy}"
             ) from None
+
+    def _full_disk(self, path: str | None) -> tuple[str, str]:
+        """Which of our folders a failed write to `path` was in, and how to move that folder."""
+        in_out = str(path).startswith(f"{self.output.uri}/")
+        # Making a folder fails at the first of its parents that is missing.
+        if path and not (in_out or path.startswith(self._home) or self._home.startswith(path)):
+            return path, "Or set TMPDIR, or a worker's --local-directory, to a disk with more room."
+        if self._home == self.output.work:
+            return self._home, "Or add --scratch DIR, to use a disk with more room."
+        if in_out:
+            return self.output.uri, "Or choose an OUT with more room."
+        return self._home, "Or give --scratch a folder on a disk with more room."
 
 
 @contextmanager

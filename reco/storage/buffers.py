@@ -5,14 +5,15 @@ every process a third of a second and 50 MB. These functions do not.
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from reco.types import Array
 
-def whole(array: Any) -> Any:
+
+def whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A chunked array as one array."""
     if not isinstance(array, pa.ChunkedArray):
         return array
@@ -21,7 +22,7 @@ def whole(array: Any) -> Any:
     return array.chunk(0) if array.num_chunks == 1 else pa.concat_arrays(array.chunks)
 
 
-def to_numpy(array: Any) -> NDArray[Any]:
+def to_numpy(array: pa.Array | pa.ChunkedArray) -> Array:
     """A view of an array of numbers or flags. What stands in place of a null is undefined."""
     array = whole(array)
     if array.type == pa.bool_():
@@ -31,25 +32,25 @@ def to_numpy(array: Any) -> NDArray[Any]:
     return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize if data else 0)
 
 
-def from_numpy(values: NDArray[Any]) -> Any:
+def from_numpy(values: Array) -> pa.Array:
     """A view of a one-dimensional array of numbers, or a copy of one of flags."""
     data = np.packbits(values, bitorder="little") if values.dtype == bool else values
     buffers = [None, pa.py_buffer(np.ascontiguousarray(data))]
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
 
 
-def from_texts(texts: Sequence[str]) -> Any:
+def from_texts(texts: Sequence[str]) -> pa.Array:
     encoded = [text.encode() for text in texts]
     offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
     return pa.Array.from_buffers(pa.string(), len(encoded), buffers)
 
 
-def text_scalar(text: str) -> Any:
+def text_scalar(text: str) -> pa.Scalar:
     return from_texts([text])[0]
 
 
-def offsets_and_bytes(array: Any) -> tuple[NDArray[Any], NDArray[np.uint8]]:
+def offsets_and_bytes(array: pa.Array) -> tuple[Array, NDArray[np.uint8]]:
     """Views of a string or binary array: value i is `bytes[offsets[i]:offsets[i + 1]]`."""
     if len(array) == 0:
         return np.zeros(1, np.int32), np.zeros(0, np.uint8)
@@ -61,13 +62,13 @@ def offsets_and_bytes(array: Any) -> tuple[NDArray[Any], NDArray[np.uint8]]:
     )
 
 
-def to_rows(array: Any) -> NDArray[np.uint8]:
+def to_rows(array: pa.Array) -> NDArray[np.uint8]:
     """A view of an array of fixed width, as a matrix with one value's bytes in each row."""
     width = array.type.byte_width
     data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
     return data[array.offset * width : (array.offset + len(array)) * width].reshape(-1, width)
 
 
-def from_rows(rows: NDArray[np.uint8], value_type: Any) -> Any:
+def from_rows(rows: NDArray[np.uint8], value_type: pa.DataType) -> pa.Array:
     buffers = [None, pa.py_buffer(np.ascontiguousarray(rows).reshape(-1))]
     return pa.Array.from_buffers(value_type, len(rows), buffers)

@@ -8,19 +8,24 @@ import os
 import shutil
 import uuid
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import starmap
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import pyarrow as pa
 
+from reco.storage import object_store
 from reco.storage.uris import absolute as absolute
 from reco.storage.uris import is_local as is_local
 from reco.storage.uris import join as join
 from reco.storage.uris import name_of as name_of
 from reco.storage.uris import shown as shown
+
+Bytes: TypeAlias = "bytes | memoryview | pa.Buffer"
+"""Or a contiguous NumPy array."""
 
 _CHUNK_BYTES = 8 << 20
 
@@ -43,52 +48,53 @@ class Entry:
     modified_ns: int
 
 
-def _remote() -> Any:
-    # Imported on first use: a local run has no need of Arrow's filesystems.
-    from reco.storage import object_store
-
-    return object_store
+def open_file(uri: str) -> pa.NativeFile:
+    """Open a file for reading at any position."""
+    return pa.OSFile(uri) if is_local(uri) else object_store.open_file(uri)
 
 
-def open_file(uri: str) -> Any:
-    """A seekable pyarrow file."""
-    return pa.OSFile(uri) if is_local(uri) else _remote().open_file(uri)
-
-
-def read(uri: str) -> Any:
-    """The whole file, as a pyarrow buffer."""
+def read(uri: str) -> pa.Buffer:
     with open_file(uri) as file:
         return file.read_buffer()
 
 
-def write(uri: str, chunks: Sequence[Any], *, durable: bool = False) -> Stored:
+def write(uri: str, chunks: Sequence[Bytes], *, durable: bool = False) -> Stored:
     """Write buffers as one file, which appears whole or not at all."""
     if is_local(uri):
         _write_local(Path(uri), chunks, durable)
     else:
-        _remote().write(uri, chunks)
+        object_store.write(uri, chunks)
     return Stored(uri, sum(memoryview(chunk).nbytes for chunk in chunks), checksum(chunks))
 
 
-def _write_local(path: Path, chunks: Sequence[Any], durable: bool) -> None:
+def _write_local(path: Path, chunks: Sequence[Bytes], durable: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     # Unique, because two attempts at one task can run at once.
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        with temporary.open("wb") as file:
-            file.writelines(chunks)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        os.replace(temporary, path)
-    except OSError as error:
-        # A failed write names no file, and a failed open names the temporary one.
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        with named_in_errors(str(path)):
+            with temporary.open("wb") as file:
+                file.writelines(chunks)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            os.replace(temporary, path)
     finally:
         temporary.unlink(missing_ok=True)
 
 
-def checksum(chunks: Iterable[Any]) -> int:
+@contextmanager
+def named_in_errors(path: str) -> Iterator[None]:
+    """Put `path` in an OSError. A write that finds the disk full names no file by itself."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), path) from None
+
+
+def checksum(chunks: Iterable[Bytes]) -> int:
     return functools.reduce(lambda value, chunk: zlib.crc32(chunk, value), chunks, 0)
 
 
@@ -102,12 +108,12 @@ def is_intact(stored: Stored) -> bool:
 
 
 def exists(uri: str) -> bool:
-    return os.path.exists(uri) if is_local(uri) else bool(_remote().exists(uri))
+    return os.path.exists(uri) if is_local(uri) else object_store.exists(uri)
 
 
 def list_files(uri: str) -> list[Entry]:
     """Every file at or below `uri`, sorted. Nothing if it does not exist."""
-    entries = _list_local(uri) if is_local(uri) else starmap(Entry, _remote().list_files(uri))
+    entries = _list_local(uri) if is_local(uri) else starmap(Entry, object_store.list_files(uri))
     return sorted(entries, key=lambda entry: entry.uri)
 
 
@@ -125,13 +131,13 @@ def _list_local(uri: str) -> list[Entry]:
 
 def copy(source: str, target: str) -> None:
     """Copy a file within one object store, on the server's side."""
-    _remote().copy(source, target)
+    object_store.copy(source, target)
 
 
 def remove(uri: str) -> None:
     """Remove a file, a link or a whole folder, if it is there."""
     if not is_local(uri):
-        _remote().remove(uri)
+        object_store.remove(uri)
     elif os.path.isdir(uri) and not os.path.islink(uri):
         shutil.rmtree(uri)
     elif os.path.lexists(uri):

@@ -7,13 +7,13 @@ text, bytes or a UUID. A *key* is an id as `int64` or `large_binary`, and keys s
 import re
 import uuid
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from reco.errors import InputError
 from reco.storage import buffers
+from reco.types import IdType, Key, Keys
 
 _SIGN_BIT = np.uint64(1 << 63)
 _INT64_DIGITS = 18
@@ -21,24 +21,24 @@ _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]{0,37})(\.0*)?")
 _HEX_DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
 
 
-def is_numeric(id_type: Any) -> bool:
+def is_numeric(id_type: IdType) -> bool:
     return bool(pa.types.is_integer(id_type) or pa.types.is_decimal(id_type))
 
 
-def is_text(id_type: Any) -> bool:
+def is_text(id_type: IdType) -> bool:
     return id_type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def _is_wide(id_type: Any) -> bool:
+def _is_wide(id_type: IdType) -> bool:
     """Whether these are numbers that 64 bits may not hold."""
     return bool(pa.types.is_decimal(id_type) and id_type.precision > _INT64_DIGITS)
 
 
-def key_type(id_type: Any) -> Any:
+def key_type(id_type: IdType) -> pa.DataType:
     return pa.int64() if is_numeric(id_type) and not _is_wide(id_type) else pa.large_binary()
 
 
-def common_type(id_types: Iterable[Any]) -> Any:
+def common_type(id_types: Iterable[IdType]) -> IdType:
     """The one type of a column whose pieces were read as these types. It holds all their ids."""
     distinct = set(id_types) - {pa.null()}
     if len(distinct) == 1:
@@ -52,7 +52,7 @@ def common_type(id_types: Iterable[Any]) -> Any:
     return pa.binary()
 
 
-def _common_number(distinct: set[Any]) -> Any:
+def _common_number(distinct: set[IdType]) -> IdType:
     if any(map(_is_wide, distinct)):
         return pa.decimal128(38, 0)
     if pa.uint64() not in distinct:
@@ -61,7 +61,7 @@ def _common_number(distinct: set[Any]) -> Any:
     return pa.uint64() if unsigned else pa.decimal128(20, 0)
 
 
-def to_keys(ids: Any, id_type: Any) -> Any:
+def to_keys(ids: pa.Array | pa.ChunkedArray, id_type: IdType) -> Keys:
     """Keys of an array without nulls, whose own type went into `common_type` to give `id_type`."""
     if len(ids) == 0:
         return pa.nulls(0, key_type(id_type))
@@ -82,7 +82,7 @@ def to_keys(ids: Any, id_type: Any) -> Any:
     return ids if ids.type == key_type(id_type) else ids.cast(key_type(id_type))
 
 
-def from_keys(keys: Any, id_type: Any) -> Any:
+def from_keys(keys: Keys, id_type: IdType) -> pa.Array:
     """The ids of these keys. A null stays null."""
     keys = buffers.whole(keys)
     if id_type == pa.uint64():
@@ -99,14 +99,14 @@ def from_keys(keys: Any, id_type: Any) -> Any:
     return keys if keys.type == id_type else keys.cast(id_type)
 
 
-def _with_nulls_of(original: Any, converted: Any) -> Any:
+def _with_nulls_of(original: pa.Array, converted: pa.Array) -> pa.Array:
     if not original.null_count:
         return converted
     validity = original.is_valid().buffers()[1]
     return pa.Array.from_buffers(converted.type, len(converted), [validity, converted.buffers()[1]])
 
 
-def to_text(ids: Any) -> Any:
+def to_text(ids: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Ids as people type them: numbers in decimal, UUIDs with hyphens, other bytes in hex."""
     ids = buffers.whole(ids)
     if is_numeric(ids.type) or is_text(ids.type):
@@ -119,12 +119,12 @@ def to_text(ids: Any) -> Any:
     return pa.array([v if v is None else v.hex() for v in ids.to_pylist()], pa.string())
 
 
-def spelled(ids: Any) -> list[str]:
+def spelled(ids: pa.Array | pa.ChunkedArray) -> list[str]:
     """`to_text` for a few ids. Integers do without Arrow's functions, which are slow to load."""
     return list(map(str, (ids if pa.types.is_integer(ids.type) else to_text(ids)).to_pylist()))
 
 
-def parse_key(value: Any, id_type: Any) -> int | bytes:
+def parse_key(value: object, id_type: IdType) -> Key:
     """The key of one id, given as a Python value or as `to_text` writes it."""
     try:
         if is_numeric(id_type):
@@ -140,11 +140,16 @@ def parse_key(value: Any, id_type: Any) -> int | bytes:
         raise InputError(f"{value!r} cannot be an id here: the ids are {id_type}.") from None
 
 
-def _hex_digits(value: Any) -> str:
+def in_order(first: Key, second: Key) -> bool:
+    """Whether `first <= second`, for two keys of one id type."""
+    return first <= second  # type: ignore[operator]
+
+
+def _hex_digits(value: object) -> str:
     return str(value).replace("-", "")
 
 
-def _number_key(value: Any, id_type: Any) -> int | bytes:
+def _number_key(value: object, id_type: IdType) -> Key:
     # Not int(value): that would take 007, 1_000 and 7.5 for other ids.
     found = _WHOLE_NUMBER.fullmatch(str(value).strip())
     if not found or (found[2] and abs(int(found[1])) >= 1 << 53):
@@ -157,12 +162,12 @@ def _number_key(value: Any, id_type: Any) -> int | bytes:
     return key
 
 
-def type_name(id_type: Any) -> str:
+def type_name(id_type: IdType) -> str:
     """A name for the manifest, which `type_named` reads back."""
     return "uuid" if id_type == pa.uuid() else str(id_type)
 
 
-def type_named(name: str) -> Any:
+def type_named(name: str) -> IdType:
     if name == "uuid":
         return pa.uuid()
     if found := re.fullmatch(r"decimal128\((\d+), (\d+)\)", name):

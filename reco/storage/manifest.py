@@ -77,7 +77,7 @@ def load_manifest(uri: str) -> Manifest:
     return Manifest(**_fields(Manifest, content))
 
 
-def _fields(record: Any, content: dict[str, Any]) -> dict[str, Any]:
+def _fields(record: type[Part | Manifest], content: dict[str, Any]) -> dict[str, Any]:
     """A release may add a field within one format version, if it gives the field a default."""
     known = {field.name for field in dataclasses.fields(record)}
     return {name: value for name, value in content.items() if name in known}

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
@@ -26,12 +26,12 @@ _stores_that_answered: set[str] = set()
 
 
 @functools.cache
-def _filesystem(store: str) -> tuple[Any, str]:
+def _filesystem(store: str) -> tuple[fs.FileSystem, str]:
     filesystem, root = fs.FileSystem.from_uri(store)
-    return filesystem, root.rstrip("/")
+    return filesystem, root
 
 
-def _resolve(uri: str) -> tuple[Any, str]:
+def _resolve(uri: str) -> tuple[fs.FileSystem, str]:
     parts = Uri.parse(uri)
     if parts.scheme == "s3":
         # A small file then takes one request instead of three.
@@ -40,21 +40,21 @@ def _resolve(uri: str) -> tuple[Any, str]:
         filesystem, root = _filesystem(parts.store)
     except pa.ArrowException as error:
         raise InputError(f"Cannot open {shown(uri)}: {_words(error, uri)}") from None
-    return filesystem, f"{root}/{parts.path}" if parts.path else root
+    return filesystem, parts.path_below(root)
 
 
 def _words(error: Exception, uri: str) -> str:
     return redacted(str(error), *secrets_in(uri))
 
 
-def _attempt(verb: str, uri: str, action: Callable[[Any, str], R]) -> R:
+def _attempt(verb: str, uri: str, action: Callable[[fs.FileSystem, str], R]) -> R:
     """Call `action(filesystem, path)`.
 
     Only a missing file is an OSError, so that no reader takes a failed request for a damaged file.
     """
     store = Uri.parse(uri).store
 
-    def is_unreachable(error: OSError) -> bool:
+    def is_unreachable(error: Exception) -> bool:
         """More likely a wrong address than an outage, and Arrow has already tried for seconds."""
         return store not in _stores_that_answered and "NETWORK_CONNECTION" in str(error)
 
@@ -107,10 +107,10 @@ class _Reader(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         return bytes(self.read_buffer(size))
 
-    def read_buffer(self, size: int = -1) -> Any:
+    def read_buffer(self, size: int = -1) -> pa.Buffer:
         """Arrow prefers this to `read`, and saves a copy."""
 
-        def request(store: Any, path: str) -> Any:
+        def request(store: fs.FileSystem, path: str) -> pa.Buffer:
             self._file.seek(start)
             return self._file.read_buffer(None if size < 0 else size)
 
@@ -120,12 +120,12 @@ class _Reader(io.RawIOBase):
         return content
 
 
-def open_file(uri: str) -> Any:
+def open_file(uri: str) -> pa.NativeFile:
     return pa.PythonFile(_Reader(uri), mode="r")
 
 
-def write(uri: str, chunks: Sequence[Any]) -> None:
-    def upload(store: Any, path: str) -> None:
+def write(uri: str, chunks: Sequence[object]) -> None:
+    def upload(store: fs.FileSystem, path: str) -> None:
         stream = store.open_output_stream(path, compression=None)
         try:
             for chunk in chunks:
@@ -148,7 +148,7 @@ def exists(uri: str) -> bool:
 def list_files(uri: str) -> list[tuple[str, int, int]]:
     """The URI, size and modification time of every file at or below `uri`."""
 
-    def listing(store: Any, path: str) -> list[tuple[str, int, int]]:
+    def listing(store: fs.FileSystem, path: str) -> list[tuple[str, int, int]]:
         itself = store.get_file_info(path)
         if itself.is_file:
             return [(uri, itself.size, itself.mtime_ns or 0)]
@@ -167,7 +167,7 @@ def copy(source: str, target: str) -> None:
 
 
 def remove(uri: str) -> None:
-    def delete(store: Any, path: str) -> None:
+    def delete(store: fs.FileSystem, path: str) -> None:
         kind = store.get_file_info(path).type
         if kind == fs.FileType.File:
             store.delete_file(path)

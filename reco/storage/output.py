@@ -81,7 +81,8 @@ class Output:
                     "Run the same command again to rebuild it."
                 )
             if replacing and files.is_local(uri):
-                with open(uri, "rb") as file:  # A power cut must not cost both results.
+                # A power cut must not cost both results.
+                with files.named_in_errors(uri), open(uri, "rb") as file:
                     os.fsync(file.fileno())
         files.write(self._pending, [manifest.to_json()], durable=replacing)
         self._put_in_place(manifest)

@@ -1,7 +1,6 @@
 """The Parquet parts of a result."""
 
 import io
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -16,7 +15,7 @@ def part_name(number: int) -> str:
     return f"part-{number:05d}.parquet"
 
 
-def write_part(uri: str, table: Any, lists: int) -> Part:
+def write_part(uri: str, table: pa.Table, lists: int) -> Part:
     """Write rows that are in their final order, with the id in the first column."""
     # Columns that are declared never null skip a third of the writer's work.
     schema = pa.schema([field.with_nullable(field.name == "because") for field in table.schema])
@@ -39,7 +38,7 @@ def write_part(uri: str, table: Any, lists: int) -> Part:
     return Part(files.name_of(uri), first_id, last_id, lists, len(table), stored.size, stored.crc32)
 
 
-def _compression(field: Any, schema: Any) -> str:
+def _compression(field: pa.Field, schema: pa.Schema) -> str:
     """Scores and numeric neighbours are near random: Snappy would cost much and save little."""
     is_neighbour = field.name == schema.names[1]
     noisy = field.name == "score" or (is_neighbour and pa.types.is_integer(field.type))

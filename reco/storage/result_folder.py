@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -11,6 +10,7 @@ import pyarrow.parquet as pq
 from reco.errors import InputError
 from reco.storage import files, ids
 from reco.storage.manifest import LISTS, MANIFEST, WORK, Manifest, Part, load_manifest
+from reco.types import IdType, Key
 
 _REMEDY = "Run the job again to rebuild it."
 
@@ -46,13 +46,13 @@ class ResultFolder:
         return cls(uri, manifest)
 
     @property
-    def id_type(self) -> Any:
+    def id_type(self) -> IdType:
         return ids.type_named(self.manifest.id_type)
 
     def part_uri(self, part: Part) -> str:
         return files.join(self.uri, LISTS, part.name)
 
-    def read_part(self, part: Part, columns: Sequence[str] | None = None) -> Any:
+    def read_part(self, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
         with suppress(FileNotFoundError):
             content = files.read(self.part_uri(part))
             if files.checksum([content]) == part.crc32:
@@ -62,14 +62,14 @@ class ResultFolder:
             raise InputError(f"{shown} has been replaced since it was opened. Open it again.")
         raise InputError(f"{shown} is damaged: {part.name} fails its checksum. {_REMEDY}")
 
-    def tables(self, columns: Sequence[str] | None = None) -> Iterator[Any]:
+    def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Each part in id order. No list is split between two."""
         return (self.read_part(part, columns) for part in self.manifest.parts)
 
-    def part_holding(self, key: Any) -> Part | None:
+    def part_holding(self, key: Key) -> Part | None:
         """The part whose id range covers a key from `ids.parse_key`."""
         id_type = self.id_type
         for part in self.manifest.parts:
-            if part.rows and key <= ids.parse_key(part.last_id, id_type):
-                return part if key >= ids.parse_key(part.first_id, id_type) else None
+            if part.rows and ids.in_order(key, ids.parse_key(part.last_id, id_type)):
+                return part if ids.in_order(ids.parse_key(part.first_id, id_type), key) else None
         return None

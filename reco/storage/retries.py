@@ -4,7 +4,7 @@ import errno
 import re
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from reco.errors import RunError
 
@@ -32,7 +32,9 @@ def is_passing(error: OSError | Unreachable) -> bool:
     return bool(_STORE_ERRORS.search(str(error)))
 
 
-def retried(action: Callable[[], R], may_pass: Callable[[Any], bool] = is_passing) -> R:
+def retried(
+    action: Callable[[], R], may_pass: Callable[[OSError | Unreachable], bool] = is_passing
+) -> R:
     """Run an action that is safe to repeat. A full disk or denied access fails at once."""
     for pause in PAUSES:
         try:

@@ -35,6 +35,13 @@ class Uri(NamedTuple):
         keys = quote(self.keys, safe=":%") + "@" if self.keys else ""
         return f"{self.scheme}://{keys}{self.host or '/'}?{self.query}".removesuffix("?")
 
+    def path_below(self, root: str) -> str:
+        """The path that Arrow's filesystem takes. `root` is the one that it gives for `store`."""
+        root = root.rstrip("/")
+        path = f"{root}/{self.path}" if self.path else root
+        # Where the host is only an Azure account, the path begins with the container.
+        return path.removeprefix("/") if self.scheme in ("abfs", "abfss") else path
+
 
 def is_local(uri: str) -> bool:
     return "://" not in uri

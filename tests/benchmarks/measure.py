@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from reco.cluster.processor import avoid_slow_instructions
+from reco.cluster.machine import avoid_slow_instructions
 
 ROOT = Path(__file__).parents[2]
 

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from reco.cluster.keeper import WORKER_ENVIRONMENT
+from reco.cluster.supervisor import WORKER_ENVIRONMENT
 from reco.progress import say
 from tests.benchmarks import contest, figures
 from tests.benchmarks.figures import markdown, seconds

@@ -13,16 +13,20 @@ from reco.config.execution import Execution
 
 
 def connected(*, small=False, shared=(), readable=(), **options):
-    return connect(Execution(**options), small=small, shared=shared, readable=readable)
+    return connect(Execution(**options), large=not small, shared=shared, readable=readable)
 
 
-def results(workers, function, tasks):
-    done = dict(workers.map("trial", function, tasks, lambda task: f"task {task}"))
+def results(workers, function, tasks, **options):
+    done = dict(workers.map("trial", function, tasks, lambda task: f"task {task}", **options))
     return [done[position] for position in range(len(tasks))]
 
 
 def report(_):
     return task_resources()
+
+
+def process_id(_):
+    return os.getpid()
 
 
 def started_at(_):
@@ -80,5 +84,4 @@ def cache_a_file(name):
 
 
 def rows(result):
-
     return result.to_arrow()

@@ -4,7 +4,8 @@ import pytest
 
 from reco import InputError
 from reco.cluster import budget
-from reco.cluster.capacity import cores, free_memory
+from reco.cluster.local import local_workers
+from reco.engine.partition_plan import refuse_large_catalogue
 from reco.units import parse_bytes
 
 
@@ -13,74 +14,58 @@ def eight_cores(monkeypatch):
     monkeypatch.setattr(budget, "cores", lambda: 8)
 
 
-@pytest.mark.parametrize(("workers", "in_process"), [(None, True), (None, False), (3, False)])
-def test_a_refusal_names_a_budget_that_is_accepted_and_nearly_the_least(workers, in_process):
-    with pytest.raises(InputError, match="--memory 100MB is too small") as refusal:
-        budget.divide(100_000_000, workers, in_process=in_process)
-    least = parse_bytes(re.search(r"at least --memory ([\d.]+\w+)", str(refusal.value))[1])
+def least_named(refusal):
+    return parse_bytes(re.search(r"at least --memory ([\d.]+\w+)", str(refusal.value))[1])
 
-    accepted = budget.divide(least, workers, in_process=in_process)
+
+@pytest.mark.parametrize(("workers", "large"), [(None, True), (None, False), (3, False)])
+def test_a_refusal_names_a_budget_that_is_accepted_and_nearly_the_least(workers, large):
+    with pytest.raises(InputError, match="--memory 100MB is too small") as refusal:
+        budget.divide(100_000_000, workers, large=large)
+    accepted = budget.divide(least_named(refusal), workers, large=large)
     assert accepted.workers == (workers or 1)
     assert accepted.task_memory >= budget.LEAST_TASK_MEMORY
     with pytest.raises(InputError):
-        budget.divide(int(least * 0.9), workers, in_process=in_process)
+        budget.divide(int(least_named(refusal) * 0.9), workers, large=large)
 
 
-def test_a_tight_budget_means_fewer_workers_unless_a_number_was_asked_for():
-    assert budget.divide(10**11, None, in_process=False).workers == 8
-    assert budget.divide(10**9, None, in_process=False).workers == 2
+@pytest.mark.parametrize("memory", ["450MB", "700MB", "1GB", "2500MB"])
+def test_the_remedy_for_a_large_catalogue_is_accepted(memory):
+    def check(memory, count):
+        division = budget.divide(memory, count, large=False)
+        with local_workers(division, start_cluster=False, node_cache=False) as workers:
+            refuse_large_catalogue(workers, 9_000_000, 72_000_000, 10_000_000)
+            return workers.count
+
+    with pytest.raises(InputError, match="distinct ids") as refusal:
+        check(parse_bytes(memory), None)
+    count = int(re.search(r"with --workers (\d+)", str(refusal.value))[1])
+    assert check(least_named(refusal), count) == count
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "large", "workers", "cluster"),
+    [
+        (450, False, 1, False),
+        (450, True, 1, False),
+        (700, False, 2, False),
+        (700, True, 1, True),
+        (1000, False, 2, True),
+        (100_000, False, 8, True),
+    ],
+)
+def test_a_tight_budget_means_fewer_workers_or_no_cluster(megabytes, large, workers, cluster):
+    total = megabytes * 10**6
+    assert budget.divide(total, None, large=large) == budget.Budget(total, workers, cluster)
+
+
+def test_a_number_of_workers_that_was_asked_for_is_never_lowered():
     with pytest.raises(InputError, match=r"too small for 8 workers.*or use --workers 2"):
-        budget.divide(10**9, 8, in_process=False)
+        budget.divide(10**9, 8, large=True)
 
 
 def test_the_default_is_a_share_of_what_is_free(monkeypatch):
     monkeypatch.setattr(budget, "free_memory", lambda: 4 * 10**9)
-    divided = budget.divide(None, 2, in_process=False)
+    divided = budget.divide(None, 2, large=True)
     assert divided.total == 3 * 10**9
     assert 2 * divided.task_memory < divided.total - budget.CATALOGUE
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {
-            "proc/self/cgroup": "0::/job/step\n",
-            "sys/fs/cgroup/job/step/memory.max": "max\n",
-            "sys/fs/cgroup/job/memory.max": "1000\n",
-            "sys/fs/cgroup/job/memory.current": "900\n",
-            "sys/fs/cgroup/job/memory.stat": "anon 400\nactive_file 200\ninactive_file 300\n",
-        },
-        {
-            "proc/self/cgroup": "2:cpu:/\n1:memory:/docker/unseen\n",
-            "sys/fs/cgroup/memory/memory.limit_in_bytes": "1000\n",
-            "sys/fs/cgroup/memory/memory.usage_in_bytes": "900\n",
-            "sys/fs/cgroup/memory/memory.stat": "inactive_file 1\ntotal_inactive_file 500\n",
-        },
-    ],
-    ids=["cgroup 2", "cgroup 1"],
-)
-def test_a_containers_limit_counts_and_its_file_cache_is_free(tmp_path, files):
-    assert free_memory(tmp_path) > 10**6
-    for name, content in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content)
-    assert free_memory(tmp_path) == 600
-
-
-@pytest.mark.parametrize(
-    ("membership", "limits", "expected"),
-    [
-        ("0::/job/step", {"job/cpu.max": "250000 100000", "job/step/cpu.max": "max 100000"}, 3),
-        ("0::/", {"cpu.max": "10000 100000"}, 1),
-        ("0::/", {"cpu.max": "1600000 100000"}, 8),
-        ("3:cpu,cpuacct:/a", {"cpu/cpu.cfs_quota_us": "200", "cpu/cpu.cfs_period_us": "100"}, 2),
-        ("3:cpu,cpuacct:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100"}, 8),
-    ],
-)
-def test_cores_heed_a_containers_quota(tmp_path, monkeypatch, membership, limits, expected):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8), raising=False)
-    texts = {f"sys/fs/cgroup/{name}": text for name, text in limits.items()}
-    for name, text in {"proc/self/cgroup": membership, **texts}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert cores(tmp_path) == expected

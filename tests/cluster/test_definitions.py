@@ -25,7 +25,7 @@ from distributed import LocalCluster, Nanny
 import reco
 from reco import InputError, RunError
 from reco.cluster.definition import Definition
-from reco.cluster.keeper import WORKER_ENVIRONMENT
+from reco.cluster.supervisor import WORKER_ENVIRONMENT
 from tests.cluster.hosts import wait_until
 from tests.cluster.tasks import connected, rows
 from tests.s3_server import free_ports

@@ -1,4 +1,5 @@
 import asyncio
+import copy
 import json
 import os
 import re
@@ -10,6 +11,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+import dask.config
 import psutil
 import pytest
 from dask.utils import key_split
@@ -27,7 +29,7 @@ ROOT = Path(__file__).parents[2]
 @pytest.fixture(scope="module")
 def processes():
     with connected(workers=2, memory="2GB") as workers:
-        workers.client.wait_for_workers(2)
+        workers.cluster.client.wait_for_workers(2)
         yield workers
 
 
@@ -58,7 +60,7 @@ def is_gone(process):
     return True
 
 
-def test_each_task_gives_its_own_result_and_learns_its_allowance(workers):
+def test_each_task_gives_its_own_result_and_learns_its_resources(workers):
     assert results(workers, str, [1, 1, ("a", 0), None]) == ["1", "1", "('a', 0)", "None"]
     assert results(workers, str, []) == []
     assert results(workers, tasks.report, [0]) == [
@@ -122,12 +124,12 @@ def test_a_task_that_kills_every_worker_is_named(processes, work):
         results(processes, tasks.die_on_zero, work)
 
 
-def test_the_loss_of_every_worker_and_their_keeper_ends_the_run():
+def test_the_loss_of_the_whole_cluster_ends_the_run():
     with connected(workers=1) as doomed:
         [group] = results(doomed, os.getpgid, [0])
         assert group != os.getpgid(0)
         os.killpg(group, signal.SIGKILL)
-        with pytest.raises(RunError, match="All workers are gone"):
+        with pytest.raises(RunError, match=r"The scheduler was lost.*resume"):
             results(doomed, abs, [1])
 
 
@@ -137,7 +139,7 @@ import json, psutil, sys
 import pyarrow.compute, pyarrow.parquet
 before = dict(os.environ)
 with connected(workers=2) as workers:
-    workers.client.wait_for_workers(2)
+    workers.cluster.client.wait_for_workers(2)
     settings = results(workers, os.getenv, ["MALLOC_TRIM_THRESHOLD_", "OPENBLAS_NUM_THREADS"])
     tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
     hosts = {each.laddr.ip for process in tree for each in process.net_connections()}
@@ -150,7 +152,7 @@ print(json.dumps([settings, list(hosts), idle, heavy, os.environ == before]))
     settings, hosts, idle, heavy, environment_kept = json.loads(out)
     assert settings == [str(256 << 20), "1"]
     assert hosts == ["127.0.0.1"]
-    assert idle < budget.DRIVER + budget.SCHEDULER_AND_KEEPER + 2 * budget.WORKER
+    assert idle < budget.DRIVER + budget.SCHEDULER_AND_SUPERVISOR + 2 * budget.WORKER
     assert (heavy, environment_kept) == ([], True)
 
 
@@ -162,13 +164,71 @@ def test_a_cluster_starts_inside_a_running_event_loop_as_in_a_notebook():
     assert asyncio.run(cell()) == [1]
 
 
+@pytest.fixture
+def two_cores(monkeypatch):
+    monkeypatch.setattr(budget, "cores", lambda: 2)
+
+
+def is_here(workers, count=2, **options):
+    return set(results(workers, tasks.process_id, range(count), **options)) == {os.getpid()}
+
+
+def test_a_run_moves_to_a_cluster_at_the_first_stage_that_is_worth_one(two_cores):
+    with connected(small=True, memory="2GB") as workers:
+        on_threads = results(workers, tasks.report, [0])
+        assert is_here(workers, seconds=1)
+        assert is_here(workers, count=1, seconds=100)
+        assert is_here(workers, seconds=100, on_driver=True)
+        assert workers.cluster is None
+        assert not is_here(workers, seconds=100)
+        assert not is_here(workers)
+        assert is_here(workers, on_driver=True)
+        assert results(workers, tasks.report, [0]) == on_threads
+
+
+@pytest.mark.parametrize("small", [True, False])
+def test_a_budget_with_no_room_for_a_cluster_stays_on_threads(two_cores, small):
+    with connected(small=small, memory="700MB" if small else "500MB") as workers:
+        assert is_here(workers, seconds=100)
+
+
+def test_tasks_that_fit_only_without_a_cluster_get_its_memory(two_cores):
+    with connected(small=True, memory="1GB") as workers:
+        assert not is_here(workers, seconds=100)
+        for task_bytes in (295_000_000, 376_000_000):
+            workers.make_room(task_bytes)
+            assert (workers.memory, is_here(workers)) == (295_000_000, False)
+        workers.make_room(375_000_000)
+        assert (workers.memory, is_here(workers, seconds=100)) == (375_000_000, True)
+
+
+def test_the_callers_dask_settings_are_never_changed(processes, monkeypatch):
+    strict = {"comm.require-encryption": True, "comm.tls.ca-file": "/no/such/file"}
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION", "true")
+    with dask.config.set({f"distributed.{key}": value for key, value in strict.items()}):
+        before = copy.deepcopy(dask.config.config)
+        with monkeypatch.context() as patch:
+            # Even a change that is undone at once could be seen by another thread.
+            patch.delattr(dask.config, "set")
+            with connected(workers=1) as overlapping, connected(small=True) as threads:
+                for workers in (processes, overlapping, threads):
+                    assert results(workers, abs, [-1]) == [1]
+                    assert dask.config.config == before
+        assert dask.config.config == before
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_stage_larger_than_dask_likes_runs_without_a_warning(processes):
+    assert results(processes, len, [os.urandom(1_500_000) for _ in range(8)]) == [1_500_000] * 8
+
+
 def test_a_small_job_never_imports_distributed(tmp_path):
     text = """
 import sys
 with connected(small=True) as workers:
-    print(results(workers, abs, [-1]), workers.in_process, "distributed" in sys.modules)
+    print(results(workers, abs, [-1]), "distributed" in sys.modules)
 """
-    assert script(tmp_path, text).communicate(timeout=120) == ("[1] True False\n", "")
+    assert script(tmp_path, text).communicate(timeout=120) == ("[1] False\n", "")
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import subprocess
 import sys
 import time
@@ -13,7 +14,7 @@ from distributed import Client, LocalCluster
 
 import reco
 from reco import InputError, RunError
-from reco.cluster import on_client, on_worker
+from reco.cluster import checks, on_worker
 from tests.cluster import tasks
 from tests.cluster.tasks import connected, results
 from tests.s3_server import free_ports
@@ -61,11 +62,11 @@ def dask_process(folder, role, *arguments, reco_source):
 
 def test_a_callers_client_is_used_and_left_open(client, tmp_path):
     with connected(cluster=client, small=True, shared=[str(tmp_path)]) as workers:
-        assert (workers.count, workers.budget, workers.in_process) == (6, None, False)
+        assert (workers.count, workers.budget) == (6, None)
         # 70% of 5GB, less the interpreter, between three threads.
         assert workers.memory == 1_100_000_000
-        [allowance] = results(workers, tasks.report, [0])
-        assert (allowance.memory, allowance.sharers) == (workers.memory, 1)
+        [resources] = results(workers, tasks.report, [0])
+        assert (resources.memory, resources.sharers) == (workers.memory, 1)
     assert client.submit(abs, -1).result() == 1
     assert not list(tmp_path.iterdir())
 
@@ -188,6 +189,19 @@ def test_a_worker_with_another_reco_is_refused(tmp_path):
             pass
 
 
+@pytest.mark.parametrize("trial_passes", [True, False])
+def test_another_distributed_is_named(client, monkeypatch, capsys, trial_passes):
+    monkeypatch.setattr(checks, "_OWN_DISTRIBUTED", "2000.1.0")
+    named = r"The scheduler has distributed \S+, but the command has 2000\.1\.0"
+    if trial_passes:
+        with connected(cluster=client):
+            assert re.search(f"Warning: {named}", capsys.readouterr().err)
+    else:
+        monkeypatch.setattr(client, "map", lambda *_, **__: [client.submit(abs, "text")])
+        with pytest.raises(RunError, match=named), connected(cluster=client):
+            pass
+
+
 def test_a_worker_that_joins_with_another_reco_runs_nothing():
     outcome = on_worker.perform(on_worker.Call(b"", "run", None, version="0.0.1"))
     assert "but the command has 0.0.1" in str(outcome.error)
@@ -212,7 +226,7 @@ def test_a_scheduler_without_reco_is_refused(tmp_path):
     ids=["workers", "scheduler"],
 )
 def test_a_cluster_that_vanishes_ends_the_run(lose, message, monkeypatch):
-    monkeypatch.setattr(on_client, "_SECONDS_BETWEEN_CHECKS", 0.1)
+    monkeypatch.setattr("reco.cluster.client._SECONDS_BETWEEN_CHECKS", 0.1)
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
         threaded_cluster() as doomed,

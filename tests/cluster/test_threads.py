@@ -3,12 +3,14 @@ import time
 
 import pytest
 
-from reco.cluster.budget import Budget
-from reco.cluster.threads import Threads
+from reco.cluster.task_resources import TaskResources
+from reco.cluster.threads import map_on_threads
 from reco.errors import InputError
 
+RESOURCES = TaskResources(10**8, 1, None)
 
-@pytest.mark.parametrize("failing", [0, 2, 5], ids=["before Dask has loaded", "later", "last"])
+
+@pytest.mark.parametrize("failing", [0, 2, 5])
 def test_no_task_starts_after_a_failure(failing):
     started = []
 
@@ -17,9 +19,8 @@ def test_no_task_starts_after_a_failure(failing):
         if number == failing:
             raise InputError("refused")
 
-    workers = Threads(Budget(10**9, 1, 10**8), None, None)
     with pytest.raises(InputError, match="refused"):
-        list(workers.map("stage", task, range(6), str))
+        list(map_on_threads("stage", task, range(6), 1, RESOURCES))
     assert started == list(range(failing + 1))
 
 
@@ -36,4 +37,4 @@ def test_the_earliest_failure_is_the_one_reported():
             raise ValueError("later")
 
     with pytest.raises(InputError, match="earliest"):
-        list(Threads(Budget(10**9, 2, 10**8), None, None).map("stage", task, range(3), str))
+        list(map_on_threads("stage", task, range(3), 2, RESOURCES))

@@ -46,7 +46,7 @@ class Script:
             return checkpoint
 
         checkpoint = checkpoints.perform(dataclasses.replace(assignment, function=function))
-        uris = [assignment.slot.uri, *(stored.uri for stored in checkpoint.written)]
+        uris = [assignment.file.uri, *(stored.uri for stored in checkpoint.written)]
         Path(self.folder, "files of {} {}".format(*task)).write_text(json.dumps(uris))
         self._log("finished", task)
         return checkpoint

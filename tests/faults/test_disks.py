@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import reco
+from reco.storage import files
 from tests.faults.disk import contents
 from tests.faults.scene import STAGES
 
@@ -59,6 +60,15 @@ def test_the_remedy_works_although_the_disk_is_still_full(scene, disk, tmp_path,
 def test_a_full_scratch_disk_is_named(scene, disk):
     message, _ = fail_in(scene, "index", "fill_disk", scratch=disk)
     assert f"holds {disk}/" in message and "give --scratch" in message
+
+
+def test_a_full_node_cache_is_not_blamed_on_scratch(scene, disk):
+    def write_to_the_cache():
+        files.write(str(disk / "cached"), [bytes(3_000_000)])
+
+    scene.script.write_to_the_cache = write_to_the_cache
+    message, _ = fail_in(scene, "index", "write_to_the_cache")
+    assert f"holds {disk}/cached is full" in message and "TMPDIR" in message
 
 
 def test_a_full_output_disk_is_not_blamed_on_scratch(scene, disk, tmp_path):

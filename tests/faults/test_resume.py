@@ -1,5 +1,6 @@
 """What a second run does with the work that a first one left."""
 
+import errno
 import os
 import shutil
 
@@ -8,6 +9,7 @@ import pytest
 import reco
 from reco.cluster import budget
 from reco.limits import Limits, use_limits
+from reco.storage import files
 from tests import oracle
 from tests.faults.disk import alter, contents, damage_each_folder, empty, truncate
 from tests.faults.scene import SETTINGS, STAGES, expected, memberships, write_input
@@ -152,6 +154,24 @@ def test_input_that_changes_during_the_run_gives_no_result(scene, stage):
     with pytest.raises(reco.InputError, match="changed during the run"):
         scene.run()
     assert not scene.out.exists()
+
+
+def test_a_passing_read_error_in_the_last_check_keeps_the_finished_work(scene, monkeypatch):
+    list_files = files.list_files
+
+    def failing_at_the_end(uri):
+        if uri == str(scene.source) and scene.script.tasks("finished"):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+        return list_files(uri)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(files, "list_files", failing_at_the_end)
+        with pytest.raises(reco.RunError, match=r"Input/output error.*Finished work is kept"):
+            scene.run()
+    scene.script.clear()
+    scene.run()
+    scene.assert_finished()
+    assert scene.script.tasks("started") == []
 
 
 @pytest.mark.parametrize("stage", ["shuffle", "index", "compare"])

@@ -126,7 +126,7 @@ def test_any_worker_count_and_row_order_give_the_same_rows(tmp_path, skewed):
 @pytest.fixture
 def small_workers(monkeypatch):
     """Each task may use 50 kB, where a real budget would need millions of rows to fill it."""
-    monkeypatch.setattr(connect, "divide", lambda *_, **__: Budget(10**6, 2, 50_000))
+    monkeypatch.setattr(connect, "divide", lambda *_, **__: Budget(250_100_000, 2, cluster=False))
     with use_limits(Limits(batch_rows=500)):
         yield
 
@@ -140,10 +140,10 @@ def test_a_guest_id_with_most_rows_is_merged_before_it_fills_a_shard(tmp_path, s
 
 def test_a_user_too_large_for_a_task_is_named(tmp_path, small_workers):
     rows = [("guest", n % 3) for n in range(5000)] + [(str(n), n % 5) for n in range(100)]
-    with pytest.raises(reco.InputError, match=r"'guest' has up to 5,0\d\d rows.*--memory 2MB"):
+    with pytest.raises(reco.InputError, match=r"'guest' has up to 5,0\d\d rows.*--memory 411MB"):
         reco.similar(oracle.table_of(rows), tmp_path / "out")
 
 
 def test_a_catalogue_too_large_for_a_task_is_refused(tmp_path, small_workers):
-    with pytest.raises(reco.InputError, match=r"5,000 distinct ids.*--memory 4MB"):
+    with pytest.raises(reco.InputError, match=r"5,000 distinct ids.*--memory 413MB"):
         reco.similar(oracle.table_of([(n, n) for n in range(5000)]), tmp_path / "out")

@@ -16,6 +16,7 @@ import pytest
 import reco
 from reco import InputError, RunError
 from reco.storage import files, object_store, retries, uris
+from reco.storage.array_files import ArrayFile, write_arrays
 from tests.s3_server import READER_KEY, READER_SECRET, s3, s3_server  # noqa: F401
 
 UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
@@ -133,6 +134,32 @@ def test_keys_in_a_uri_are_used_and_never_shown(s3):  # noqa: F811
 )
 def test_shown(uri, shown):
     assert files.shown(uri) == shown
+
+
+@pytest.mark.parametrize(
+    ("uri", "root", "path"),
+    [
+        ("abfs://account.blob.core.windows.net/box/data", "", "box/data"),
+        ("abfss://account.blob.core.windows.net/box/data", "/", "box/data"),
+        ("abfs://box@account.dfs.core.windows.net/data", "box", "box/data"),
+        ("s3://bucket/data", "bucket", "bucket/data"),
+        ("s3://bucket", "bucket/", "bucket"),
+        ("hdfs://host:8020/data", "", "/data"),
+    ],
+)
+def test_the_path_that_a_filesystem_is_given(uri, root, path):
+    """Only text: no store is opened."""
+    assert uris.Uri.parse(uri).path_below(root) == path
+
+
+@pytest.mark.parametrize("count", [0, 1, 85, 2000])
+def test_an_array_file_reads_back_whatever_the_length_of_its_header(folder, count):
+    arrays = {f"array number {n}": np.arange(n % 5 * 2).reshape(-1, 2) for n in range(count)}
+    keys = pa.array([b"a", b"", b"bc"], pa.large_binary())
+    file = ArrayFile(write_arrays(files.join(folder, "arrays"), arrays | {"keys": keys}).uri)
+    assert file.read_keys("keys", 1).equals(keys[1:])
+    for name in list(arrays)[-6:]:
+        assert file.read(name).tolist() == file.map(name).tolist() == arrays[name].tolist()
 
 
 def test_a_foreign_message_loses_every_secret(monkeypatch):

@@ -1,9 +1,15 @@
-"""How much memory and how many cores this process could take, inside its container's limits."""
+"""This machine: its memory and cores inside a container's limits, and its quirks.
 
+The command imports this before NumPy, which reads its settings only once.
+"""
+
+import ctypes
 import math
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, MutableMapping
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 
 import psutil
@@ -15,6 +21,8 @@ _MEMORY_FILES = {
 }
 # The files that hold the time allowed and its period.
 _QUOTA_FILES = {1: ("cpu.cfs_quota_us", "cpu.cfs_period_us"), 2: ("cpu.max",)}
+_ZEN_4 = re.compile(r"AuthenticAMD\ncpu family\s*: 25\n.* avx512f ", re.DOTALL)
+_AVX512_BEFORE_NUMPY_2_4 = "AVX512F AVX512CD AVX512_SKX AVX512_CLX AVX512_CNL AVX512_ICL"
 
 
 def free_memory(root: Path = Path("/")) -> int:
@@ -32,7 +40,7 @@ def free_memory(root: Path = Path("/")) -> int:
 
 
 def cores(root: Path = Path("/")) -> int:
-    """Dask has such a count too, but a small job starts before Dask has loaded."""
+    """Unlike Dask's count, this heeds a quota on a parent cgroup, as SLURM and systemd set."""
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -54,3 +62,40 @@ def _cgroups(root: Path, controller: str) -> Iterator[tuple[int, Path]]:
             version, mount = (1, controller) if controllers else (2, "")
             for group in [Path(own), *Path(own).parents]:
                 yield version, root / "sys/fs/cgroup" / mount / group.relative_to("/")
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has freed one block this large, it keeps smaller ones for reuse.
+
+    A cluster's workers get the same from their environment.
+    """
+    bytes(32_000_000)
+
+
+def return_freed_memory() -> None:
+    with suppress(AttributeError):  # Only glibc has this call.
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def avoid_slow_instructions(
+    environment: MutableMapping[str, str], cpuinfo: str = "/proc/cpuinfo"
+) -> None:
+    """Keep NumPy to AVX2 on AMD's Zen 4, unless the user has chosen its instructions.
+
+    Zen 4 runs one instruction of NumPy's AVX-512 sort in microcode, which makes that sort about
+    five times as slow as the AVX2 one: https://github.com/numpy/x86-simd-sort/issues/6
+    """
+    if environment.keys() & {"NPY_ENABLE_CPU_FEATURES", "NPY_DISABLE_CPU_FEATURES"}:
+        return
+    with suppress(OSError), open(cpuinfo) as lines:
+        if _ZEN_4.search("".join(takewhile(str.strip, lines))):
+            environment.update(_without_avx512())
+
+
+def _without_avx512() -> dict[str, str]:
+    from importlib.metadata import version  # Slow to load, and few machines get here.
+
+    if tuple(map(int, version("numpy").split(".")[:2])) >= (2, 4):
+        return {"NPY_ENABLE_CPU_FEATURES": "X86_V3"}
+    # Earlier versions do not know that name, and enabling only it would turn AVX2 off.
+    return {"NPY_DISABLE_CPU_FEATURES": _AVX512_BEFORE_NUMPY_2_4}

@@ -1,0 +1,57 @@
+"""The command with no --workers, on several text files in a bucket, again and again.
+
+Processes that share a connection read each other's replies. That gives broken rows or wrong lists,
+and only in some runs.
+"""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import reco
+from tests.s3_server import BUCKET, running_rclone
+
+FILES, ROWS_PER_FILE, REPEATS = 8, 65_000, 3
+JOBS = {
+    "similar": ["similar", "--top=3"],
+    "weighted": ["similar", "--top=3", "--measure=rp3beta"],
+    "recommend": ["recommend", "--top=1", "--lists={root}/lists"],
+    "suggest": ["suggest", "--top=1"],
+}
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    """The folder that the server shows as its bucket. There are rows enough for several tasks."""
+    folder, pick = tmp_path_factory.mktemp("served") / BUCKET, np.random.default_rng(0)
+    for name, header in [("rows", "user_id,cause_id"), ("edges", "source,target")]:
+        (folder / name).mkdir(parents=True)
+        for number in range(FILES):
+            rows = (10**14 + pick.integers(0, [150_000, 400], (ROWS_PER_FILE, 2))).tolist()
+            lines = [header, *(f"{user},{cause}" for user, cause in rows), ""]
+            (folder / name / f"{number}.csv").write_text("\n".join(lines))
+    reco.similar(folder / "rows", folder / "lists", top=3)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def environment(need, bucket):
+    need(shutil.which("rclone"), "rclone is not on PATH")
+    with running_rclone(bucket.parent) as variables:
+        yield os.environ | variables
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_every_run_gives_the_rows_of_a_local_one(job, bucket, environment, cli, tmp_path):
+    def run(root, out):
+        command, *flags = (word.format(root=root) for word in JOBS[job])
+        source = f"{root}/{'edges' if job == 'suggest' else 'rows'}"
+        cli(command, source, "-o", out, *flags, env=environment)
+        return reco.open(out).to_arrow()
+
+    expected = run(bucket, tmp_path / "local")
+    assert len(expected) > 1000
+    for repeat in range(REPEATS):
+        assert run(f"s3://{BUCKET}", tmp_path / str(repeat)).equals(expected)
