@@ -59,8 +59,19 @@ def recommend(
     quota=None,
     times=None,
     active=None,
+    seen=None,
+    listable=None,
 ):
-    """`lists` are the rows of a similar result, and `times` has the newest of each membership."""
+    """`lists` are the rows of a similar result, and `times` has the newest of each membership.
+
+    `seen` has the (user, cause) pairs never to recommend, by default those of `rows`. `listable`
+    has the causes that may be recommended, by default all.
+    """
+    seen = {row[:2] for row in rows} if seen is None else seen
+
+    def is_open(user, cause):
+        return (user, cause) not in seen and (listable is None or cause in listable)
+
     has, result = profiles(rows, weighted), []
     sizes = Counter(cause for own in has.values() for cause in own)
     similar = defaultdict(dict)
@@ -73,7 +84,7 @@ def recommend(
 
     def passed_on(user, neighbour):
         merit = {c: times[neighbour, c] if times else sizes[c] for c in has.get(neighbour, {})}
-        lacking = [cause for cause, _ in best(merit, None) if cause not in has[user]]
+        lacking = [cause for cause, _ in best(merit, None) if is_open(user, cause)]
         similarity = Fraction(similar[user][neighbour]).limit_denominator(10**6)
         return lacking[: math.ceil(quota * similarity) if quota else None]
 
@@ -88,11 +99,15 @@ def recommend(
                 offered = {cause: has[source][cause] for cause in passed_on(user, source)}
             for cause, value in offered.items():
                 terms[cause][source] = weight * value
-        scores = {cause: added(each.values()) for cause, each in terms.items() if cause not in own}
+        scores = {
+            cause: added(each.values()) for cause, each in terms.items() if is_open(user, cause)
+        }
         scores = {cause: score for cause, score in scores.items() if score > 0}
         because = {cause: best(terms[cause], 1)[0][0] for cause in scores}
         if fill:
-            scores = {c: size / len(has) - 1 for c, size in sizes.items() if c not in own} | scores
+            scores = {
+                c: size / len(has) - 1 for c, size in sizes.items() if is_open(user, c)
+            } | scores
         for rank, (cause, score) in enumerate(best(scores, top), 1):
             result.append((user, cause, rank, score, because.get(cause)))
     return result

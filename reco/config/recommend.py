@@ -1,12 +1,18 @@
 """Options that decide the rows of `reco recommend`."""
 
-import numbers
 from dataclasses import dataclass
-from datetime import date, timedelta
 from typing import Any
 
+from reco.config.conditions import condition_text
 from reco.config.options import flag, option
-from reco.config.reading import MembershipFormat, column_option
+from reco.config.reading import (
+    MembershipFormat,
+    RowFilter,
+    column_option,
+    time_or_age,
+    time_or_duration,
+)
+from reco.config.rules import ListingRules
 from reco.errors import InputError
 from reco.units import parse_duration
 
@@ -16,31 +22,13 @@ _NEEDS = {
     "weight_column": "lists",
     "half_life": "lists",
     "events": "event_column",
-    "event_column": "events",
+    "event_weights": "lists",
 }
-_NEEDS_TIMES = ("active_since", "half_life", "time_format")
-
-
-def _time_or_duration(value: Any) -> str:
-    if isinstance(value, timedelta):
-        return f"{value.total_seconds():f}s"
-    if isinstance(value, bool) or not isinstance(value, str | date | numbers.Real):
-        raise ValueError(f"expected a time or a duration, got {value!r}.")
-    text = str(value).strip()
-    if text.endswith("m") and parse_duration(text):
-        raise ValueError(f"{text} could be minutes or months. Write {text}in, or days as in 180d.")
-    return text
-
-
-def _window(value: Any) -> str:
-    text = _time_or_duration(value)
-    if text.isdigit() and len(text) < 8:
-        raise ValueError(f"{text} needs a unit, as in {text}h or {text}d. A date is 2024-01-31.")
-    return text
+_NEEDS_TIMES = ("active_since", "half_life")
 
 
 def _half_life(value: Any) -> str:
-    if not parse_duration(text := _time_or_duration(value)):
+    if not parse_duration(text := time_or_duration(value)):
         raise ValueError(f"{value!r} is not a duration above 0; write it like 36h, 30d or 2w.")
     return text
 
@@ -54,7 +42,7 @@ def _events(value: Any) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recommend(MembershipFormat):
+class Recommend(ListingRules, RowFilter, MembershipFormat):
     lists: str | None = option(None, "Result of `reco similar` to add up.", metavar="DIR")
     factors: str | None = option(
         None, "In place of --lists: folder of users.parquet and causes.parquet.", metavar="DIR"
@@ -62,7 +50,14 @@ class Recommend(MembershipFormat):
     top: int = option(10, "Length of each list.", minimum=1)
     normalize: bool = option(False, "Scale each of the lists to sum to 1 first.")
     fill: bool = option(False, "Top short lists up with popular causes.")
-    exclude: str | None = option(None, "File of ids never to recommend.", metavar="FILE")
+    seen: list[str] | None = option(
+        None,
+        "The rows whose causes a user is never recommended: all, none, or a condition such as "
+        "event=purchase. [default: all]",
+        metavar="all|none|CONDITION",
+        parse=condition_text,
+        repeatable=True,
+    )
     quota: int | None = option(
         None,
         "With lists of users: each passes on at most ceil(K × similarity) causes.",
@@ -71,10 +66,6 @@ class Recommend(MembershipFormat):
         maximum=10**9,
     )
     weight_column: str | None = column_option("Weight of each row. Repeated rows add up.")
-    time_column: str | None = column_option("Time of each row.")
-    time_format: str | None = option(
-        None, "How times are written, such as '%d/%m/%Y %H:%M'.", metavar="PATTERN"
-    )
     half_life: str | None = option(
         None, "Halve a row's weight at this age, such as 30d.", metavar="AGE", parse=_half_life
     )
@@ -82,15 +73,14 @@ class Recommend(MembershipFormat):
         None,
         "Only users with a row since then get a list: a time, or an age such as 24h.",
         metavar="WHEN",
-        parse=_window,
+        parse=time_or_age,
     )
     now: str | None = option(
         None,
         "The present. [default: the clock; for --half-life, the newest row]",
         metavar="TIME",
-        parse=_time_or_duration,
+        parse=time_or_duration,
     )
-    event_column: str | None = column_option("Kind of each row.")
     events: tuple[str, ...] | None = option(
         None, "Only rows of these kinds make a user active.", metavar="A,B", parse=_events
     )
@@ -117,6 +107,16 @@ class Recommend(MembershipFormat):
         for name, needed in [*_NEEDS.items(), *((name, "time_column") for name in _NEEDS_TIMES)]:
             if getattr(self, name) and not getattr(self, needed):
                 raise InputError(f"{flag(name)} needs {flag(needed)}.")
+        if self.event_column and not (self.events or self.event_weights):
+            raise InputError("--event-column needs --events or --event-weights.")
+        if self.seen and len(self.seen) > 1 and {"all", "none"} & set(self.seen):
+            raise InputError("--seen takes all, or none, or conditions, but not a mix of them.")
+        if self.seen == ["all"]:
+            object.__setattr__(self, "seen", None)
+
+    @property
+    def excludes_seen(self) -> bool:
+        return self.seen != ["none"]
 
     @property
     def is_dated(self) -> bool:

@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
+from reco.config.conditions import conditions_option
 from reco.config.options import flag, option
-from reco.config.reading import MembershipFormat, column_option
+from reco.config.reading import MembershipFormat, RowFilter, column_option
+from reco.config.rules import ListingRules, rule_option
 from reco.errors import InputError
 from reco.kernels.measures import MEASURES, measures_taking
 
@@ -22,7 +24,7 @@ def typed_id(value: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Similar(MembershipFormat):
+class Similar(ListingRules, RowFilter, MembershipFormat):
     of: Literal["causes", "users"] = option("causes", "What to compare.")
     measure: MeasureName = option("common", "How to score a pair.")
     top: int = option(100, "Length of each list.", minimum=1)
@@ -47,7 +49,16 @@ class Similar(MembershipFormat):
     min_score: float | None = option(None, "Lowest score to list.")
     min_members: int = option(1, "Drop causes with fewer members.", minimum=1)
     max_memberships: int | None = option(None, "Drop users with more memberships.", minimum=1)
-    exclude: str | None = option(None, "File of ids never to list as neighbours.", metavar="FILE")
+    same: list[str] | None = rule_option("List only neighbours with the same value in this column")
+    different: list[str] | None = rule_option(
+        "List only neighbours with another value in this column"
+    )
+    from_where: list[str] | None = conditions_option(
+        "The rows that make a user a member of the listed cause, such as event=view."
+    )
+    to_where: list[str] | None = conditions_option(
+        "The rows that make a user a member of a neighbour, such as event=purchase."
+    )
     begin_at: str | None = option(None, "First id to get a list.", metavar="ID", parse=typed_id)
     end_at: str | None = option(None, "Last id to get a list.", metavar="ID", parse=typed_id)
 
@@ -60,3 +71,20 @@ class Similar(MembershipFormat):
                     f"{flag(name)} has no effect on --measure {self.measure}. "
                     f"Leave it out, or choose from: {', '.join(measures)}."
                 )
+        measure, weighing = MEASURES[self.measure], measures_taking("weight_column")
+        if self.event_weights and self.measure not in weighing:
+            raise InputError(
+                f"--event-weights has no effect on --measure {self.measure}. Choose rows with "
+                f"--where, or choose from: {', '.join(weighing)}."
+            )
+        if self.event_column and not self.event_weights:
+            raise InputError("--event-column needs --event-weights. To choose rows, use --where.")
+        if (self.from_where or self.to_where) and (self.is_weighted or measure.kernel == "learned"):
+            raise InputError(
+                f"--from-where and --to-where do not work with --measure {self.measure}"
+                f"{' on weights' * self.is_weighted}. Choose rp3beta, or a measure that counts."
+            )
+
+    @property
+    def is_weighted(self) -> bool:
+        return bool(self.weight_column or self.event_weights)

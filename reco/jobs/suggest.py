@@ -94,7 +94,8 @@ def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:
     if settings.undirected:
         pieces: list[Piece] = [BothWays(piece.spans) for piece in source.pieces]
         source = replace(source, pieces=pieces, estimated_rows=2 * source.estimated_rows)
-    scanned = scan(run, source, Roles("item", "user", ("weight",) * bool(settings.weight_column)))
+    values = ("weight",) * bool(settings.weight_column or settings.event_weights)
+    scanned = scan(run, source, Roles("item", "user", values))
     id_type = ids.common_type(scanned.id_types.values())
     scanned = scanned.retyped(dict.fromkeys(scanned.id_types, id_type))
     index, targets = index_rows(Shuffle(run, scanned), IndexSpec(by_user=True)), scanned.catalogue

@@ -15,7 +15,7 @@ from reco.engine.ranges import write_parts
 from reco.engine.runner import Job, Outcome
 from reco.engine.stages import Run
 from reco.errors import InputError
-from reco.inputs.columns import columns_of, folded, listed
+from reco.inputs.columns import Column, columns_of, flag_column, folded, listed, verdict_column
 from reco.inputs.source import Input, open_input
 from reco.jobs.recommend.earlier_results import EarlierResult
 from reco.jobs.recommend.factors import Factors
@@ -30,6 +30,7 @@ from reco.matrix.rules import allowed_causes, rule_files, rule_fingerprints
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
 from reco.matrix.side_inputs import SideInput, take_in
+from reco.matrix.user_matrix import LEFT, RIGHT
 from reco.matrix.user_ranges import UserShards, plan_user_ranges
 from reco.progress import say
 from reco.storage import files, ids, keys
@@ -77,13 +78,23 @@ def recommend_job(
     job = Job(
         "recommend",
         recorded | {"lists_of": opened.lists_of},
-        partial(open_input, source, columns_of(settings), settings),
+        partial(open_input, source, _columns(settings), settings),
         partial(_compute, opened),
         also_reads=[s.fingerprint for s in (model, previous) if s] + rule_fingerprints(settings),
         follows_clock=timing.follows_clock,
         side_inputs=[*model.locations, *elsewhere, *rule_files(settings).values()],
     )
     return job, execution
+
+
+def _columns(settings: Recommend) -> list[Column]:
+    """Rows that the filters leave out may still count as seen, so they are flagged and kept."""
+    columns = columns_of(settings)
+    if not settings.excludes_seen:
+        return columns
+    if settings.where or settings.since or settings.until or settings.event_weights:
+        columns.append(verdict_column(LEFT))
+    return [*columns, flag_column(RIGHT, settings.seen, "--seen")] if settings.seen else columns
 
 
 def _open_model(settings: Recommend, out: str) -> EarlierResult | Factors:
@@ -101,7 +112,7 @@ def _open_model(settings: Recommend, out: str) -> EarlierResult | Factors:
             f"{made_with['measure']}. Make them with one of: {', '.join(_MEASURES_UP_TO_ONE)}."
         )
     if settings.fill and lists.lists_of == "causes":
-        for rule in ("exclude",):
+        for rule in ("exclude", "only"):
             if made_with.get(rule) and not getattr(settings, rule):
                 say(
                     f"Warning: the lists were made with --{rule}, but --fill can bring back what "
@@ -123,7 +134,8 @@ def _compute(opened: Opened, run: Run, source: Input) -> Outcome | None:
     if opened.previous:
         _check_same_columns(opened.previous, names)
     present = opened.timing.present(run)
-    values = tuple(column.role for column in columns_of(settings) if column.kind != "id")
+    unused = {"user", "item"} if settings.events else {"user", "item", "event"}
+    values = tuple(role for role in source.names if role not in unused)
     read = scan(run, source, Roles("item", "user", values, settings.events or ()))
     scanned, model, previous = _with_side_inputs(opened, run, read)
     catalogue, user_type, cause_type = (
@@ -155,7 +167,7 @@ def _compute(opened: Opened, run: Run, source: Input) -> Outcome | None:
         users=UserShards(index.shards, index.splitters),
         scorer=prepared.scorer,
         top=top,
-        excludes_seen=True,
+        excludes_seen=settings.excludes_seen,
         fallback=PopularFallback.of(index.sizes, users, listable) if settings.fill else None,
         dating=Dating(present, keep, previous, catalogue, listable) if settings.is_dated else None,
         names=names,

@@ -52,7 +52,7 @@ def plan_product(
     """`name` keeps this computation's scratch files apart from others' on the same index."""
     gather = Gather.plan(run, name, index.padded, working_bytes)
     top, min_common = min(settings.top, len(index.sizes)), min(settings.min_common, 2**31 - 1)
-    if MEASURES[settings.measure].kernel == "count" and not settings.weight_column:
+    if MEASURES[settings.measure].kernel == "count" and not settings.is_weighted:
         scorer = Scorer(
             settings.measure, index.statistics.users, settings.shrink, settings.alpha, settings.beta
         )

@@ -13,7 +13,7 @@ from reco.engine.ranges import Range, cut_ranges, widest_ids, write_parts
 from reco.engine.runner import Job, Outcome
 from reco.engine.stages import Run
 from reco.errors import InputError
-from reco.inputs.columns import columns_of
+from reco.inputs.columns import Column, columns_of, flag_column
 from reco.inputs.source import Input, open_input
 from reco.jobs.similar.comparing import Output, compare_range, plan_product
 from reco.kernels.matrices import CELL
@@ -22,7 +22,7 @@ from reco.matrix.index import Index, IndexSpec, index_rows
 from reco.matrix.rules import allowed_causes, rule_files, rule_fingerprints
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
-from reco.matrix.user_matrix import Weighing
+from reco.matrix.user_matrix import LEFT, RIGHT, Weighing
 from reco.storage import files, ids, keys
 from reco.types import IdType, Keys, Source
 
@@ -35,11 +35,17 @@ def similar_job(source: Source, settings: Similar) -> Job:
     return Job(
         "similar",
         asdict(settings) | {name: files.shown(uri) for name, uri in named.items()},
-        partial(open_input, source, columns_of(settings), settings),
+        partial(open_input, source, similar_columns(settings), settings),
         partial(_compute, settings),
         also_reads=rule_fingerprints(settings),
         side_inputs=list(named.values()),
     )
+
+
+def similar_columns(settings: Similar) -> list[Column]:
+    sides = (LEFT, settings.from_where, "--from-where"), (RIGHT, settings.to_where, "--to-where")
+    flags = [flag_column(role, given, flag) for role, given, flag in sides if given]
+    return [*columns_of(settings), *flags]
 
 
 def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
@@ -47,9 +53,8 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
     id_column = source.names[catalogued]
     names = id_column, f"similar_{id_column}"
     refuse_repeated_names(*names, "common")
-    scanned = scan(
-        run, source, Roles(catalogued, sharded, ("weight",) * bool(settings.weight_column))
-    )
+    values = tuple(role for role in ("weight", LEFT, RIGHT) if role in source.names)
+    scanned = scan(run, source, Roles(catalogued, sharded, values))
     catalogue, id_type = scanned.catalogue, scanned.id_types[catalogued]
     listed = _listed(settings, catalogue, id_type)
     allowed = allowed_causes(settings, catalogue, id_type, id_column)
