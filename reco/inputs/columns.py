@@ -183,7 +183,7 @@ def _described_by_others(
 ) -> set[int]:
     """With `--same category_id`, that column is an attribute, however much it looks like the id."""
     attributes = {bare(each.chosen) for each in columns if each.chosen}
-    attributes -= {"id", *map(bare, column.best_names)}
+    attributes -= set(map(bare, column.best_names))
     return {at for at, name in enumerate(names) if bare(name) in attributes}
 
 

@@ -1,7 +1,7 @@
 """The `--items` file: an id and any other columns, streamed against the catalogue rules."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -42,8 +42,10 @@ def item_batches(
     attributes = [
         Column(f"attribute {name}", "text", name, None, None, flag) for name, flag in flags.items()
     ]
+    id_column = tables.id_column("--items", id_type, heading)
     columns = [
-        tables.id_column("--items", id_type, heading),
+        # A catalogue often has other ids too, such as `category_id`.
+        replace(id_column, best_names=(*id_column.best_names, "id")),
         flag_column("allowed", only, "--only"),
         *attributes,
     ]

@@ -13,16 +13,16 @@ import pyarrow.compute as pc
 from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.batches import Batch
-from reco.inputs.columns import Column
+from reco.inputs.columns import Column, bare
 from reco.inputs.id_values import without_zero_fractions
 from reco.inputs.observations import Observations
-from reco.inputs.source import EmptyInput, Source, open_input
+from reco.inputs.source import EmptyInput, Input, Source, open_input
+from reco.limits import limits
 from reco.progress import say
 from reco.storage import buffers, ids
 from reco.types import IdType, Keys
 from reco.units import counted
 
-_BATCH_ROWS = 1 << 17
 _ID_NAMES = (
     r"(?i:(\w*_)?ids?|(cause|item|product|user|movie|node|stock) ?(id|code))|[A-Za-z]*[a-z]I[dD]"
 )
@@ -45,16 +45,14 @@ Held = Callable[[Keys], Keys]
 def read_table(source: Source, columns: Sequence[Column], settings: TextFormat) -> pa.Table:
     """A table with a column for each role. Rows with a missing id are left out, and reported."""
     observed = Observations(tuple(column.role for column in columns if column.kind == "id"))
-    batches = list(_batches(source, columns, settings, observed))
+    batches = list(_batches(open_input(source, columns, settings), observed))
     return pa.table({column.role: _joined(batches, column, observed) for column in columns})
 
 
-def _batches(
-    source: Source, columns: Sequence[Column], settings: TextFormat, observed: Observations
-) -> Iterator[Batch]:
+def _batches(opened: Input, observed: Observations) -> Iterator[Batch]:
     """The batches that have rows. The warnings are printed after the last."""
-    for piece in open_input(source, columns, settings).pieces:
-        for batch in piece.read(_BATCH_ROWS):
+    for piece in opened.pieces:
+        for batch in piece.read(limits().batch_rows):
             observed.add(batch)
             if batch.rows:
                 yield batch
@@ -101,7 +99,14 @@ def keyed_batches(
     """The keys of a side file's `id` column, and its other columns by role, in batches."""
     observed, kept = Observations(()), 0
     with contextlib.suppress(EmptyInput):
-        for batch in _batches(source, columns, TextFormat(encoding=encoding), observed):
+        opened = open_input(source, columns, TextFormat(encoding=encoding))
+        name, best_names = opened.names["id"], columns[0].best_names
+        if len(columns) > 1 and bare(name) not in map(bare, best_names):
+            say(
+                f"{columns[0].flag}: took the column {name!r} for the ids. "
+                f"To use another, call it {best_names[0]!r}."
+            )
+        for batch in _batches(opened, observed):
             keys, rows = _possible_keys(batch.arrays["id"], id_type)
             kept += len(keys)
             others = {
@@ -148,7 +153,7 @@ def read_names(
     """A table of `id` and `name`, with the first name given for each id of `id_type`."""
     keys, names = [pa.nulls(0, ids.key_type(id_type))], [pa.nulls(0, pa.string())]
     columns = [id_column("--names", id_type, heading), _name_column(heading)]
-    for batch in _batches(source, columns, TextFormat(), Observations(())):
+    for batch in _batches(open_input(source, columns, TextFormat()), Observations(())):
         named = pc.invert(pc.is_in(batch.arrays["name"], buffers.from_texts(["", "\\N"])))
         possible, rows = _possible_keys(batch.arrays["id"].filter(named), id_type)
         keys.append(possible)
@@ -182,8 +187,8 @@ def _possible_keys(given: pa.Array, id_type: IdType) -> tuple[Keys, pa.Array]:
     ):
         return ids.to_keys(given, id_type), buffers.from_numpy(np.arange(len(given)))
     if pa.types.is_integer(given.type) and pa.types.is_integer(id_type):
-        values, limits = buffers.to_numpy(given), np.iinfo(id_type.to_pandas_dtype())
-        rows = buffers.from_numpy(np.flatnonzero((values >= limits.min) & (values <= limits.max)))
+        values, bounds = buffers.to_numpy(given), np.iinfo(id_type.to_pandas_dtype())
+        rows = buffers.from_numpy(np.flatnonzero((values >= bounds.min) & (values <= bounds.max)))
         return ids.to_keys(given.take(rows), id_type), rows
 
     if id_type == pa.uuid() and ids.is_text(given.type):
