@@ -6,7 +6,7 @@ of which it holds only a sample. They are the cause and the user, except under `
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from reco.engine.partition_plan import refuse_large_catalogue
 from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.batches import Batch
-from reco.inputs.id_types import Seen, seen, settle
+from reco.inputs.observations import Observations
 from reco.inputs.source import Input, Piece
 from reco.limits import limits
 from reco.matrix.spill_files import write_spill_file
@@ -64,6 +64,8 @@ class Scan:
     """Sharded keys, ascending, each as frequent as in the rows."""
     rows: int
     skipped: int
+    dropped: dict[str, int]
+    """Rows by the filter that they failed. Under a verdict they are among `rows` too."""
     key_bytes: int
     """The mean bytes of a row's two keys, beyond eight each."""
     newest: int | None
@@ -114,14 +116,11 @@ def scan(run: Run, source: Input, roles: Roles) -> Scan:
         on_driver=holds_frame(tasks),
     )
 
-    rows, skipped = (sum(r.facts[count] for r in checkpoints) for count in ("rows", "skipped"))
-    if not rows:
-        reason = f"all {skipped:,} rows have a missing id" if skipped else "it has no rows"
-        raise InputError(f"The input is empty: {reason}.")
-    id_types = {
-        role: settle(Seen(**each) for r in checkpoints for each in r.facts["seen"][role])
-        for role in (roles.catalogued, roles.sharded)
-    }
+    observed = Observations.merged(r.facts["observed"] for r in checkpoints)
+    observed.warn()
+    observed.refuse_empty()
+    rows = observed.rows
+    id_types = {role: observed.id_type(role) for role in (roles.catalogued, roles.sharded)}
     catalogue = _Catalogue()
     for found in _found(checkpoints, "catalogue", id_types[roles.catalogued]):
         catalogue.add(found)
@@ -131,14 +130,16 @@ def scan(run: Run, source: Input, roles: Roles) -> Scan:
         == {ids.type_name(id_types[role])}
         for what, role in (("catalogue", roles.catalogued), ("sample", roles.sharded))
     )
-    usable = as_settled and all(len(r.written) > 1 for r in checkpoints if r.facts["rows"])
+    usable = as_settled and all(
+        len(r.written) > 1 for r in checkpoints if r.facts["observed"]["rows"]
+    )
     spilled = [stored.uri for r in checkpoints for stored in r.written[1:]] if usable else []
     merged = keys.ascending(catalogue.merged())
     refuse_large_catalogue(run.workers, len(merged), merged.nbytes, rows)
     sample = keys.ascending(sample)
     key_bytes = sum(r.facts["key_bytes"] for r in checkpoints) // rows
     newest = max((time for r in checkpoints for time in r.facts["newest"]), default=None)
-    found = rows, skipped, key_bytes, newest
+    found = rows, observed.skipped, observed.dropped, key_bytes, newest
     return Scan(roles, id_types, merged, sample, *found, tasks, checkpoints, spilled)
 
 
@@ -229,28 +230,24 @@ class _Findings:
     """What one task learns. Keys are kept apart by the id type that they were read as."""
 
     task: ScanTask
-    rows: int = 0
-    skipped: int = 0
+    observed: Observations = field(default_factory=Observations)
     key_bytes: int = 0
     newest: list[int] = field(default_factory=list)
     """One time, or none so far."""
-    seen: dict[str, set[Seen]] = field(default_factory=lambda: defaultdict(set))
     catalogues: dict[str, _Catalogue] = field(default_factory=lambda: defaultdict(_Catalogue))
     samples: dict[str, list[Keys]] = field(default_factory=lambda: defaultdict(list))
 
     def note(self, batch: Batch) -> Columns | None:
         roles, every = self.task.roles, self.task.sample_every
-        self.skipped += batch.skipped
+        rows_before = self.observed.rows
+        self.observed.add(batch)
         if not batch.rows:
             return None
         types = {role: batch.arrays[role].type for role in (roles.catalogued, roles.sharded)}
-        for role in types:
-            self.seen[role].add(seen(batch, role))
         rows = rows_of(batch, roles, types)
         self.catalogues[ids.type_name(types[roles.catalogued])].add(rows["causes"])
-        sampled = keys.take(rows["users"], np.arange(-self.rows % every, batch.rows, every))
+        sampled = keys.take(rows["users"], np.arange(-rows_before % every, batch.rows, every))
         self.samples[ids.type_name(types[roles.sharded])].append(sampled)
-        self.rows += batch.rows
         self.key_bytes += rows["users"].nbytes + rows["causes"].nbytes - 16 * batch.rows
         if "time" in rows and len(times := rows["time"][rows.get(LEFT, ...)]):
             self.newest = [max([int(times.max()), *self.newest])]
@@ -262,13 +259,10 @@ class _Findings:
         return write_arrays(files.join(self.task.folder, "found"), found)
 
     def facts(self) -> dict[str, Any]:
-        roles = (self.task.roles.catalogued, self.task.roles.sharded)
         return {
-            "rows": self.rows,
-            "skipped": self.skipped,
+            "observed": self.observed.to_json(),
             "key_bytes": self.key_bytes,
             "newest": self.newest,
-            "seen": {role: [asdict(each) for each in self.seen[role]] for role in roles},
             "catalogue": list(self.catalogues),
             "sample": list(self.samples),
         }
