@@ -8,7 +8,6 @@ from typing import Literal
 from reco.config.conditions import Condition
 from reco.config.edges import EdgeFormat
 from reco.config.options import Options
-from reco.config.reading import MembershipFormat
 from reco.errors import InputError
 
 _MOST_NAMES_SHOWN = 30
@@ -111,17 +110,6 @@ def verdict_column(role: str) -> Column:
 def is_side_file(columns: Iterable[Column]) -> bool:
     """Whether these are the columns of a file such as `--names`, which no flag describes."""
     return any(column.likely_names for column in columns)
-
-
-def membership_columns(settings: MembershipFormat) -> list[Column]:
-    return [
-        Column("user", "id", settings.user_column, "user_id", 1, "--user-column"),
-        Column("item", "id", settings.item_column, "cause_id", 2, "--item-column"),
-    ]
-
-
-def weight_columns(chosen: str | None) -> list[Column]:
-    return [Column("weight", "weight", chosen, None, None, "--weight-column")] if chosen else []
 
 
 def folded(name: str) -> str:

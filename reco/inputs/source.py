@@ -22,6 +22,7 @@ from reco.inputs.frames import FrameSpan
 from reco.inputs.parquet import ParquetSpan
 from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
+from reco.limits import limits
 from reco.progress import say
 from reco.storage import files
 
@@ -83,13 +84,13 @@ class EmptyInput(InputError):
 
 
 def open_input(
-    source: Source, columns: Sequence[Column], settings: TextFormat, piece_rows: int = 2_000_000
+    source: Source, columns: Sequence[Column], settings: TextFormat, piece_rows: int | None = None
 ) -> Input:
     """Plan the reading of an input. No file is read whole.
 
     If `settings` is a `RowFilter` too, the batches hold only the rows that it chooses.
     """
-    selection = Selection.of(columns, settings)
+    selection, piece_rows = Selection.of(columns, settings), piece_rows or limits().piece_rows
     spans: Sequence[Span]
     if frames.is_frame(source):
         _refuse_layout(settings, frames.WHERE)

@@ -109,9 +109,9 @@ def test_a_lazy_frame_gets_a_hint(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("last", "warns"), [(["NULL"], True), (["nan"], True), (["NA", "NZ"], False), (["007"], False)]
+    ("last", "warns"), [(["NULL"], True), (["nan"], True), (["NA", "NZ"], True), (["007"], False)]
 )
-def test_a_placeholder_among_numeric_ids_is_reported(save, tmp_path, capsys, last, warns):
+def test_a_placeholder_is_reported_once(save, tmp_path, capsys, last, warns):
     path = save("user_id,cause_id\n" + "".join(f"{user},1\n" for user in [*range(40), *last]))
     assert reco.similar(path, tmp_path / "out").counts["users"] == 40 + len(last)
-    assert (f"holds numbers and {last[0]!r}" in capsys.readouterr().err) == warns
+    assert capsys.readouterr().err.count(f"{last[0]!r} counts as an id") == warns
