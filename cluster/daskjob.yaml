@@ -1,6 +1,7 @@
 # Kubernetes, with the Dask operator installed: kubectl apply -f cluster/daskjob.yaml
 # The operator starts the cluster, gives the job and the workers DASK_SCHEDULER_ADDRESS, and removes
-# the cluster when the job succeeds. The `reco` service account must have access to the bucket.
+# the cluster when the job succeeds or fails. To resume, delete the DaskJob and apply it again.
+# The `reco` service account must have access to the bucket.
 apiVersion: kubernetes.dask.org/v1
 kind: DaskJob
 metadata:
@@ -9,8 +10,10 @@ spec:
   job:
     spec:
       serviceAccountName: reco
-      # A restarted job resumes.
-      restartPolicy: OnFailure
+      # A pod that restarts never counts as failed, and would keep its cluster for ever.
+      restartPolicy: Never
+      # Fails a job that hangs, or whose image cannot be pulled, after 12 hours.
+      activeDeadlineSeconds: 43200
       containers:
         - name: job
           # Built from cluster/Dockerfile.

@@ -13,7 +13,8 @@ from distributed import Client
 
 from reco.cluster import checks
 from reco.cluster.client import ClusterClient
-from reco.cluster.definition import Definition, started
+from reco.cluster.definition import Definition
+from reco.cluster.launch import started
 from reco.cluster.on_worker import clear_cache
 from reco.cluster.task_resources import TaskResources
 from reco.cluster.threads import map_on_threads

@@ -266,6 +266,9 @@ def test_the_daskjob_fits_the_operators_schema(need):
     assert job["apiVersion"] == f"{kind['group']}/{version['name']}"
     assert job["kind"] == kind["names"]["kind"]
     validator.validate(job["spec"])
+    # The operator frees the cluster only once the job's pod has succeeded or failed.
+    pod = job["spec"]["job"]["spec"]
+    assert (pod["restartPolicy"], "activeDeadlineSeconds" in pod) == ("Never", True)
     for key in ["replicas", "restartPolicy", "containerPort", "readinessProbe", "targetPort"]:
         assert not validator.is_valid(yaml.safe_load(manifest.replace(key, f"{key}x"))["spec"])
 
@@ -277,3 +280,4 @@ def test_the_dockerfile_copies_what_the_wheel_needs_and_sets_malloc():
     packages = project["tool"]["hatch"]["build"]["targets"]["wheel"]["packages"]
     assert copied == {"pyproject.toml", project["project"]["readme"], *packages}
     assert ["ENV", *map("=".join, MALLOC.items())] in lines
+    assert any('"distributed==${DASK}"' in line for line in lines)
