@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import cast
 
-from distributed.deploy import Cluster
+from distributed.deploy.cluster import Cluster
 
 from reco.config.options import refuse_unknown
 from reco.errors import InputError

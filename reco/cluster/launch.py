@@ -14,7 +14,7 @@ from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
 
 from distributed import Client, Nanny, SpecCluster, Status
-from distributed.deploy import Cluster
+from distributed.deploy.cluster import Cluster
 
 from reco.cluster import teardown
 from reco.cluster.caller_state import settings_for_a_start, spawning_workers
@@ -151,7 +151,8 @@ def _in_a_thread(function: Callable[[], None], outcome: Future[None]) -> None:
 
     def run() -> None:
         try:
-            outcome.set_result(function())
+            function()
+            outcome.set_result(None)
         except BaseException as error:
             outcome.set_exception(error)
 

@@ -12,7 +12,7 @@ from contextlib import nullcontext, suppress
 
 from distributed import SpecCluster, Status
 from distributed.core import Server
-from distributed.deploy import ProcessInterface
+from distributed.deploy.spec import ProcessInterface
 
 PATIENCE_SECONDS: float = 120
 """For each step: an answer to a request, the manager's own close, and closing each machine."""

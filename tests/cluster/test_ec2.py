@@ -10,6 +10,7 @@ import subprocess
 import sys
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -72,7 +73,7 @@ class StandInEC2:
 def ec2(need, monkeypatch):
     need(find_spec("dask_cloudprovider"), "pip install '.[test-clusters]'")
     api, arguments = StandInEC2(), copy.deepcopy(RECIPE.arguments)
-    monkeypatch.setattr("dask_cloudprovider.aws.ec2.get_session", lambda: api)
+    monkeypatch.setattr(import_module("dask_cloudprovider.aws.ec2"), "get_session", lambda: api)
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     arguments["scheduler_options"] |= loopback | {"port": free_ports(1)[0]}
     arguments["worker_options"] |= loopback
