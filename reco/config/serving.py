@@ -4,7 +4,6 @@ import os
 import re
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
 from urllib.parse import urlsplit
 
 from reco.config.options import REQUIRED, Options, option
@@ -14,7 +13,7 @@ _MAX_TTL_DAYS = 36500
 _GLOB_TOKEN = re.compile(r"(?P<wild>[*?]|\[(?:\\.|[^\]\\])*\])|\\?(?P<literal>.)", re.DOTALL)
 
 
-def redis_url(value: Any) -> str:
+def redis_url(value: object) -> str:
     """Refuse what redis-py would read as another server or database. Never quotes the URL."""
     # Naming a variable keeps the password out of job files and the process list.
     if isinstance(value, str) and (variable := re.fullmatch(r"\$(\w+)", value)):
@@ -40,14 +39,14 @@ def redis_url(value: Any) -> str:
     )
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if not isinstance(value, str) or not value:
         raise ValueError(f"expected some text, got {value!r}.")
     value.encode()
     return value
 
 
-def _lifetime(value: Any) -> int:
+def _lifetime(value: object) -> int:
     text = f"{value.total_seconds():f}" if isinstance(value, timedelta) else str(value)
     seconds = parse_duration(text) or parse_duration(f"{text}s")
     if seconds is None:
@@ -72,7 +71,7 @@ def literal_ends(pattern: str) -> tuple[str, str]:
     return prefix, suffix
 
 
-def _pattern(value: Any) -> str:
+def _pattern(value: object) -> str:
     literal_ends(_text(value))
     return str(value)
 

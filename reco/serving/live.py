@@ -3,7 +3,8 @@
 import math
 import numbers
 import re
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Self, cast
 
 from reco.config.edges import EdgeFormat
 from reco.config.options import names, pick, refuse_unknown
@@ -13,6 +14,7 @@ from reco.serving.keys import INTEGER_ID, Keys
 from reco.serving.server import Server
 
 Id = int | str
+Argument = bytes | str | float
 
 _INTEGER = re.compile(INTEGER_ID.encode())
 
@@ -51,12 +53,17 @@ class LiveGraph:
         if isinstance(limit, bool) or not isinstance(limit, numbers.Integral) or limit < 1:
             raise InputError(f"limit: expected a whole number from 1, got {limit!r}.")
         node = _encoded(id)
-        arguments = [node, self._keys.edges(b""), _finite("cutoff", cutoff), int(limit)]
+        arguments: list[Argument] = [
+            node,
+            self._keys.edges(b""),
+            _finite("cutoff", cutoff),
+            int(limit),
+        ]
         kind, *reply = self._call("suggest", [node], arguments)
         found = map(int if kind == b"integer" else bytes.decode, reply[::2])
         return list(zip(found, map(float, reply[1::2]), strict=True))
 
-    def load(self, source: Any, **options: Any) -> int:
+    def load(self, source: object, **options: object) -> int:
         """Store the edges of a file or frame, and return how many there are once repeats merge.
 
         The options are those of `reco.suggest` for reading: `from_column`, `to_column`,
@@ -69,7 +76,7 @@ class LiveGraph:
         refuse_unknown(options, names(EdgeFormat))
         edges = loading.read_edges(source, pick(EdgeFormat, options))
         if len(edges):
-            self._call("link", [], list(loading.id_kind(edges)))
+            self._call("link", [], loading.id_kind(edges))
             with self._server.explaining():
                 loading.store(self._server.client, self._keys, edges)
         return len(edges)
@@ -83,10 +90,10 @@ class LiveGraph:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _call(self, script: str, nodes: list[bytes], arguments: list[Any]) -> Any:
+    def _call(self, script: str, nodes: list[bytes], arguments: Sequence[Argument]) -> list[bytes]:
         keys = [self._keys.graph, *map(self._keys.edges, nodes)]
         with self._server.explaining():
-            return self._scripts[script](keys, arguments)
+            return cast(list[bytes], self._scripts[script](keys, arguments))
 
 
 def _edges(a: Id, b: Id, both_ways: bool) -> dict[bytes, bytes]:
@@ -95,13 +102,13 @@ def _edges(a: Id, b: Id, both_ways: bool) -> dict[bytes, bytes]:
     return {source: target, target: source} if both_ways else {source: target}
 
 
-def _encoded(id: Any) -> bytes:
+def _encoded(id: object) -> bytes:
     if isinstance(id, bool) or not isinstance(id, str | numbers.Integral) or id == "":
         raise InputError(f"{id!r} cannot be an id: expected an integer or some text.")
     return id.encode() if isinstance(id, str) else b"%d" % int(id)
 
 
-def _finite(name: str, value: Any) -> float:
+def _finite(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
         raise InputError(f"{name}: expected a finite number, got {value!r}.")
     return float(value)

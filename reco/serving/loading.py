@@ -1,36 +1,32 @@
 """Load an edge file into a live graph."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reco.config.edges import EdgeFormat
-from reco.inputs.columns import Column
+from reco.inputs.columns import columns_of
 from reco.inputs.tables import read_table
 from reco.progress import progress
 from reco.serving import wire
 from reco.serving.keys import INTEGER_ID, Keys
 from reco.storage import buffers, ids
+from reco.types import Array
+
+if TYPE_CHECKING:
+    from redis import Redis
 
 
-def read_edges(source: Any, settings: EdgeFormat) -> Any:
+def read_edges(source: object, settings: EdgeFormat) -> pa.Table:
     """Distinct rows of (from, to, weight), sorted, with both ends in one id type."""
-    columns = [
-        Column("from", "id", settings.from_column, None, 1, "--from-column"),
-        Column("to", "id", settings.to_column, None, 2, "--to-column"),
-    ]
-    weighted = settings.weight_column is not None
-    if weighted:
-        columns.append(
-            Column("weight", "weight", settings.weight_column, None, None, "--weight-column")
-        )
-    rows = read_table(source, columns, settings)
+    rows = read_table(source, columns_of(settings), settings)
+    weighted = "weight" in rows.column_names
     if not len(rows):
         return rows
-    id_type = ids.common_type([rows["from"].type, rows["to"].type])
-    sources, targets = (ids.to_keys(rows[end], id_type) for end in ("from", "to"))
+    id_type = ids.common_type([rows["user"].type, rows["item"].type])
+    sources, targets = (ids.to_keys(rows[end], id_type) for end in ("user", "item"))
     weights = rows["weight"] if weighted else buffers.from_numpy(np.ones(len(rows)))
     edges = pa.table({"from": sources, "to": targets, "weight": weights})
     if settings.undirected:
@@ -43,7 +39,7 @@ def read_edges(source: Any, settings: EdgeFormat) -> Any:
     )
 
 
-def _merged(edges: Any) -> tuple[Any, Any, Any]:
+def _merged(edges: pa.Table) -> tuple[pa.Array, pa.Array, Array]:
     """Each edge once. Its weights are added smallest first, so the rows' order cannot matter."""
     ordered = edges.sort_by([(name, "ascending") for name in edges.column_names])
     sources, targets, weights = map(buffers.whole, ordered.columns)
@@ -54,8 +50,8 @@ def _merged(edges: Any) -> tuple[Any, Any, Any]:
     return sources.take(firsts), targets.take(firsts), sums
 
 
-def id_kind(edges: Any) -> tuple[str, bytes]:
-    """The first two arguments of link.lua."""
+def id_kind(edges: pa.Table) -> tuple[str, bytes]:
+    """For link.lua: `integer` or `text`, and one id that is no integer, if there is any."""
     if ids.is_numeric(edges["from"].type):
         return "integer", b""
     for end in ("from", "to"):
@@ -66,13 +62,13 @@ def id_kind(edges: Any) -> tuple[str, bytes]:
     return "text", b""
 
 
-def store(client: Any, keys: Keys, edges: Any) -> None:
+def store(client: "Redis", keys: Keys, edges: pa.Table) -> None:
     batches = (
         wire.Batch(
-            [members.zadd(keys.edges(members.owner)) for members in sets],
-            sum(members.count for members in sets),
+            [chunk.zadd(keys.edges(chunk.owner)) for chunk in chunks],
+            sum(chunk.count for chunk in chunks),
         )
-        for sets in wire.member_batches(edges)
+        for chunks in wire.chunk_batches(edges)
     )
     with progress("load", len(edges)) as advance:
         for count, _ in wire.pipelined(client, batches):

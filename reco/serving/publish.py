@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from reco.config.serving import Publish
 from reco.errors import InputError
@@ -66,7 +66,7 @@ def _refuse_taken_name(server: Server, keys: Keys, folder: ResultFolder) -> None
 
 def _refuse_first_present(server: Server, keys: Keys, wanted: list[bytes]) -> None:
     for key in wanted:
-        found = server.client.type(key).decode()
+        found = cast(bytes, server.client.type(key)).decode()
         # With a ledger by now, the key is the work of another first publish.
         if found != "none" and not server.client.exists(keys.ledger):
             raise InputError(
@@ -83,7 +83,7 @@ def begin(server: Server, keys: Keys, ttl: int | None) -> Run:
 
 
 def commands(run: Run, folder: ResultFolder) -> Iterator[wire.Batch[dict[int, bytes]]]:
-    """Every command that writes a list. A batch's note has the id for each `replace` in it."""
+    """Every command that writes a list. A batch's tag maps each `replace`'s position to its id."""
     draft = run.draft
     head = b"*11\r\n" + b"".join(
         map(wire.bulk, [b"EVALSHA", run.replace_sha, b"3", run.keys.ledger, draft])
@@ -98,15 +98,15 @@ def commands(run: Run, folder: ResultFolder) -> Iterator[wire.Batch[dict[int, by
 
     manifest = folder.manifest
     for table in folder.tables([manifest.id_column, manifest.neighbour_column, "score"]):
-        for sets in wire.member_batches(table):
+        for chunks in wire.chunk_batches(table):
             batch: wire.Batch[dict[int, bytes]] = wire.Batch([], {})
-            for members in sets:
-                if drafted is not None and members.owner != drafted:
-                    batch.note[len(batch.commands)] = drafted
+            for chunk in chunks:
+                if drafted is not None and chunk.owner != drafted:
+                    batch.tag[len(batch.commands)] = drafted
                     batch.commands.append(replace(drafted))
                     sequence, length = sequence + 1, 0
-                batch.commands.append(members.zadd(draft))
-                drafted, length = members.owner, length + members.count
+                batch.commands.append(chunk.zadd(draft))
+                drafted, length = chunk.owner, length + chunk.count
             yield batch
     if drafted is not None:
         yield wire.Batch([replace(drafted)], {0: drafted})
@@ -137,7 +137,8 @@ def _remove_others(server: Server, run: Run) -> int:
     cursor = removed = 0
     while True:
         cursor, entries = server.client.hscan(keys.ledger, cursor, ":*", _KEYS_PER_CALL)
-        if fields := [field for field, entry in entries.items() if not entry.endswith(run.token)]:
+        pairs = cast(dict[bytes, bytes], entries).items()
+        if fields := [field for field, entry in pairs if not entry.endswith(run.token)]:
             lists = [keys.list(field[1:]) for field in fields]
             removed += remove([keys.ledger, *lists], [run.token, *fields])
         if not cursor:

@@ -2,29 +2,25 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
+from collections.abc import Iterable
+from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from reco.config.serving import Pull, literal_ends
+from reco.config.serving import Pull
 from reco.errors import InputError
-from reco.progress import progress, say
-from reco.serving.keys import shown
+from reco.serving.scanning import Page, pages
 from reco.serving.server import Server, connected
 from reco.storage import buffers, files
 from reco.storage.new_file import new_file, open_to_write
 
-_SCAN_COUNT = 500
 _ROW_GROUP_ROWS = 1 << 19
-_SCANS = {b"set": "SSCAN", b"zset": "ZSCAN"}
+_ROW_GROUP_BYTES = 32 << 20
 _RAW = pa.schema({"user_id": pa.binary(), "cause_id": pa.binary(), "score": pa.float64()})
 _NARROWEST_FIRST = [pa.int64(), pa.string(), pa.binary()]
-
-Members = dict[bytes, float | None]
 
 
 def pull(uri: str, settings: Pull) -> dict[str, int]:
@@ -38,7 +34,7 @@ def pull(uri: str, settings: Pull) -> dict[str, int]:
     ):
         _refuse_cluster(server)
         spool = os.path.join(folder, "rows.arrow")
-        pulled, schema = _spool(_users(server, settings.match), spool)
+        pulled, schema = _spool(pages(server, settings.match), spool)
         if not pulled["users"]:
             raise InputError(
                 f"No key of Redis at {server.address} matches {settings.match!r}, so nothing was "
@@ -57,72 +53,7 @@ def _refuse_cluster(server: Server) -> None:
         )
 
 
-def _users(server: Server, pattern: str) -> Iterator[dict[bytes, Members]]:
-    """Batches of user id -> members."""
-    prefix, suffix = (len(end.encode()) for end in literal_ends(pattern))
-    skipped = 0
-    for keys in _scan(server, pattern):
-        users = {}
-        for key, members in _read(server, keys).items():
-            user = key[prefix : len(key) - suffix]
-            if not user:
-                skipped += len(members)
-                continue
-            if b"" in members:
-                skipped += 1
-                del members[b""]
-            if members:
-                users[user] = members
-        yield users
-    if skipped:
-        say(f"Skipped {skipped:,} rows with an empty id.")
-
-
-def _scan(server: Server, pattern: str) -> Iterator[list[bytes]]:
-    """Each matching key once, though SCAN repeats some when the server resizes its table."""
-    seen: set[bytes] = set()
-    cursor = percent = 0
-    with progress("pull", 100) as advance:
-        while True:
-            cursor, keys = server.client.scan(cursor, pattern, _SCAN_COUNT)
-            new = [key for key in dict.fromkeys(keys) if key not in seen]
-            seen.update(new)
-            yield new
-            # The cursor counts through the table with its bits reversed.
-            reached = int(f"{cursor:064b}"[::-1], 2) * 100 >> 64 if cursor else 100
-            advance(max(reached - percent, 0))
-            percent = max(reached, percent)
-            if not cursor:
-                return
-
-
-def _read(server: Server, keys: list[bytes]) -> dict[bytes, Members]:
-    """The members of each key that still exists. Large sets are read a few hundred at a time."""
-    pipeline = server.client.pipeline(transaction=False)
-    for key in keys:
-        pipeline.type(key)
-    types = {
-        k: found for k, found in zip(keys, pipeline.execute(), strict=True) if found != b"none"
-    }
-    for key, found in types.items():
-        if found not in _SCANS:
-            raise InputError(
-                f"The key {shown(key)} holds a {found.decode()}, and pull reads only sets and "
-                "sorted sets. Narrow --match so that it leaves this key out."
-            )
-    members: dict[bytes, Members] = {key: {} for key in types}
-    cursors = dict.fromkeys(types, 0)
-    while cursors:
-        for key, cursor in cursors.items():
-            pipeline.execute_command(_SCANS[types[key]], key, cursor, "COUNT", _SCAN_COUNT)
-        replies = dict(zip(cursors, pipeline.execute(), strict=True))
-        for key, (_, found) in replies.items():
-            members[key].update(found if types[key] == b"zset" else dict.fromkeys(found))
-        cursors = {key: cursor for key, (cursor, _) in replies.items() if cursor}
-    return members
-
-
-def _spool(batches: Iterable[dict[bytes, Members]], path: str) -> tuple[dict[str, int], Any]:
+def _spool(batches: Iterable[list[Page]], path: str) -> tuple[dict[str, int], pa.Schema]:
     """Write the rows as bytes. Returns their counts, and the narrowest schema that holds them."""
     types = {"user_id": pa.int64(), "cause_id": pa.int64()}
     users = rows = scored = 0
@@ -131,21 +62,21 @@ def _spool(batches: Iterable[dict[bytes, Members]], path: str) -> tuple[dict[str
             table = _rows(batch)
             stream.write_table(table)
             types = {name: _type_holding(table[name], types[name]) for name in types}
-            users, rows = users + len(batch), rows + len(table)
+            users += sum(page.is_first for page in batch)
+            rows += len(table)
             scored += len(table) - table["score"].null_count
     counts = {"users": users, "memberships": rows}
     return counts, pa.schema(types | ({"score": pa.float64()} if scored else {}))
 
 
-def _rows(users: dict[bytes, Members]) -> Any:
-    owners = np.repeat(np.arange(len(users)), [len(members) for members in users.values()])
-    causes = [cause for members in users.values() for cause in members]
+def _rows(batch: list[Page]) -> pa.Table:
+    page_of_row = np.repeat(np.arange(len(batch)), [len(page.scores) for page in batch])
     # None becomes NaN, which no Redis score can be.
-    scores = np.array([score for members in users.values() for score in members.values()], float)
+    scores = np.array([score for page in batch for score in page.scores.values()], float)
     present = np.packbits(~np.isnan(scores), bitorder="little")
     columns = [
-        _binary(list(users)).take(buffers.from_numpy(owners)),
-        _binary(causes),
+        _binary([page.user for page in batch]).take(buffers.from_numpy(page_of_row)),
+        _binary([cause for page in batch for cause in page.scores]),
         pa.Array.from_buffers(
             pa.float64(), len(scores), list(map(pa.py_buffer, [present, scores]))
         ),
@@ -153,14 +84,14 @@ def _rows(users: dict[bytes, Members]) -> Any:
     return pa.Table.from_arrays(columns, schema=_RAW)
 
 
-def _binary(values: list[bytes]) -> Any:
+def _binary(values: list[bytes]) -> pa.Array:
     """Not `pa.array`, which imports pandas."""
     offsets = np.cumsum([0, *map(len, values)], dtype=np.int64)
     content = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(values))]
     return pa.Array.from_buffers(pa.large_binary(), len(values), content).cast(pa.binary())
 
 
-def _type_holding(ids: Any, at_least: Any) -> Any:
+def _type_holding(ids: pa.ChunkedArray, at_least: pa.DataType) -> pa.DataType:
     """The narrowest type that gives every id back byte for byte, which keeps `007` apart from 7."""
     for id_type in _NARROWEST_FIRST[_NARROWEST_FIRST.index(at_least) : -1]:
         try:
@@ -171,14 +102,14 @@ def _type_holding(ids: Any, at_least: Any) -> Any:
     return pa.binary()
 
 
-def _convert(spool: str, draft: BinaryIO, schema: Any) -> None:
-    with pa.OSFile(spool) as rows, pq.ParquetWriter(draft, schema) as writer:
-        group: list[Any] = []
-        size = 0
-        for batch in pa.ipc.open_stream(rows):
-            if size >= _ROW_GROUP_ROWS:
+def _convert(spool: str, draft: BinaryIO, schema: pa.Schema) -> None:
+    with pa.OSFile(spool) as stream, pq.ParquetWriter(draft, schema) as writer:
+        group: list[pa.RecordBatch] = []
+        rows = size = 0
+        for batch in pa.ipc.open_stream(stream):
+            if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES:
                 writer.write_table(pa.Table.from_batches(group))
-                group, size = [], 0
+                group, rows, size = [], 0, 0
             group.append(batch.select(schema.names).cast(schema))
-            size += len(batch)
+            rows, size = rows + len(batch), size + group[-1].nbytes
         writer.write_table(pa.Table.from_batches(group))

@@ -3,30 +3,41 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING
 
 from reco.errors import InputError, RecoError, RunError
 from reco.serving.keys import LAYOUT_VERSION
 
+# redis-py is optional, so it is imported only once a server is used.
+if TYPE_CHECKING:
+    from redis.commands.core import Script
+
 _CONNECT_SECONDS = 10
 _REPLY_SECONDS = 60
+_CONNECTIONS = 100
 _REFUSAL = "RECO "
 
 
 class Server:
-    """Connects on first use. `url` has passed `settings.serving.redis_url`."""
+    """Connects on first use. `url` has passed `config.serving.redis_url`."""
 
     def __init__(self, url: str) -> None:
         try:
             import redis
         except ImportError:
             raise InputError("This needs redis-py: pip install 'reco-dask[redis]'") from None
-        timeouts = {"socket_connect_timeout": _CONNECT_SECONDS, "socket_timeout": _REPLY_SECONDS}
+        defaults = {
+            "socket_connect_timeout": _CONNECT_SECONDS,
+            "socket_timeout": _REPLY_SECONDS,
+            # Further threads wait their turn, which the two limits above keep from being endless.
+            "max_connections": _CONNECTIONS,
+            "timeout": None,
+        }
         try:
-            given = redis.connection.parse_url(url)  # type: ignore[no-untyped-call]
+            given = redis.connection.parse_url(url)
             # A pool made this way never retries, which would add a link's weight twice.
-            pool = redis.ConnectionPool(
-                **{**timeouts, **given, "protocol": 2, "decode_responses": False}
+            pool = redis.BlockingConnectionPool(
+                **{**defaults, **given, "protocol": 2, "decode_responses": False}
             )
             pool.connection_class(**pool.connection_kwargs)
         except (TypeError, ValueError):
@@ -34,10 +45,10 @@ class Server:
             raise InputError(
                 "--redis: redis-py does not accept the options after the URL's '?'."
             ) from None
-        self.client: Any = redis.Redis.from_pool(pool)
+        self.client = redis.Redis.from_pool(pool)
         self.address: str = given.get("path") or f"{given['host']}:{given.get('port', 6379)}"
 
-    def script(self, *names: str) -> Any:
+    def script(self, *names: str) -> "Script":
         """The files lua/NAME.lua as one script, which is called with `keys` and `args`."""
         folder = files("reco.serving") / "lua"
         sources = [(folder / f"{name}.lua").read_text("utf-8") for name in ("layout", *names)]

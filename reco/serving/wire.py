@@ -7,24 +7,30 @@ Here Arrow encodes whole columns, and Python runs once per sorted set.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reco.storage import buffers, ids
+from reco.types import Array
+
+if TYPE_CHECKING:
+    from redis import Connection, Redis
 
 BATCH_ROWS = 8192
 """Also the most members in one ZADD, so that no command holds the server up for long."""
+BATCH_BYTES = 1 << 20
+"""The most bytes of ids in a batch, unless it is a single row."""
 
 _NOTHING, _DOLLAR, _CRLF = map(buffers.text_scalar, ["", "$", "\r\n"])
 
-Note = TypeVar("Note")
+Tag = TypeVar("Tag")
 
 
 @dataclass(frozen=True)
-class Members:
+class SetChunk:
     """Consecutive rows of one sorted set, encoded as the arguments of a ZADD."""
 
     owner: bytes
@@ -39,18 +45,31 @@ def bulk(value: bytes) -> bytes:
     return b"$%d\r\n%b\r\n" % (len(value), value)
 
 
-def id_bytes(array: Any) -> list[bytes]:
+def id_bytes(array: pa.Array) -> list[bytes]:
     return list(ids.to_text(array).cast(pa.binary()).to_pylist())
 
 
-def member_batches(table: Any) -> Iterator[list[Members]]:
+def chunk_batches(table: pa.Table) -> Iterator[list[SetChunk]]:
     """Encode rows of (owner, member, score), sorted by owner. A set may span several batches."""
     for batch in table.to_batches(BATCH_ROWS):
-        if len(batch):
-            yield _encoded(*batch.columns)
+        owners, members, _ = batch.columns
+        bytes_before = _id_offsets(owners) + _id_offsets(members)
+        start = 0
+        while start < len(batch):
+            fitting = bytes_before.searchsorted(bytes_before[start] + BATCH_BYTES, "right") - 1
+            stop = max(int(fitting), start + 1)
+            yield _encoded(*batch[start:stop].columns)
+            start = stop
 
 
-def _encoded(owners: Any, members: Any, scores: Any) -> list[Members]:
+def _id_offsets(column: pa.Array) -> Array:
+    """Where each id starts, and the last one ends, in bytes (int64)."""
+    if column.type in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+        return buffers.offsets_and_bytes(column)[0].astype(np.int64)
+    return np.arange(len(column) + 1) * int(column.type.byte_width)
+
+
+def _encoded(owners: pa.Array, members: pa.Array, scores: pa.Array) -> list[SetChunk]:
     # Arrow prints the shortest decimal that reads back as the same double.
     arguments = [*_framed(scores.cast(pa.string())), *_framed(ids.to_text(members))]
     rows = pc.binary_join_element_wise(*arguments, _NOTHING, _CRLF)
@@ -62,25 +81,26 @@ def _encoded(owners: Any, members: Any, scores: Any) -> list[Members]:
     names = id_bytes(owners.take(buffers.from_numpy(bounds[:-1])))
     counts, cuts = np.diff(bounds).tolist(), offsets[bounds].tolist()
     return [
-        Members(name, count, content.data[start:stop])
+        SetChunk(name, count, content.data[start:stop])
         for name, count, start, stop in zip(names, counts, cuts[:-1], cuts[1:], strict=True)
     ]
 
 
-def _framed(values: Any) -> tuple[Any, Any]:
+def _framed(values: pa.Array) -> tuple[pa.Array, pa.Array]:
     """Each value's `$LENGTH` line, and the value."""
     lengths = pc.binary_length(values).cast(pa.string())
     return pc.binary_join_element_wise(_DOLLAR, lengths, _NOTHING), values
 
 
 @dataclass(frozen=True)
-class Batch(Generic[Note]):
+class Batch(Generic[Tag]):
     commands: list[bytes]
-    note: Note
+    tag: Tag
+    """Whatever the sender needs to interpret the replies."""
 
 
-def pipelined(client: Any, batches: Iterable[Batch[Note]]) -> Iterator[tuple[Note, list[Any]]]:
-    """Send batches down one connection, and yield each one's note with its replies.
+def pipelined(client: "Redis", batches: Iterable[Batch[Tag]]) -> Iterator[tuple[Tag, list[object]]]:
+    """Send batches down one connection, and yield each one's tag with its replies.
 
     One batch is always sent ahead, so the server works while the next is being encoded. The first
     error reply is raised once the server has dealt with everything sent.
@@ -88,7 +108,7 @@ def pipelined(client: Any, batches: Iterable[Batch[Note]]) -> Iterator[tuple[Not
     pool = client.connection_pool
     # Not one of the pool's own: an interrupt leaves it with replies unread.
     connection = pool.connection_class(**pool.connection_kwargs)
-    unanswered: list[Batch[Note]] = []
+    unanswered: list[Batch[Tag]] = []
     try:
         for batch in batches:
             connection.send_packed_command([b"".join(batch.commands)], check_health=False)
@@ -101,7 +121,7 @@ def pipelined(client: Any, batches: Iterable[Batch[Note]]) -> Iterator[tuple[Not
         connection.disconnect()
 
 
-def _answered(connection: Any, unanswered: list[Batch[Note]]) -> tuple[Note, list[Any]]:
+def _answered(connection: "Connection", unanswered: list[Batch[Tag]]) -> tuple[Tag, list[object]]:
     from redis import ResponseError
 
     batch = unanswered.pop(0)
@@ -115,4 +135,4 @@ def _answered(connection: Any, unanswered: list[Batch[Note]]) -> tuple[Note, lis
             with suppress(ResponseError):
                 connection.read_response()
         raise
-    return batch.note, replies
+    return batch.tag, replies

@@ -44,7 +44,7 @@ def with_bare_commands(server, folder):
     def commands():
         keys, previous, manifest = Keys.named(NAME), None, folder.manifest
         for table in folder.tables([manifest.id_column, manifest.neighbour_column, "score"]):
-            for sets in wire.member_batches(table):
+            for sets in wire.chunk_batches(table):
                 for members in sets:
                     if members.owner != previous:
                         yield b"*2\r\n$3\r\nDEL\r\n" + wire.bulk(keys.list(members.owner))

@@ -233,11 +233,11 @@ def test_a_killed_publisher_leaves_whole_lists(redis_server, result, publish, se
     stalls_inside_a_list = f"""
 import itertools, time, reco
 from reco.serving import wire
-wire.BATCH_ROWS, batches = 20, wire.member_batches
+wire.BATCH_ROWS, batches = 20, wire.chunk_batches
 def stalling(table):
     yield from itertools.islice(batches(table), 31)
     time.sleep(600)
-wire.member_batches = stalling
+wire.chunk_batches = stalling
 reco.publish({out!r}, redis={redis_server.url!r}, name="s")
 """
     client = redis_server.client
@@ -280,14 +280,14 @@ def test_an_overtaken_publisher_removes_nothing(result, publish, served, monkeyp
 
 
 def test_a_lost_draft_never_becomes_a_list(redis_server, result, publish, served, monkeypatch):
-    old, zadd = edition(1, 1, 10), wire.Members.zadd
+    old, zadd = edition(1, 1, 10), wire.SetChunk.zadd
     publish(result(old))
 
     def evicted_half_way(members, key):
         return zadd(members, key) if members.count == 7 else b"UNLINK %b\r\n" % key
 
     monkeypatch.setattr(wire, "BATCH_ROWS", 7)
-    monkeypatch.setattr(wire.Members, "zadd", evicted_half_way)
+    monkeypatch.setattr(wire.SetChunk, "zadd", evicted_half_way)
     with pytest.raises(reco.RunError, match="evicted"):
         publish(result(edition(2, 1, 10)))
     assert served() == as_served(old)
