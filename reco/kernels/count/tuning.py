@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class CountTuning:
     """Changes speed and memory, and never results."""
 
-    block_cells: int = 1 << 15
+    block_cells: int = 1 << 16
     """Cells gathered at once: few enough to stay in the processor's cache."""
     dense_work: int = 16_000
     dense_share: float = 0.1
