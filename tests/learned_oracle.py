@@ -1,5 +1,8 @@
 """docs/learned.md, computed with whole dense matrices."""
 
+import random
+from collections import Counter
+
 import numpy as np
 import pytest
 
@@ -63,3 +66,24 @@ def assert_lists_match(lists, scores, members, top=100, least=0.0, error=2e-6):
             assert common == len(members[cause] & members[neighbour])
         cut = found[-1][1] if len(found) == top else least
         assert {n for n, s in expected.items() if s > cut + slack} <= {row[0] for row in found}
+
+
+def members_of(pairs, of="causes", min_members=1, max_memberships=10**9, **_):
+    """{cause: set of users} after the filters, or the other way round."""
+    pairs = set(pairs)
+    memberships = Counter(user for user, _ in pairs)
+    pairs = [pair for pair in pairs if memberships[pair[0]] <= max_memberships]
+    sizes = Counter(cause for _, cause in pairs)
+    members = {}
+    for user, cause in pairs:
+        if sizes[cause] >= min_members:
+            owner, member = (user, cause) if of == "users" else (cause, user)
+            members.setdefault(owner, set()).add(member)
+    return members
+
+
+def skewed_pairs():
+    """120 users in causes 0 to 39, the lower ones more popular, and 40 as a copy of 5."""
+    generator = random.Random(0)
+    pairs = [(u, c) for u in range(120) for c in range(40) if generator.random() < 2 / (c + 4)]
+    return pairs + [(user, 40) for user, cause in pairs if cause == 5]

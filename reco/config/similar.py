@@ -17,6 +17,8 @@ else:
 
 # Past this, neighbours of different sizes could round to one score, which the kernel rules out.
 MAX_SHRINK = 10**9
+# Each list of `learned` solves a system of this size, in time that grows with its cube.
+MAX_LEARNED_TOP = 1000
 
 
 def typed_id(value: Any) -> str:
@@ -42,7 +44,13 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
         maximum=10,
     )
     beta: float = option(
-        0.0, "rp3beta, tversky: how far to discount popular causes.", minimum=0, maximum=10
+        0.0, "rp3beta, tversky, learned: how far to discount popular causes.", minimum=0, maximum=10
+    )
+    ridge: float | None = option(
+        None,
+        "learned: the penalty on large weights. [default: 1 to 8, from the data]",
+        minimum=0.0001,
+        maximum=10**6,
     )
     weight_column: str | None = column_option("cosine: weight of each row. Repeated rows add up.")
     min_common: int = option(1, "Fewest members in common for a pair to be listed.", minimum=1)
@@ -71,6 +79,11 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
                     f"{flag(name)} has no effect on --measure {self.measure}. "
                     f"Leave it out, or choose from: {', '.join(measures)}."
                 )
+        if self.measure == "learned" and self.top > MAX_LEARNED_TOP:
+            raise InputError(
+                f"--top {self.top} is too large for --measure learned, which solves a system of "
+                f"that size for each list. Give at most --top {MAX_LEARNED_TOP}."
+            )
         measure, weighing = MEASURES[self.measure], measures_taking("weight_column")
         if self.event_weights and self.measure not in weighing:
             raise InputError(

@@ -14,10 +14,12 @@ def print_projection(
     table_bytes: int,
     working_bytes: int,
     busiest: Sequence[str],
+    later_scratch: int = 0,
 ) -> None:
     """Range tasks map `table_bytes` between them if it fits, and each holds `working_bytes` more.
 
-    `busiest` is lines on where most work comes from.
+    `busiest` is lines on where most work comes from. Stages that a dry run skips write
+    `later_scratch` bytes besides the table.
     """
     figures = {
         "rows": f"{counts['rows_read']:,} ({counts['rows_skipped']:,} skipped, "
@@ -27,7 +29,7 @@ def print_projection(
         "work": f"{counts['work']:,} co-memberships",
         "ranges": f"{ranges:,}, on {counted(run.workers.count, 'worker')}",
         "memory": _memory(run, table_bytes, working_bytes),
-        "scratch disk": f"about {format_bytes(_scratch(run, table_bytes))}",
+        "scratch disk": f"about {format_bytes(_scratch(run, table_bytes + later_scratch))}",
     }
     answer(*(f"{name:<13} {figure}" for name, figure in figures.items()), *busiest)
 

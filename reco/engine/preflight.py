@@ -53,7 +53,8 @@ def _difference(existing: Manifest, job: str, settings: dict[str, Any]) -> str:
     if existing.job != job:
         return f"of `reco {existing.job}`"
     settings = json.loads(json.dumps(settings))
-    for name, value in (defaults(job) | existing.settings).items():
+    given = defaults(job) | existing.settings | dict.fromkeys(existing.derived)
+    for name, value in given.items():
         if settings.get(name) != value:
             return f"made with {name} = {value!r}, not {settings.get(name)!r}"
     return "made from other input, or from input that has changed since"

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,8 @@ class Outcome:
     neighbour_column: str
     counts: dict[str, int]
     parts: list[Part]
+    derived: dict[str, float] = field(default_factory=dict)
+    """Values worked out from the data for settings that were left open."""
 
 
 @dataclass(frozen=True)
@@ -168,7 +170,7 @@ def _manifest(
     return Manifest(
         job=job.name,
         reco_version=VERSION,
-        settings=job.settings,
+        settings=job.settings | outcome.derived,
         sources=source.sources,
         input_fingerprint=source.fingerprint,
         fingerprint=fingerprint,
@@ -182,4 +184,5 @@ def _manifest(
         },
         seconds=seconds,
         parts=outcome.parts,
+        derived=list(outcome.derived),
     )

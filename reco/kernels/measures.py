@@ -257,6 +257,7 @@ MEASURES: dict[str, Measure] = {
         _tversky_pruning,
         at_most_one=True,
     ),
+    "learned": Measure("w · λ / R · (a / b)^β", ("beta", "ridge"), kernel="learned"),
 }
 
 

@@ -13,6 +13,7 @@ from reco.errors import InputError
 from reco.inputs.rows import Rows, other_role
 from reco.inputs.tables import read_ids
 from reco.kernels.measures import MEASURES, UNLISTED, Scorer
+from reco.results.explain_learned import explain_learned
 from reco.results.explanation import Explanation, Question
 from reco.results.members import FilteredInput, distinct_pairs
 from reco.results.text import number
@@ -44,8 +45,11 @@ def explain_similar(question: Question, rows: Rows, answer: Explanation) -> str 
     if not answer.common:
         return f"they have no {noun} in common"
 
+    shared = buffers.whole(own["partner"].take(in_own))
+    if settings.measure == "learned":
+        omitted = explain_learned(question, rows, answer, settings, shared)
+        return _why_unlisted(question, rows, answer, settings, omitted)
     if settings.measure == "rp3beta":
-        shared = buffers.whole(own["partner"].take(in_own))
         _score_walk(answer, members.degrees(other_role(role), shared), settings)
     elif settings.weight_column:
         weights, other_weights = own["weight"].to_numpy(), other["weight"].to_numpy()
@@ -136,8 +140,13 @@ def _state(
 
 
 def _why_unlisted(
-    question: Question, rows: Rows, answer: Explanation, settings: Similar
+    question: Question,
+    rows: Rows,
+    answer: Explanation,
+    settings: Similar,
+    omitted: str | None = None,
 ) -> str | None:
+    """`omitted` is the measure's own reason, which a rule's comes before."""
     id_type = question.lists.folder.id_type
     key, owner = question.keys[0][0].as_py(), question.labels[0]
     if settings.begin_at is not None and key < ids.parse_key(settings.begin_at, id_type):
@@ -148,21 +157,22 @@ def _why_unlisted(
         return (
             f"they have {answer.common:,} in common, fewer than --min-common {settings.min_common}"
         )
-    if answer.score is None:
+    if answer.score is None and not omitted:
         return "they have no more in common than chance would give (U·c ≤ a·b), as llr requires"
     if answer.score == 0 and settings.weight_column:
         return "their weights give a score of 0"
     if question.row is not None:
-        return None
-    if settings.min_score is not None and answer.score < settings.min_score:
-        return f"its score, {number(answer.score)}, is below --min-score {settings.min_score:g}"
+        return omitted
+    score = answer.score or 0.0
+    if settings.min_score is not None and score < settings.min_score and not omitted:
+        return f"its score, {number(score)}, is below --min-score {settings.min_score:g}"
     if settings.exclude:
         try:
             if _is_excluded(question, rows, settings):
                 return f"it is in the --exclude file, {settings.exclude}"
         except InputError as error:
             answer.warnings.append(f"The --exclude file could not be checked. {error}")
-    return question.below_the_cut(answer.score)
+    return omitted or question.below_the_cut(score)
 
 
 def _is_excluded(question: Question, rows: Rows, settings: Similar) -> bool:

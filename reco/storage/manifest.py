@@ -46,6 +46,8 @@ class Manifest:
     counts: dict[str, int]
     seconds: dict[str, float]
     parts: list[Part]
+    derived: list[str] = dataclasses.field(default_factory=list)
+    """The settings that were left open, and whose values the job worked out from the data."""
 
     def to_json(self) -> bytes:
         content = {"format": "reco", "format_version": FORMAT_VERSION, **dataclasses.asdict(self)}

@@ -13,6 +13,7 @@ from reco.engine.checkpoints import Checkpoint
 from reco.engine.delivery import deliver
 from reco.engine.ranges import RangeTask
 from reco.engine.stages import Run
+from reco.jobs.similar.learned import LearnedProduct
 from reco.kernels.allowed import Allowed
 from reco.kernels.count import CountingKernel
 from reco.kernels.matrices import Kernel, TopN
@@ -40,7 +41,7 @@ class Product:
 
 @dataclass(frozen=True)
 class Output:
-    product: Product
+    product: Product | LearnedProduct
     ids: pa.Array
     """The catalogue, in the input's own type."""
     names: tuple[str, str]

@@ -15,8 +15,10 @@ from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.columns import Column, columns_of, flag_column
 from reco.inputs.source import Input, open_input
-from reco.jobs.similar.comparing import Output, compare_range, plan_product
+from reco.jobs.similar import learned
+from reco.jobs.similar.comparing import Output, Product, compare_range, plan_product
 from reco.kernels.matrices import CELL
+from reco.kernels.measures import MEASURES
 from reco.matrix.filters import plan_filters
 from reco.matrix.index import Index, IndexSpec, index_rows
 from reco.matrix.rules import allowed_causes, rule_files, rule_fingerprints
@@ -64,28 +66,45 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
     index = index_rows(shuffle, spec)
 
     working = working_bytes(run.plan, catalogue)
-    product = plan_product(run, "compare", index, settings, allowed, working)
-    ranges = plan_cause_ranges(run, scanned, index, listed, settings.top)
+    is_learned = MEASURES[settings.measure].kernel == "learned"
+    ranges = plan_cause_ranges(run, scanned, index, listed, settings.top, is_learned=is_learned)
     counts = index.counts(scanned)
     if settings.of == "users":
         counts |= {"users": counts["causes"], "causes": counts["users"]}
-    if run.dry:
-        table_bytes = product.gather.joined_bytes(product.kernel)
-        busiest = _describe_busiest(index, settings)
-        print_projection(run, counts, len(ranges), table_bytes, working, busiest)
-        return None
+    busiest = _describe_busiest(index, settings)
+    project = partial(print_projection, run, counts, len(ranges))
+    product: Product | learned.LearnedProduct
+    derived = {}
+    if is_learned:
+        ridge = learned.choose_ridge(index, settings)
+        if run.dry:
+            table_bytes, stored_bytes = learned.projected_bytes(index, settings.top)
+            project(table_bytes, working, busiest, stored_bytes)
+            return None
+        gram = learned.store_gram(run, "overlaps", scanned, index, settings, allowed, working)
+        product = learned.LearnedProduct(
+            gram, ridge, settings.beta, settings.top, settings.min_score
+        )
+        derived = {} if settings.ridge else {"ridge": ridge}
+    else:
+        product = plan_product(run, "compare", index, settings, allowed, working)
+        if run.dry:
+            project(product.gather.joined_bytes(product.kernel), working, busiest)
+            return None
     output = Output(product, ids.from_keys(catalogue, id_type), names)
     parts = write_parts(run, "compare", compare_range, output, ranges)
-    return Outcome(id_column, id_type, names[1], counts, parts)
+    return Outcome(id_column, id_type, names[1], counts, parts, derived)
 
 
 def plan_cause_ranges(
-    run: Run, scanned: Scan, index: Index, listed: slice, top: int
+    run: Run, scanned: Scan, index: Index, listed: slice, top: int, *, is_learned: bool = False
 ) -> list[Range]:
     """Ranges over the `listed` part of the catalogue, for lists of up to `top`."""
     catalogue, id_type = scanned.catalogue, scanned.id_types[scanned.roles.catalogued]
     work, top = index.member_cells[listed] * CELL, min(top, len(catalogue))
     lengths, id_bytes = np.minimum(work, top), widest_ids(catalogue, top)
+    if is_learned:  # A task holds all the candidates, however short the lists.
+        lengths, work = learned.solving_costs(index, listed, top)
     ranges = cut_ranges(run.plan, catalogue[listed], id_type, work, lengths, id_bytes=id_bytes)
     return [replace(r, begin=listed.start + r.begin, end=listed.start + r.end) for r in ranges]
 

@@ -141,4 +141,5 @@ class Submatrices:
         bounds = ceilings[:, None] * margins.discounts.take(candidates)
         estimates: Array = shares[:, None] * shares
         np.minimum(estimates, bounds, out=estimates)
-        return np.minimum(estimates, bounds.T, out=estimates)
+        np.minimum(estimates, bounds.T, out=estimates)
+        return estimates
