@@ -15,7 +15,7 @@ from reco.errors import InputError
 from reco.inputs.evidence import MOST_VALUES, Evidence
 from reco.inputs.id_values import BadValue, is_missing, trimmed
 from reco.inputs.times import parse_time
-from reco.inputs.values import with_decimal_points
+from reco.inputs.values import grouped_by_points, with_decimal_points
 from reco.storage import buffers, ids
 from reco.types import Array, Mask
 
@@ -60,6 +60,12 @@ class Operand:
                     label,
                     f"{label}: {self._examples(unordered)[0][:60]!r} cannot be compared with "
                     f"{condition.values[0]!r}, as only one is a number. Such rows do not meet it.",
+                )
+            elif self._has_commas and (grouped := grouped_by_points(self.values)):
+                evidence.doubt(
+                    label,
+                    f"{label}: beside decimal commas, {grouped!r} was read as a fraction. If its "
+                    "point groups digits, write the numbers with no digit grouping.",
                 )
             wanted = _MEETS[condition.operator]
             return self.by_row(self.present & ((order == wanted[0]) | (order == wanted[-1])))
@@ -111,12 +117,15 @@ class Operand:
             order[at] = int(Decimal(texts[at].as_py()).compare(number))
         return order
 
+    @property
+    def _has_commas(self) -> bool:
+        is_text = ids.is_text(self.values.type)
+        return is_text and ord(",") in buffers.offsets_and_bytes(self.values)[1]
+
     @cached_property
     def _numbers(self) -> tuple[pa.Array, Array]:
         """The text values with decimal points, and as float64 with NaN for any word."""
-        texts = self.values
-        if ord(",") in buffers.offsets_and_bytes(texts)[1]:
-            texts = with_decimal_points(texts)
+        texts = with_decimal_points(self.values) if self._has_commas else self.values
         matches = pc.match_substring_regex(texts, f"^{_NUMBER}$")
         is_number = buffers.to_numpy(matches) & self.present
         floats = np.full(len(texts), np.nan)

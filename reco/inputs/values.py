@@ -48,11 +48,16 @@ def with_decimal_points(texts: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(texts, _DECIMAL_COMMA, r"\1\3.\2\4")
 
 
+def grouped_by_points(texts: pa.Array) -> str | None:
+    """The first value like `1.200`, which beside decimal commas may well be 1200."""
+    grouped = texts.filter(pc.match_substring_regex(texts, r"^[1-9][0-9]{0,2}\.[0-9]{3}\b"))
+    return str(grouped[0].as_py())[:60] if len(grouped) else None
+
+
 def _numbers(texts: pa.Array, rule: str) -> pa.Array:
     if (buffers.offsets_and_bytes(texts)[1] == ord(",")).any():
-        grouped = texts.filter(pc.match_substring_regex(texts, r"^[1-9][0-9]{0,2}\.[0-9]{3}\b"))
-        if len(grouped):
-            raise BadValue(f"beside decimal commas, {grouped[0].as_py()[:60]!r} {_UNCLEAR}")
+        if grouped := grouped_by_points(texts):
+            raise BadValue(f"beside decimal commas, {grouped!r} {_UNCLEAR}")
         texts = with_decimal_points(texts)
     try:
         return texts.cast(pa.float64())

@@ -96,7 +96,7 @@ def test_adjacency(save):
     with pytest.raises(InputError, match="--layout adjacency"):
         Read(path)
     assert rows_of(path, layout="adjacency") == [(0, 10), (0, 20), (0, 30), (1, 10), (1, 20)]
-    read = Read(save("\ufeff# users\nann, 7 ,8,\nbob\n,9\n"), layout="adjacency")
+    read = Read(save("\ufeffsep=,\n# users\nann, 7 ,8,\nbob\n,9\n"), layout="adjacency")
     assert (read.rows, read.skipped) == ([("ann", 7), ("ann", 8)], 1)
 
 
@@ -134,6 +134,7 @@ def test_baskets_of_several_files_differ_whatever_their_order(save):
         (ROWS, {}, "is not text"),
         ("a,b\n", {"item_column": 2}, "Leave out --item-column"),
         ("a,b\n", {"weight_column": 3}, "Leave out --weight-column"),
+        ("a,b\tc\n", {}, "Say which with --separator"),
         ("a,b;c\n", {}, "',' or ';'. Say which with --separator"),
         (f"a,b\nc,{'x' * 5000}\n", {}, "line 2, .*the limit is 4,096"),
     ],

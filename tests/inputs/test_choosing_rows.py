@@ -220,6 +220,8 @@ def test_the_values_kept_for_a_warning_are_few(capsys):
 def test_a_word_among_numbers_is_reported(save, capsys):
     assert Read(save(f"{H},price\n1,1,5\n2,1,$6\n"), where="price<100").users == [1]
     assert "'$6' cannot be compared with '100'" in capsys.readouterr().err
+    Read(save("user_id;cause_id;price\n1;1;2,5\n2;1;1.200\n"), where="price<100")
+    assert "'1.200' was read as a fraction" in capsys.readouterr().err
 
 
 DAYS = [datetime(2024, 1, day, tzinfo=UTC) for day in range(1, 7)]

@@ -1,5 +1,6 @@
 """Text in which a line is a list: one user's causes, or a user and then its causes."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -24,7 +25,8 @@ from reco.storage import buffers, files
 from reco.types import Array
 
 _USERS_PER_FILE = 10**10
-_BYTE_ORDER_MARK = "\N{BYTE ORDER MARK}".encode()
+# A byte order mark, and the hint to Excel that some tools write. Its line end stays, to be counted.
+_PREAMBLE = re.compile(rb"(\xef\xbb\xbf)?(sep=.(?=[\r\n]))?")
 
 
 @dataclass(frozen=True)
@@ -152,5 +154,5 @@ def basket_spans(
     size = len(head) if is_whole else max(file.estimated_bytes(entry.size), len(head))
     rows = (head.count(separator.encode()) + _line_ends(head)) * size // len(head)
     user_offset = file_number * _USERS_PER_FILE if text.layout == "baskets" else None
-    start = len(_BYTE_ORDER_MARK) * head.startswith(_BYTE_ORDER_MARK)
+    start = preamble.end() if (preamble := _PREAMBLE.match(head)) else 0
     return [BasketSpan(file, separator, tuple(found), selection, user_offset, start, rows)]

@@ -78,7 +78,7 @@ def list_separator(head: bytes, has_quotes: bool, where: str) -> str:
     text = re.sub(rb"(?<![^\r\n])#++ [^\r\n]*+", b"", head)
     present = candidates(re.sub(rb'"[^"]*+"', b"", text) if has_quotes else text)
     marked = [each for each in present if each in _SEPARATORS]
-    if len(marked) > 1 and marked[0] not in _RARE_IN_VALUES:
+    if len(marked) > 1:
         raise InputError(
             f"The ids in {where} could be separated by {' or '.join(map(repr, marked))}. "
             "Say which with --separator."
