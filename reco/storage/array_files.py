@@ -56,7 +56,7 @@ class ArrayFile:
     """An open array file. It closes when the last reference to it goes."""
 
     def __init__(self, uri: str) -> None:
-        self._uri = uri
+        self.uri = uri
         self._file = files.open_file(uri)
         # One request to an object store fetches all but the longest headers.
         start = self._file.read(_FIRST_READ_BYTES)
@@ -86,11 +86,11 @@ class ArrayFile:
 
     def map(self, name: str) -> Array:
         """A whole array, mapped where the file is local: only the rows in use are fetched."""
-        if not files.is_local(self._uri):
+        if not files.is_local(self.uri):
             return self.read(name)
         position, row, length = self._locate(name)
         # Arrow's own file gives no descriptor before pyarrow 25.
-        with open(self._uri, "rb") as file:
+        with open(self.uri, "rb") as file:
             mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return np.frombuffer(mapping, row, length, position)
 
