@@ -27,15 +27,14 @@ def once_each(folder: str, steps: Sequence[tuple[str, Callable[[], None]]]) -> N
     os.makedirs(folder, exist_ok=True)
     for waiting in (fcntl.LOCK_NB, 0):
         for name, step in steps:
-            path = os.path.join(folder, f"{name}.done")
-            with open(path, "ab", buffering=0) as mark:
+            with open(os.path.join(folder, f"{name}.done"), "ab", buffering=0) as mark:
                 try:
                     fcntl.flock(mark, fcntl.LOCK_EX | waiting)
                 except BlockingIOError:
                     continue
                 if not os.fstat(mark.fileno()).st_size:
-                    step()
-                    with files.named_in_errors(path):
+                    with files.named_in_errors(folder):
+                        step()
                         mark.write(b"done")
 
 

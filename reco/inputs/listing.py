@@ -1,6 +1,5 @@
 """From paths, folders and globs to the data files that they mean."""
 
-import fnmatch
 import glob
 import os
 import re
@@ -9,10 +8,8 @@ from urllib.parse import unquote
 
 from reco.errors import InputError
 from reco.inputs import lake_tables
-from reco.storage import files
+from reco.storage import files, globs
 from reco.storage.files import Entry
-
-_BESIDE_DATA = (".crc", "_$folder$")
 
 
 def list_data(sources: Sequence[str]) -> list[Entry]:
@@ -35,7 +32,7 @@ def list_data(sources: Sequence[str]) -> list[Entry]:
 
 def _files_of(source: str) -> list[Entry]:
     # A name such as "export [1].csv" is a file before it is a pattern.
-    if re.search(r"[*?[]", _path(source)) and not files.exists(source):
+    if globs.has_wildcard(_path(source)) and not files.exists(source):
         if found := _matching(source):
             return found
         raise InputError(f"No data file matches {files.shown(source)}.")
@@ -52,25 +49,20 @@ def _path(uri: str) -> str:
     return uri if files.is_local(uri) else uri.partition("?")[0]
 
 
-def _is_hidden(name: str) -> bool:
-    is_marked = name.startswith(".") or (name.startswith("_") and "=" not in name)
-    return is_marked or name.endswith(_BESIDE_DATA)
-
-
 def _data_below(root: str, entries: Sequence[Entry]) -> list[Entry]:
     """Leave out what Spark, Hive and file managers put beside the data."""
     data = []
     for entry in entries:
         names = _path(entry.uri)[len(_path(root)) :].split("/")
         lake_tables.refuse_log(root, names)
-        if not any(map(_is_hidden, names)):
+        if not any(map(globs.is_hidden, names)):
             data.append(entry)
     return data
 
 
 def _matching(pattern: str) -> list[Entry]:
     names = _path(pattern).split("/")
-    fixed = next(at for at, name in enumerate(names) if re.search(r"[*?[]", name))
+    fixed = next(at for at, name in enumerate(names) if globs.has_wildcard(name))
     root = "/".join(names[:fixed])
     if files.is_local(pattern):
         matches = sorted(glob.glob(pattern, recursive=True))
@@ -80,21 +72,8 @@ def _matching(pattern: str) -> list[Entry]:
     return [
         entry
         for entry in entries
-        if _matches(_path(entry.uri)[len(root) + 1 :].split("/"), names[fixed:])
+        if globs.matches(_path(entry.uri)[len(root) + 1 :].split("/"), names[fixed:])
     ]
-
-
-def _matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
-    """Whether the patterns match this path or a folder above it. Hidden names must be spelled."""
-    if not patterns or not names:
-        return not any(map(_is_hidden, names)) and all(each == "**" for each in patterns)
-    if patterns[0] == "**":
-        deeper = not _is_hidden(names[0]) and _matches(names[1:], patterns)
-        return deeper or _matches(names, patterns[1:])
-    visible = not _is_hidden(names[0]) or _is_hidden(patterns[0])
-    return (
-        visible and fnmatch.fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
-    )
 
 
 def folder_keys(uri: str) -> dict[str, str]:

@@ -72,24 +72,26 @@ def _write_local(path: Path, chunks: Sequence[Bytes], durable: bool) -> None:
     # Unique, because two attempts at one task can run at once.
     temporary = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        with named_in_errors(str(path)):
-            with temporary.open("wb") as file:
-                file.writelines(chunks)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            os.replace(temporary, path)
+        with temporary.open("wb") as file:
+            file.writelines(chunks)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except OSError as error:
+        # A failed write names no file, and a failed open names the temporary one.
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         temporary.unlink(missing_ok=True)
 
 
 @contextmanager
 def named_in_errors(path: str) -> Iterator[None]:
-    """Put `path` in an OSError. A write that finds the disk full names no file by itself."""
+    """Put `path` in an OSError that names no file, as after a write to a full disk."""
     try:
         yield
     except OSError as error:
-        if error.errno is None:
+        if error.errno is None or error.filename:
             raise
         raise OSError(error.errno, os.strerror(error.errno), path) from None
 

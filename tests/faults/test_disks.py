@@ -3,11 +3,12 @@
 import os
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
 import reco
-from reco.storage import files
+from reco.engine.node_cache import once_each
 from tests.faults.disk import contents
 from tests.faults.scene import STAGES
 
@@ -64,11 +65,12 @@ def test_a_full_scratch_disk_is_named(scene, disk):
 
 def test_a_full_node_cache_is_not_blamed_on_scratch(scene, disk):
     def write_to_the_cache():
-        files.write(str(disk / "cached"), [bytes(3_000_000)])
+        fill = partial((disk / "table").write_bytes, bytes(3_000_000))
+        once_each(str(disk), [("table", fill)])
 
     scene.script.write_to_the_cache = write_to_the_cache
     message, _ = fail_in(scene, "index", "write_to_the_cache")
-    assert f"holds {disk}/cached is full" in message and "TMPDIR" in message
+    assert f"holds {disk} is full" in message and "TMPDIR" in message
 
 
 def test_a_full_output_disk_is_not_blamed_on_scratch(scene, disk, tmp_path):
