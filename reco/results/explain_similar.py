@@ -1,7 +1,7 @@
 """One pair of a `similar` result, worked out again from the input."""
 
 import re
-from typing import Any
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,70 +9,109 @@ import pyarrow.compute as pc
 
 from reco.config.options import pick
 from reco.config.similar import Similar
-from reco.errors import InputError
 from reco.inputs.rows import Rows, other_role
-from reco.inputs.tables import read_ids
 from reco.kernels.measures import MEASURES, UNLISTED, Scorer
 from reco.results.explain_learned import explain_learned
+from reco.results.explain_rows import Sides, filter_to_blame, side_flags
+from reco.results.explain_rules import broken_rule
 from reco.results.explanation import Explanation, Question
-from reco.results.members import FilteredInput, distinct_pairs
+from reco.results.members import FilteredInput, distinct_pairs, sizes
 from reco.results.text import number
 from reco.storage import buffers, ids
+from reco.types import Array, Source
 
 
-def explain_similar(question: Question, rows: Rows, answer: Explanation) -> str | None:
-    """Fill in the figures. Return why the pair is unlisted, or None if it should be listed."""
+def explain_similar(
+    question: Question, rows: Rows, answer: Explanation, source: Source | None = None
+) -> str | None:
+    """Fill in the figures. Return why the pair is unlisted, or None if it should be listed.
+
+    `source` is what `rows` was opened from, if that is not their own list of files.
+    """
     if question.keys[0] == question.keys[1]:
         return f"a {question.lists.kind.owner.noun} is never its own neighbour"
     settings = pick(Similar, question.lists.manifest.settings)
-    role, members = question.lists.kind.listed.role, FilteredInput(rows, settings)
-    found = distinct_pairs(rows, role, pa.concat_arrays(question.keys))
+    source = rows.input.sources if source is None else source
+    role, sides = question.lists.kind.listed.role, Sides.of(rows, source, settings)
+    members, flags = FilteredInput(sides.either, settings), side_flags(settings)
+    found = distinct_pairs(sides.either, role, pa.concat_arrays(question.keys))
     left = members.with_partners_left(role, found)
-    own, other = (left.filter(pc.equal(left["key"], key[0])) for key in question.keys)
-    for key, label, kept in zip(question.keys, question.labels, (own, other), strict=True):
-        before = len(found.filter(pc.equal(found["key"], key[0])))
-        if reason := _why_dropped(label, before, len(kept), settings):
-            return reason
 
-    in_own, in_other = _intersect(own["partner"], other["partner"])
+    kept = []
+    for side, (key, label) in enumerate(zip(question.keys, question.labels, strict=True)):
+        before, after = (pairs.filter(pc.equal(pairs["key"], key[0])) for pairs in (found, left))
+        partners = _partners(sides, role, question, side) if any(flags) else before["partner"]
+        if not len(partners):
+            is_found = partial(_has_rows, role, question, side)
+            return _why_absent(
+                label, flags[side], filter_to_blame(rows, source, settings, is_found)
+            )
+        if reason := _why_dropped(label, len(before), len(after), settings):
+            return reason
+        kept.append(after.filter(pc.is_in(after["partner"], value_set=partners)))
+
+    own, other = kept
+    in_own, in_other = _intersect(own["partner"].to_numpy(), other["partner"].to_numpy())
     answer.size, answer.neighbour_size, answer.common = len(own), len(other), len(in_own)
     noun = "members" if role == "item" else "memberships"
-    answer.steps += [
-        (f"a = {len(own):,}", f"{noun} of {question.labels[0]}"),
-        (f"b = {len(other):,}", f"{noun} of {question.labels[1]}"),
-        (f"c = {len(in_own):,}", f"{noun} in common"),
-    ]
+    for letter, pairs, label, flag in zip("ab", kept, question.labels, flags, strict=True):
+        meaning = f"{noun} of {label}{f', by {flag}' if flag else ''}"
+        answer.steps.append((f"{letter} = {len(pairs):,}", meaning))
+    answer.steps.append((f"c = {len(in_own):,}", f"{noun} in common"))
     if not answer.common:
-        return f"they have no {noun} in common"
+        blamed = filter_to_blame(rows, source, settings, partial(_have_common, role, question))
+        return f"they have no {noun} in common{f' after {blamed}' if blamed else ''}"
 
-    shared = buffers.whole(own["partner"].take(in_own))
-    if settings.measure == "learned":
+    shared, omitted = buffers.whole(own["partner"].take(in_own)), None
+    if MEASURES[settings.measure].kernel == "learned":
         omitted = explain_learned(question, rows, answer, settings, shared)
-        return _why_unlisted(question, rows, answer, settings, omitted)
-    if settings.measure == "rp3beta":
-        _score_walk(answer, members.degrees(other_role(role), shared), settings)
-    elif settings.weight_column:
+    elif settings.is_weighted:
         weights, other_weights = own["weight"].to_numpy(), other["weight"].to_numpy()
         product = float(weights[in_own] @ other_weights[in_other])
         _score_weighted(answer, product, weights, other_weights, settings)
+    elif MEASURES[settings.measure].kernel == "sum":
+        theirs = distinct_pairs(sides.neighbour, other_role(role), shared)
+        degrees = sizes(members.with_partners_left(other_role(role), theirs), shared)
+        _score_walk(answer, degrees, settings)
     else:
         population = "users" if role == "item" else "causes"
         _score_counts(answer, population, question.lists.manifest.counts[population], settings)
-    return _why_unlisted(question, rows, answer, settings)
+    return _why_unlisted(question, rows, answer, settings, omitted)
 
 
-def _intersect(one: Any, other: Any) -> tuple[Any, Any]:
+def _partners(sides: Sides, role: str, question: Question, side: int) -> pa.ChunkedArray:
+    """The members of the first id (0) or the second (1) on its own side, before filters on size."""
+    rows = sides.neighbour if side else sides.own
+    return distinct_pairs(rows, role, question.keys[side])["partner"]
+
+
+def _has_rows(role: str, question: Question, side: int, sides: Sides) -> bool:
+    return len(_partners(sides, role, question, side)) > 0
+
+
+def _have_common(role: str, question: Question, sides: Sides) -> bool:
+    own, other = (_partners(sides, role, question, side) for side in (0, 1))
+    return bool(pc.any(pc.is_in(own, value_set=other)).as_py())
+
+
+def _intersect(one: Array, other: Array) -> tuple[Array, Array]:
     """Positions in each of the keys that two sorted arrays of distinct keys share."""
-    one, other = one.to_numpy(), other.to_numpy()
+    if not len(other):
+        return np.empty(0, np.int64), np.empty(0, np.int64)
     nearest = np.minimum(np.searchsorted(other, one), len(other) - 1)
     in_one = np.flatnonzero(other[nearest] == one)
     return in_one, nearest[in_one]
 
 
+def _why_absent(label: str, side_flags: str, blamed: str | None) -> str:
+    rows = f"row that meets {side_flags}" if side_flags else "row"
+    if blamed:
+        return f"{label} has no {rows} after {blamed}"
+    return f"{label} has no {rows}" if side_flags else f"{label} is not in the input"
+
+
 def _why_dropped(label: str, before: int, after: int, settings: Similar) -> str | None:
     most, least = settings.max_memberships, settings.min_members
-    if not before:
-        return f"{label} is not in the input"
     if settings.of == "users":
         if most is not None and before > most:
             return f"{label} has {before:,} memberships, more than --max-memberships {most}"
@@ -86,7 +125,7 @@ def _why_dropped(label: str, before: int, after: int, settings: Similar) -> str 
 
 
 def _score_counts(answer: Explanation, population: str, total: int, settings: Similar) -> None:
-    values: dict[str, Any] = {"c": answer.common, "a": answer.size, "b": answer.neighbour_size}
+    values = {"c": answer.common or 0, "a": answer.size or 0, "b": answer.neighbour_size or 0}
     arrays = (np.array([value], np.float64) for value in values.values())
     scorer = Scorer(settings.measure, total, settings.shrink, settings.alpha, settings.beta)
     score = float(scorer.score(*arrays)[0])
@@ -98,7 +137,7 @@ def _score_counts(answer: Explanation, population: str, total: int, settings: Si
 
 
 def _score_weighted(
-    answer: Explanation, product: float, weights: Any, other_weights: Any, settings: Similar
+    answer: Explanation, product: float, weights: Array, other_weights: Array, settings: Similar
 ) -> None:
     own, other = float(weights @ weights), float(other_weights @ other_weights)
     answer.steps += [
@@ -107,28 +146,31 @@ def _score_weighted(
         (f"B = {number(other)}", "the squared weights of the second, summed"),
     ]
     score = product / (np.sqrt(own) * np.sqrt(other) + settings.shrink) if product else 0.0
-    _state(answer, settings, "P / (√(A·B) + h)", {"P": product, "A": own, "B": other}, score)
+    formula = MEASURES[settings.measure].weighted_formula
+    assert formula is not None
+    _state(answer, settings, formula, {"P": product, "A": own, "B": other}, score)
 
 
-def _score_walk(answer: Explanation, degrees: Any, settings: Similar) -> None:
+def _score_walk(answer: Explanation, degrees: Array, settings: Similar) -> None:
     a, b = answer.size or 1, answer.neighbour_size or 1
     total = float(np.sum(degrees.astype(np.float64) ** -settings.alpha))
     degree = "a user's memberships" if settings.of == "causes" else "a cause's members"
+    degree += " by --to-where" if settings.to_where else ""
     answer.steps.append((f"S = {number(total)}", f"Σ 1 / d^α over those in common; d is {degree}"))
-    values = {"S": total, "a": a, "b": b, "α": settings.alpha, "β": settings.beta}
     score = total / (a**settings.alpha * b**settings.beta)
-    _state(answer, settings, "S / (a^α · b^β)", values, score)
+    _state(
+        answer, settings, MEASURES[settings.measure].formula, {"S": total, "a": a, "b": b}, score
+    )
 
 
 def _state(
-    answer: Explanation, settings: Similar, formula: str, values: dict[str, Any], score: float
+    answer: Explanation, settings: Similar, formula: str, values: dict[str, float], score: float
 ) -> None:
     if settings.shrink:
         answer.steps.append((f"h = {number(settings.shrink)}", "--shrink"))
     else:
-        formula = formula.replace("(√(a·b) + h)", "√(a·b)").replace("(√(A·B) + h)", "√(A·B)")
-        formula = formula.replace("(a + h)", "a").replace("(min(a, b) + h)", "min(a, b)")
-        formula = formula.replace(" + h", "")
+        # A lone term beside h needs no brackets without it.
+        formula = re.sub(r"\((\w*√?(?:\([^()]*\))?) \+ h\)", r"\1", formula).replace(" + h", "")
     values = {**values, "h": settings.shrink, "α": settings.alpha, "β": settings.beta}
     # Without thousands separators, which would be lost among the formula's own commas.
     filled = re.sub(
@@ -144,7 +186,7 @@ def _why_unlisted(
     rows: Rows,
     answer: Explanation,
     settings: Similar,
-    omitted: str | None = None,
+    omitted: str | None,
 ) -> str | None:
     """`omitted` is the measure's own reason, which a rule's comes before."""
     id_type = question.lists.folder.id_type
@@ -159,26 +201,13 @@ def _why_unlisted(
         )
     if answer.score is None and not omitted:
         return "they have no more in common than chance would give (U·c ≤ a·b), as llr requires"
-    if answer.score == 0 and settings.weight_column:
+    if answer.score == 0 and settings.is_weighted:
         return "their weights give a score of 0"
     if question.row is not None:
         return omitted
+    if reason := broken_rule(question, rows, answer, settings) or omitted:
+        return reason
     score = answer.score or 0.0
-    if settings.min_score is not None and score < settings.min_score and not omitted:
+    if settings.min_score is not None and score < settings.min_score:
         return f"its score, {number(score)}, is below --min-score {settings.min_score:g}"
-    if settings.exclude:
-        try:
-            if _is_excluded(question, rows, settings):
-                return f"it is in the --exclude file, {settings.exclude}"
-        except InputError as error:
-            answer.warnings.append(f"The --exclude file could not be checked. {error}")
-    return omitted or question.below_the_cut(score)
-
-
-def _is_excluded(question: Question, rows: Rows, settings: Similar) -> bool:
-    def held(keys: Any) -> Any:
-        return distinct_pairs(rows, question.lists.kind.listed.role, keys)["key"]
-
-    id_type, heading = question.lists.folder.id_type, question.lists.manifest.id_column
-    excluded = read_ids(settings.exclude, id_type, held, settings.encoding, heading)
-    return bool(pc.is_in(question.keys[1], excluded)[0].as_py())
+    return question.below_the_cut(score)
