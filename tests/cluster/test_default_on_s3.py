@@ -8,12 +8,14 @@ import os
 import shutil
 
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import csv
 
 import reco
 from tests.s3_server import BUCKET, running_rclone
 
-FILES, ROWS_PER_FILE, REPEATS = 8, 65_000, 3
+FILES, ROWS_PER_FILE, REPEATS_OF_A_ROW, RUNS = 8, 400_000, 50, 3
 JOBS = {
     "similar": ["similar", "--top=3"],
     "weighted": ["similar", "--top=3", "--measure=rp3beta"],
@@ -24,14 +26,19 @@ JOBS = {
 
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
-    """The folder that the server shows as its bucket. There are rows enough for several tasks."""
+    """The folder that the server shows as its bucket.
+
+    There are rows enough for two tasks to read at once. Most are repeats, which keeps the later
+    stages short, and each user is in one stretch of one file, so no lost stretch goes unseen.
+    """
     folder, pick = tmp_path_factory.mktemp("served") / BUCKET, np.random.default_rng(0)
-    for name, header in [("rows", "user_id,cause_id"), ("edges", "source,target")]:
+    users = np.arange(FILES * ROWS_PER_FILE // REPEATS_OF_A_ROW) // 4
+    pairs = [users, pick.integers(0, 200, len(users))]
+    columns = [np.repeat(ids, REPEATS_OF_A_ROW) for ids in pairs]
+    for name, header in [("rows", ["user_id", "cause_id"]), ("edges", ["source", "target"])]:
         (folder / name).mkdir(parents=True)
-        for number in range(FILES):
-            rows = (10**14 + pick.integers(0, [150_000, 400], (ROWS_PER_FILE, 2))).tolist()
-            lines = [header, *(f"{user},{cause}" for user, cause in rows), ""]
-            (folder / name / f"{number}.csv").write_text("\n".join(lines))
+        for number, rows in enumerate(pa.table(columns, header).to_batches(ROWS_PER_FILE)):
+            csv.write_csv(rows, folder / name / f"{number}.csv")
     reco.similar(folder / "rows", folder / "lists", top=3)
     return folder
 
@@ -52,6 +59,6 @@ def test_every_run_gives_the_rows_of_a_local_one(job, bucket, environment, cli, 
         return reco.open(out).to_arrow()
 
     expected = run(bucket, tmp_path / "local")
-    assert len(expected) > 1000
-    for repeat in range(REPEATS):
+    assert len(expected) >= 600
+    for repeat in range(RUNS):
         assert run(f"s3://{BUCKET}", tmp_path / str(repeat)).equals(expected)
