@@ -1,6 +1,6 @@
 """Parquet files, cut by row groups."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -53,11 +53,13 @@ class ParquetSpan:
                 for f in self.found
                 if f.position is not None
             }
+            wanted = sorted(set(names.values()))
+            tested = {names.get(f.column.role) for f in self.found if f.column.kind == "operand"}
             rows = 0
             # One call for each group: a batch that spans two of them would have to be copied.
             for group in self.row_groups:
                 first = rows
-                for length, raw in reader.read(group, sorted(set(names.values())), batch_rows):
+                for length, raw in reader.read(group, wanted, tested, batch_rows):
                     arrays = {role: raw[name] for role, name in names.items()}
                     try:
                         yield from make_batches(
@@ -92,11 +94,20 @@ class _Reader:
         return sum(self.footer.row_group(each).num_rows for each in range(group))
 
     def read(
-        self, group: int, names: list[str], batch_rows: int
+        self, group: int, names: list[str], tested: Container[str | None], batch_rows: int
     ) -> Iterator[tuple[int, dict[str, pa.Array]]]:
-        """The number of rows and the arrays by name, for each batch of one row group."""
-        encoded = [name for name in names if self._is_small_dictionary(group, name)]
-        row_bytes = sum(self._value_bytes(group, name) for name in names if name not in encoded)
+        """The number of rows and the arrays by name, for each batch of one row group.
+
+        A dictionary is kept encoded if a condition tests it, or if it would decode to too much.
+        """
+        encoded, row_bytes = [], 0.0
+        for name in names:
+            value_bytes = self._value_bytes(group, name)
+            is_wide = value_bytes * batch_rows > sizes.BATCH_BYTES
+            if (name in tested or is_wide) and self._is_small_dictionary(group, name):
+                encoded.append(name)
+            else:
+                row_bytes += value_bytes
         rows = max(min(batch_rows, int(sizes.BATCH_BYTES / max(row_bytes, 1))), 1)
         reader = (
             self._open(metadata=self.footer, read_dictionary=encoded) if encoded else self._plain

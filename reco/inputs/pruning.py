@@ -28,7 +28,7 @@ Bounds = Callable[[Found], pa.Array | None]
 
 @dataclass(frozen=True)
 class UnreadSpan:
-    """Rows that the filters rule out unread. It yields only their count."""
+    """What is known without reading: rows that the filters rule out, or warnings about files."""
 
     parses_text: ClassVar[bool] = False
     rows: ClassVar[int] = 0

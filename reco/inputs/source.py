@@ -23,7 +23,6 @@ from reco.inputs.parquet import ParquetSpan
 from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
 from reco.limits import limits
-from reco.progress import say
 from reco.storage import files
 
 Span = ParquetSpan | TextSpan | BasketSpan | FrameSpan | UnreadSpan
@@ -177,10 +176,15 @@ def _file_spans(
 
     spans = list(itertools.chain.from_iterable(by_file))
     texts = [span for span in spans if isinstance(span, TextSpan)]
-    for notice in (lake_tables.warning(entry.uri for entry in entries), notice_of(texts)):
-        if notice:
-            say(notice)
     check_together(texts)
+    warnings = {
+        "lake table": lake_tables.warning(entry.uri for entry in entries),
+        "first lines": notice_of(texts),
+    }
+    # These travel with the rows, as an input is opened more often than it is read.
+    if spans and (doubts := {topic: text for topic, text in warnings.items() if text}):
+        uri = entries[filled[-1]].uri
+        spans.append(UnreadSpan(uri, spans[-1].found, selection, Evidence(doubts=doubts)))
     return spans
 
 

@@ -115,3 +115,12 @@ def test_a_placeholder_is_reported_once(save, tmp_path, capsys, last, warns):
     path = save("user_id,cause_id\n" + "".join(f"{user},1\n" for user in [*range(40), *last]))
     assert reco.similar(path, tmp_path / "out").counts["users"] == 40 + len(last)
     assert capsys.readouterr().err.count(f"{last[0]!r} counts as an id") == warns
+
+
+def test_warnings_are_printed_once(save, tmp_path, capsys):
+    save("{}", "table/_delta_log/0.json")
+    path = save("Orders\nuser_id,cause_id,kind\n1,A,buy\n1,B,buy\n1,C,view\n", "table/part.csv")
+    assert pairs(path, tmp_path / "out", where="kind=buy,by")[1] == [("A", "B", 1), ("B", "A", 1)]
+    printed = capsys.readouterr().err
+    for warning in ("Delta table", "skipped the title", "has 'by'", "left out 1 row"):
+        assert printed.count(warning) == 1

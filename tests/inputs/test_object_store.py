@@ -27,3 +27,11 @@ def test_every_format_from_an_object_store(s3, save):  # noqa: F811
     assert Read(f"{with_keys}/*.gz").input.sources == [f"{s3}/*.gz"]
     with pytest.raises(InputError, match=f"^{s3}/a.csv has no column 'buyer'"):
         Read(with_keys, user_column="buyer")
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json"])
+def test_a_lake_table_in_an_object_store(s3, capsys, log):  # noqa: F811
+    files.write(files.join(s3, log), [b"{}"])
+    files.write(files.join(s3, "data/day=1/a.csv"), [b"1,2\n"])
+    assert Read(f"{s3}/data").rows == [(1, 2)]
+    assert "may hold rows that were deleted" in capsys.readouterr().err
