@@ -6,7 +6,6 @@ The package loads a call on first use, so `reco --help` imports neither NumPy no
 import json
 import os
 import tempfile
-from typing import Any
 
 import click
 
@@ -193,5 +192,5 @@ def demo() -> None:
     answer("", "For your own data: reco similar memberships.parquet -o out --measure cosine")
 
 
-def _json_lines(value: dict[str, Any]) -> list[str]:
+def _json_lines(value: object) -> list[str]:
     return json.dumps(value, indent=1).split("\n")

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 from reco.config.options import flag
 
-_CHOICES = {
+_IDLE_VALUES = {
+    **dict.fromkeys(["where", "since", "until", "event_weights", "from_where", "to_where"]),
     "min_common": 1,
     "min_score": None,
     "min_members": 1,
     "max_memberships": None,
-    "exclude": None,
+    **dict.fromkeys(["exclude", "only", "same", "different"]),
     "begin_at": None,
     "end_at": None,
     "active_since": None,
@@ -25,5 +26,13 @@ def as_typed(setting: object) -> str:
 
 def filters_in_force(settings: Mapping[str, object]) -> str:
     """As flags with their values, or empty."""
-    chosen = [name for name, idle in _CHOICES.items() if settings.get(name, idle) != idle]
-    return ", ".join(f"{flag(name)} {as_typed(settings[name])}" for name in chosen)
+    chosen = [name for name, idle in _IDLE_VALUES.items() if settings.get(name, idle) != idle]
+    return ", ".join(
+        f"{flag(name)} {value}" for name in chosen for value in _values(name, settings)
+    )
+
+
+def _values(name: str, settings: Mapping[str, object]) -> list[str]:
+    """A list stands for a repeated flag, except under `--events`, which takes commas."""
+    value = settings[name]
+    return value if isinstance(value, list) and name != "events" else [as_typed(value)]

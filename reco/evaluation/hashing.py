@@ -23,15 +23,16 @@ def mixed(values: Hashes) -> Hashes:
 
 
 def hashes(keys: Keys) -> Hashes:
-    """One hash for each key. Memory: 8 bytes a key, and one block."""
+    """One hash for each key. Memory: one copy of the keys, and one block."""
     keys = buffers.whole(keys)
     if keys.type == pa.int64():
         return mixed(buffers.to_numpy(keys).view(np.uint64))
-    offsets, content = buffers.offsets_and_bytes(keys)
-    sums = np.empty(len(keys), np.uint64)
+    encoded = keys.dictionary_encode()  # Ids repeat, and finding that out is ten times quicker.
+    offsets, content = buffers.offsets_and_bytes(encoded.dictionary)
+    sums = np.empty(len(encoded.dictionary), np.uint64)
     for block in slices_within(np.diff(offsets), _BLOCK_BYTES):
         sums[block] = _byte_sums(offsets[block.start : block.stop + 1], content)
-    return mixed(sums)
+    return mixed(sums).take(buffers.to_numpy(encoded.indices))
 
 
 def _byte_sums(offsets: Array, content: Array) -> Hashes:

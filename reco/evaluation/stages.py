@@ -12,7 +12,7 @@ from reco.engine.broadcast import Broadcast
 from reco.engine.checkpoints import Checkpoint
 from reco.evaluation.baseline import Popularity
 from reco.evaluation.metrics import accuracy, has_entries
-from reco.evaluation.streams import TEST_ROW, TRAIN_ROW
+from reco.evaluation.streams import ONLY_SEEN, TEST_ROW, TRAIN_ROW, TRAIN_ROW_NOT_SEEN
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, places_in, run_starts, sorted_distinct
 from reco.matrix.shards import Shard, read_shard
@@ -48,15 +48,18 @@ def collect(task: CollectTask) -> Checkpoint:
     """Write three matrices with one row for each test user, and the members of each cause."""
     rows = read_shard(task.shard)
     tags, bits = rows.values["tag"], rows.packing.cause_bits
-    test_pairs, train_pairs = (
-        sorted_distinct(rows.pairs[tags == t]) for t in (TEST_ROW, TRAIN_ROW)
-    )
+
+    def tagged(*wanted: int) -> Array:
+        return sorted_distinct(rows.pairs[np.isin(tags, wanted)])
+
+    test_pairs, train_pairs = tagged(TEST_ROW), tagged(TRAIN_ROW, TRAIN_ROW_NOT_SEEN)
+    seen_pairs = tagged(TRAIN_ROW, ONLY_SEEN) if task.rules.excludes_seen else train_pairs[:0]
     listed_pairs, ranks = rows.pairs[tags > 0], tags[tags > 0]
     listed_pairs = listed_pairs.take(np.lexsort((ranks, listed_pairs >> bits)))
     users = (test_pairs >> bits)[run_starts(test_pairs >> bits)]
 
-    arrays = {}
-    for name, pairs in {"test": test_pairs, "train": train_pairs, "lists": listed_pairs}.items():
+    arrays: dict[str, Array] = {"has train rows": places_in(train_pairs >> bits, users) >= 0}
+    for name, pairs in {"test": test_pairs, "seen": seen_pairs, "lists": listed_pairs}.items():
         user_rows = places_in(users, pairs >> bits)
         lengths = np.bincount(user_rows[user_rows >= 0], minlength=len(users))
         arrays[f"{name} offsets"] = offsets_of(lengths)
@@ -86,16 +89,15 @@ def measure(task: MeasureTask) -> Checkpoint:
     A figure is one of `Accuracy`'s, or `offered`: the distinct causes in the group's lists.
     """
     file, popularity = ArrayFile(task.collected), task.popularity.load()
-    test, train, lists = (
+    test, seen, lists = (
         Csr(file.read(f"{name} offsets"), file.read(f"{name} columns"))
-        for name in ("test", "train", "lists")
+        for name in ("test", "seen", "lists")
     )
     own_cause = file.read("own cause")
     if task.rules.predicts_input_rows:
-        is_known = train.lengths > 0
+        is_known = file.read("has train rows")
     else:
         is_known = (own_cause >= 0) & (popularity.places.take(own_cause) >= 0)
-    seen = train.where(np.full(len(train.columns), task.rules.excludes_seen))
     passed_over = _with_one_more(seen, own_cause)
 
     arrays: dict[str, Array] = {}

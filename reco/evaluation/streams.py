@@ -12,14 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from reco.inputs.batches import Batch
-from reco.inputs.rows import ID_ROLES, Arrays, Rows, keys_as, reversed_edges
+from reco.inputs.rows import CHOSEN, ID_ROLES, SEEN, Arrays, Rows, keys_as, reversed_edges
 from reco.inputs.source import Input
 from reco.matrix.rewritten import rewritten
 from reco.storage import buffers, ids
-from reco.types import Array, IdType
+from reco.types import Array, IdType, Mask
 
-TEST_ROW, TRAIN_ROW = 0, -1
-"""The tag of a list's entry is its rank, from 1."""
+TEST_ROW, TRAIN_ROW, TRAIN_ROW_NOT_SEEN, ONLY_SEEN = 0, -1, -2, -3
+"""The tag of a list's entry is its rank, from 1. A train row counts for popularity, and as seen
+unless `--seen` says otherwise. A row that the job's filters left out may still count as seen."""
 
 
 def list_entries(lists: Input, at: int) -> Input:
@@ -42,9 +43,7 @@ def train_rows(train: Rows, listed_role: str) -> Input:
 def _list_entries(at: int, _: int, batches: Iterator[Batch]) -> Iterator[Batch]:
     for batch in (batch for batch in batches if batch.rows):
         ranks = buffers.to_numpy(batch.arrays["rank"])
-        counted = buffers.from_numpy(ranks <= at)
-        arrays = {role: batch.arrays[role].filter(counted) for role in ID_ROLES}
-        yield Batch(_tagged(arrays, ranks[ranks <= at]), 0, {})
+        yield _kept(batch.arrays, ranks, ranks <= at)
 
 
 def _test_rows(_: int, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -65,10 +64,21 @@ def _train_rows(
             role: ids.from_keys(keys_as(batch.arrays[role], id_type, names[role]), id_type)
             for role, id_type in id_types.items()
         }
+        chosen, seen = (
+            buffers.to_numpy(arrays[role]) if role in arrays else np.ones(batch.rows, bool)
+            for role in (CHOSEN, SEEN)
+        )
+        tags = np.where(chosen, np.where(seen, TRAIN_ROW, TRAIN_ROW_NOT_SEEN), ONLY_SEEN)
         if listed_role == "item":
-            yield Batch(_tagged(arrays, TRAIN_ROW), 0, {})
+            yield _kept(arrays, tags, chosen | seen)
         if listed_role == "user" or with_reverses:
-            yield Batch(_tagged(reversed_edges(arrays), TRAIN_ROW), 0, {})
+            yield _kept(reversed_edges(arrays), tags, chosen | seen)
+
+
+def _kept(arrays: Arrays, tags: Array, kept: Mask) -> Batch:
+    if not kept.all():
+        arrays = {role: arrays[role].filter(buffers.from_numpy(kept)) for role in ID_ROLES}
+    return Batch(_tagged(arrays, tags[kept]), 0, {})
 
 
 def _tagged(arrays: Arrays, tags: Array | int) -> Arrays:

@@ -55,7 +55,7 @@ def _open_lists(lists: Lists) -> Input | None:
 
 def _open_train(lists: Lists, source: Source | None) -> Rows | None:
     try:
-        rows = reopen(lists, source)
+        rows = reopen(lists, source, all_seen=True)
     except InputGone as error:
         say(f"No most-popular baseline. {error}")
         return None

@@ -3,9 +3,10 @@
 from collections.abc import Callable
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.inputs.rows import Rows
+from reco.inputs.rows import CHOSEN, SEEN, Rows
 from reco.results.explain_similar import explain_similar
 from reco.results.explanation import Explanation, Question, agree
 from reco.results.members import distinct_pairs
@@ -24,7 +25,7 @@ def explain(lists: NamedLists, id: object, neighbour: object, source: Source | N
     if answer.rank and question.row is not None and "because" in question.row.column_names:
         return _recommended(question, answer)  # The row itself says enough.
 
-    rows = reopen(lists, source)
+    rows = reopen(lists, source, all_seen=True)
     if has_changed(lists, rows):
         answer.warnings.append(CHANGED)
     reason = _EXPLAINERS[lists.manifest.job](question, rows, answer)
@@ -58,16 +59,20 @@ def _recommended(question: Question, answer: Explanation) -> Explanation:
 
 def _not_recommended(question: Question, rows: Rows, answer: Explanation) -> str:
     user = question.lists.kind.owner.noun
-    owned = distinct_pairs(rows, "user", question.keys[0])
-    answer.size = len(owned)
-    if _holds(owned["partner"], question.keys[1]):
+    own_rows = pa.concat_tables(rows.matching("user", question.keys[0]))
+    owned, seen = (
+        (own_rows.filter(own_rows[role]) if role in own_rows.column_names else own_rows)["item"]
+        for role in (CHOSEN, SEEN)
+    )
+    answer.size = len(owned.unique())
+    if question.lists.kind.excludes_seen and _holds(seen, question.keys[1]):
         return f"the {user} already has it"
     if question.list is not None and "recommended_at" in question.list.column_names:
         return "no run so far has scored it highly enough, or newer ones have since displaced it"
     if question.cut is not None:
         top = question.lists.manifest.settings["top"]
         return f"it does not pass the score at the cut (--top {top}), {number(question.cut)}"
-    if not len(owned):
+    if not len(own_rows):
         return f"the {user} is not in the input"
     if question.list is None and (filters := question.lists.filters):
         return f"the {user} has no list under {filters}"

@@ -67,7 +67,7 @@ def _recommend(manifest: Manifest) -> Kind:
         named_columns=(manifest.neighbour_column, *because),
         lists_its_own_kind=False,
         predicts_input_rows=True,
-        excludes_seen=manifest.settings.get("seen") != "none",
+        excludes_seen=manifest.settings.get("seen") != ["none"],
     )
 
 

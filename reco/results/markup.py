@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from reco.config.filtering import as_typed
 from reco.config.jobs import defaults
+from reco.kernels.measures import MEASURES
 from reco.progress import printable
 from reco.results.lists import Lists
 from reco.results.names import NamedLists
@@ -50,9 +51,11 @@ def counts(lists: Lists) -> str:
 
 
 def settings(lists: Lists) -> str:
-    """Those that are set, and the input."""
+    """The input, and the options that are set. Those of other measures are left out."""
     options = defaults(lists.manifest.job)
-    idle = () if lists.manifest.settings.get("measure") == "rp3beta" else ("alpha", "beta")
+    idle = {name for measure in MEASURES.values() for name in measure.parameters}
+    measure = MEASURES.get(lists.manifest.settings.get("measure", ""))
+    idle = idle - set(measure.parameters) if measure else set()
     rows = [
         (name, "yes" if value is True else as_typed(value))
         for name, value in lists.manifest.settings.items()

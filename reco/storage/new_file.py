@@ -42,7 +42,7 @@ def new_file(uri: str, overwrite: bool, inputs: Sequence[str] = ()) -> Iterator[
             yield draft
         with open(path, "r+b") as file:
             if local:
-                with _naming(shown):
+                with files.named_in_errors(shown):
                     os.fsync(file.fileno())
                 os.replace(path, uri)
             else:
@@ -61,13 +61,5 @@ class _NamedFile(io.FileIO):
         self._shown = shown
 
     def write(self, content: "ReadableBuffer", /) -> int:
-        with _naming(self._shown):
+        with files.named_in_errors(self._shown):
             return super().write(content)
-
-
-@contextmanager
-def _naming(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, path) from None

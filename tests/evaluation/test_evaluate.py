@@ -227,3 +227,33 @@ def test_worker_processes_give_the_same_figures_and_leave_no_scratch(out, tmp_pa
     monkeypatch.setenv("DASK_SCHEDULER_ADDRESS", "tcp://127.0.0.1:9")  # Only --cluster counts.
     assert reco.open(out).evaluate(test, scratch=tmp_path / "scratch") == expected
     assert not (tmp_path / "scratch").exists()
+
+
+LOG = pa.table(
+    {
+        "user_id": [1, 1, 2, 2, 2, 3, 3, 4],
+        "cause_id": [10, 20, 10, 20, 30, 10, 30, 30],
+        "event": ["view", "buy", "view", "view", "buy", "view", "buy", "buy"],
+    }
+)
+
+
+@pytest.mark.parametrize(
+    ("options", "first"),
+    [({}, 30), ({"seen": "none"}, 10), ({"seen": "event=buy"}, 10), ({"where": "event=buy"}, 30)],
+)
+def test_the_baseline_and_explain_agree_with_the_job_on_what_is_seen(
+    tmp_path, capsys, options, first
+):
+    lists = reco.similar(LOG, tmp_path / "lists")
+    result = reco.recommend(LOG, tmp_path / "out", lists=lists, **options)
+    assert result.evaluate(frame([(1, first)]), source=LOG, at=1)["baseline"]["recall"] == 1
+    assert "is not the one recorded" not in capsys.readouterr().err
+    assert ("already has it" in result.explain(1, 10, source=LOG).verdict) == (first == 30)
+
+
+def test_only_rows_that_pass_the_filters_make_a_cause_popular(tmp_path):
+    lists = reco.similar(LOG, tmp_path / "lists")
+    result = reco.recommend(LOG, tmp_path / "out", lists=lists, where="event=buy")
+    figures = result.evaluate(frame([(4, 20), (9, 10)]), source=LOG, at=1)
+    assert (figures["baseline"]["recall"], figures["known_users"]["baseline"]["recall"]) == (0.5, 1)
