@@ -14,6 +14,10 @@ import dask.config
 from reco.cluster.supervisor import WORKER_ENVIRONMENT
 
 _NANNY_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_WRITTEN_BY_A_START = [
+    "distributed.comm",  # dask-cloudprovider puts its keys here, and requires encryption.
+    "distributed.scheduler.http.routes",  # A scheduler without bokeh adds a page.
+]
 _ONE_START = threading.Lock()
 
 
@@ -21,11 +25,8 @@ _ONE_START = threading.Lock()
 def settings_for_a_start() -> Iterator[None]:
     """Dask's settings are the only way to the workers' nannies, so clusters start one at a time."""
     with _ONE_START:
-        settings = {
-            _NANNY_ENVIRONMENT: dask.config.get(_NANNY_ENVIRONMENT) | WORKER_ENVIRONMENT,
-            # dask-cloudprovider writes its keys here, and requires encryption from then on.
-            "distributed.comm": copy.deepcopy(dask.config.get("distributed.comm")),
-        }
+        settings = {key: copy.deepcopy(dask.config.get(key)) for key in _WRITTEN_BY_A_START}
+        settings[_NANNY_ENVIRONMENT] = dask.config.get(_NANNY_ENVIRONMENT) | WORKER_ENVIRONMENT
         with dask.config.set(settings), spawning_workers():
             yield
 
