@@ -14,6 +14,7 @@ import dask.config
 from reco.cluster.supervisor import WORKER_ENVIRONMENT
 
 _NANNY_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_ALSO_SET_BY_NANNIES = ["PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID"]
 _WRITTEN_BY_A_START = [
     "distributed.comm",  # dask-cloudprovider puts its keys here, and requires encryption.
     "distributed.scheduler.http.routes",  # A scheduler without bokeh adds a page.
@@ -50,7 +51,7 @@ def spawning_workers() -> Iterator[None]:
     main = sys.modules["__main__"]
     with _SAVING:
         if not _saved.users:
-            names = [*dask.config.get(_NANNY_ENVIRONMENT), "PYTHONHASHSEED", "__DASK_PARENT_PID"]
+            names = [*dask.config.get(_NANNY_ENVIRONMENT), *_ALSO_SET_BY_NANNIES]
             _saved.environment = {name: os.environ.get(name) for name in names}
             # A spawned process imports the user's script again, unless that goes by this name.
             _saved.main_spec, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
