@@ -50,7 +50,7 @@ def test_show_explain_and_export(cli, folder, tmp_path):
     shown = cli("show", folder / "similar", "C").stdout
     assert shown.rindex("A") < shown.rindex("B")
     assert "C is number 2 of 2" in cli("explain", folder / "similar", "A", "C").stdout
-    cli("export", folder / "similar", "-o", tmp_path / "lists.csv")
+    cli("export", folder / "similar", tmp_path / "lists.csv")
     _, *exported = csv.reader((tmp_path / "lists.csv").read_text("utf-8-sig").splitlines())
     assert [tuple(row[:2]) for row in exported] == [row[:2] for row in SIMILAR]
 
