@@ -7,8 +7,11 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TextIO
+
+Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
+"""Works as `progress` does."""
 
 _SECONDS_BETWEEN_LINES = 10
 # Control characters, the marks that reverse or break a line, and code points that are not text.

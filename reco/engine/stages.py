@@ -9,7 +9,7 @@ from reco.cluster.connect import Workers
 from reco.engine.checkpoints import Assignment, Checkpoint, CheckpointFile, Task, perform, verify
 from reco.engine.partition_plan import PartitionPlan
 from reco.limits import limits
-from reco.progress import progress, say
+from reco.progress import Progress, progress, say
 from reco.storage import files
 
 T = TypeVar("T", bound=Task)
@@ -28,6 +28,8 @@ class Run:
     seconds: dict[str, float] = field(default_factory=dict)
     peak_scratch: int = 0
     """Measured only in a dry run."""
+    show_progress: Progress = progress
+    """A job of many short stages shows them as one."""
 
     def uri(self, *names: str) -> str:
         return files.join(self.scratch, *names)
@@ -64,7 +66,7 @@ class Run:
             started, left = time.monotonic(), sum(weights[n] for n in pending)
             seconds *= left / sum(weights)
             finishing = self.workers.map(name, perform, assignments, _label, seconds, on_driver)
-            with progress(name, left) as advance:
+            with self.show_progress(name, left) as advance:
                 for position, checkpoint in finishing:
                     checkpoints[pending[position]] = checkpoint
                     advance(weights[pending[position]])

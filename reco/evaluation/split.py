@@ -183,7 +183,8 @@ def choose_sides(task: SplitTask) -> Checkpoint:
         sides = holdout.since(rows.pairs, times, task.since)
     else:
         users = rows.pairs >> rows.packing.cause_bits
-        sides = holdout.latest(rows.pairs, users, times, _pair_hashes(task, rows, users), last)
+        pair_hashes = hashes_of_rows(task.shard, rows, task.settings.seed)
+        sides = holdout.latest(rows.pairs, users, times, pair_hashes, last)
     numbers, sides = rows.values["row"][sides != TRAIN], sides[sides != TRAIN]
     order = np.argsort(numbers)
     numbers = numbers.take(order)
@@ -192,14 +193,14 @@ def choose_sides(task: SplitTask) -> Checkpoint:
     return Checkpoint([write_arrays(task.uri, arrays)], {})
 
 
-def _pair_hashes(task: SplitTask, rows: ShardRows, user_codes: Array) -> Hashes:
-    """Each distinct id is hashed once."""
-    users, user_of_row = np.unique(user_codes, return_inverse=True)
+def hashes_of_rows(shard: Shard, rows: ShardRows, seed: int) -> Hashes:
+    """The `holdout.pair_hashes` of a shard's rows. Each distinct id is hashed once."""
+    users, user_of_row = np.unique(rows.pairs >> rows.packing.cause_bits, return_inverse=True)
     causes, cause_of_row = np.unique(rows.packing.causes(rows.pairs), return_inverse=True)
     return holdout.pair_hashes(
         hashes(rows.keys_of(users)).take(user_of_row),
-        hashes(keys.take(task.shard.catalogue.load(), causes)).take(cause_of_row),
-        task.settings.seed,
+        hashes(keys.take(shard.catalogue.load(), causes)).take(cause_of_row),
+        seed,
     )
 
 

@@ -1,6 +1,6 @@
 """Reading one shard: all the rows of a range of users, from a slice of every spill file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,7 @@ class Shard:
     values: tuple[str, ...]
     repeats: int
     """The first shard answers for all rows that the scan has merged."""
+    choose_rows: "RowChoice | None" = None
 
     @property
     def own_interval(self) -> int:
@@ -54,8 +55,13 @@ class ShardRows:
         return keys.take(self.users, codes)
 
 
+RowChoice = Callable[[Shard, ShardRows], ShardRows]
+"""Leaves rows out as a shard is read, by a rule that may need all of a user's rows at once."""
+
+
 def read_shard(shard: Shard) -> ShardRows:
-    return _read_packed(shard, shard.packing) if shard.packing else _read_keyed(shard)
+    rows = _read_packed(shard, shard.packing) if shard.packing else _read_keyed(shard)
+    return shard.choose_rows(shard, rows) if shard.choose_rows else rows
 
 
 def _read_keyed(shard: Shard) -> ShardRows:

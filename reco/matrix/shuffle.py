@@ -26,7 +26,7 @@ from reco.matrix.scan import (
     rows_of,
     write_spill_files,
 )
-from reco.matrix.shards import Shard
+from reco.matrix.shards import RowChoice, Shard
 from reco.matrix.spill_files import BlockIndex, Packing
 from reco.storage import keys
 from reco.types import Array, IdType, Keys
@@ -66,6 +66,8 @@ class Shuffle:
         self.splitters = keys.union([keys.take(scanned.sample, places)])
         """Shard i holds the users from splitter i − 1 up to, but not including, splitter i."""
         self.count = len(self.splitters) + 1
+        self.choose_rows: RowChoice | None = None
+        """Once set, later stages read only the rows that it keeps."""
 
     def stage(
         self, name: str, function: Callable[[T], Checkpoint], task: Callable[[Shard, str], T]
@@ -73,7 +75,8 @@ class Shuffle:
         """Run one task for each shard, made from the shard and a URI to write to."""
 
         def tasks() -> list[T]:
-            return [task(shard, self.run.uri(name, str(shard.number))) for shard in self._shards]
+            shards = (replace(shard, choose_rows=self.choose_rows) for shard in self._shards)
+            return [task(shard, self.run.uri(name, str(shard.number))) for shard in shards]
 
         seconds = self.scanned.rows * _SECONDS_PER_ROW
         return self.run.stage(name, function, self.count, tasks, seconds=seconds)

@@ -12,7 +12,7 @@ import numpy as np
 from reco.errors import InputError
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, run_starts, sorted_distinct, stable_order, sum_by_row
-from reco.matrix.shards import Shard, read_shard
+from reco.matrix.shards import Shard, ShardRows, read_shard
 from reco.matrix.tables import Columns
 from reco.storage import keys
 from reco.storage.array_files import ArrayFile, narrowed
@@ -99,12 +99,17 @@ class UserMatrix:
 
 def load_user_matrix(shard: Shard, weighing: Weighing) -> tuple[UserMatrix, int]:
     """The shard's matrix, and how many rows were merged into another."""
-    rows = read_shard(shard)
+    matrix, repeats = user_matrix_of(read_shard(shard), weighing)
+    return matrix, shard.repeats + repeats
+
+
+def user_matrix_of(rows: ShardRows, weighing: Weighing) -> tuple[UserMatrix, int]:
+    """The same for rows that are read already. It may overwrite their `pairs`."""
     pairs, values, attributes = rows.pairs, rows.values, {}
     if LEFT in values and RIGHT in values:
         order = np.flatnonzero(values[LEFT] | values[RIGHT])
         pairs, values = pairs.take(order), {role: a.take(order) for role, a in values.items()}
-    row_count = shard.repeats + len(pairs)
+    row_count = len(pairs)
     if values:
         order = stable_order(pairs)
         pairs, values = pairs.take(order), {role: a.take(order) for role, a in values.items()}
