@@ -7,7 +7,7 @@ from reco.errors import InputError, RecoError, RunError
 from reco.version import VERSION
 
 if TYPE_CHECKING:
-    from reco.api import generate, publish, pull, recommend, similar, split, suggest
+    from reco.api import generate, publish, pull, recommend, similar, split, suggest, tune
     from reco.api import open as open
     from reco.job_file import run
     from reco.results.result import Result
@@ -28,6 +28,7 @@ __all__ = [
     "similar",
     "split",
     "suggest",
+    "tune",
 ]
 
 # `from reco import *` must not replace the built-in `open`.

@@ -14,6 +14,7 @@ from reco.config.serving import Publish, Pull
 from reco.config.signature import takes
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
+from reco.config.tune import Tune, TuneResources
 from reco.results.result import Result
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
@@ -85,6 +86,18 @@ def split(source: Source, out: Location, **options: object) -> tuple[str, str]:
     from reco.evaluation.split import split
 
     return split(source, files.absolute(out), pick(Split, options), pick(Resources, options))
+
+
+@takes(Tune, TuneResources)
+def tune(source: Source, **options: object) -> dict[str, Any]:
+    """Try measures and settings on rows held out of `source`, and return how each did.
+
+    `source` is as for `similar`. "best" holds the winner's keywords for `similar`, "recommend"
+    those for `recommend`, and "table" every setting with its figures, best first.
+    """
+    from reco.jobs.tune import tune
+
+    return tune(source, pick(Tune, options), pick(TuneResources, options).as_execution(), options)
 
 
 @takes(Generate)

@@ -18,6 +18,7 @@ from reco.config.recommend import Recommend
 from reco.config.serving import Publish, Pull
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
+from reco.config.tune import Tune, TuneResources
 from reco.progress import answer, say
 from reco.serving.summary import published, pulled
 
@@ -148,6 +149,21 @@ def evaluate(out: str, test: str, source: Paths, as_json: bool, **options: objec
 
     figures = reco.open(out).evaluate(test, source=source or None, **options)
     answer(*(_json_lines(figures) if as_json else figure_lines(figures)))
+
+
+@commands.command()
+@_inputs
+@flags(Tune, TuneResources)
+@click.option("--json", "as_json", is_flag=True, help="Print every setting and figure as JSON.")
+def tune(sources: Paths, as_json: bool, **options: object) -> None:
+    """Choose the settings of `similar` and `recommend`, on rows held out of INPUT.
+
+    With --time-column the latest memberships are held out, and otherwise random ones.
+    """
+    from reco.cli.tuning import tuning_lines
+
+    tuned = reco.tune(sources, **options)
+    answer(*(_json_lines(tuned) if as_json else tuning_lines(tuned, sources)))
 
 
 @commands.command()

@@ -20,6 +20,7 @@ def test_the_exports():
         "similar",
         "split",
         "suggest",
+        "tune",
     }
     assert public(reco) == calls | {"InputError", "LiveGraph", "RecoError", "Result", "RunError"}
     assert all(callable(getattr(reco, name)) for name in public(reco))

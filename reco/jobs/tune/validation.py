@@ -1,0 +1,106 @@
+"""Which rows `tune` holds out. They are the test rows of one `reco split`, which it names."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+
+import numpy as np
+
+from reco.config.tune import SEEDS, Keywords
+from reco.engine.checkpoints import Checkpoint
+from reco.evaluation import holdout
+from reco.evaluation.split import hashes_of_rows
+from reco.kernels.ragged import run_starts
+from reco.matrix.shards import Shard, ShardRows, read_shard
+from reco.matrix.shuffle import Shuffle
+from reco.storage.array_files import ArrayFile, write_arrays
+from reco.types import Array, Mask
+from reco.units import parse_duration
+
+MICROSECONDS = 1_000_000
+_RANDOM_SHARE = 0.2
+_LATEST_SHARE = 0.1
+"""Less, since the further ahead the rows lie, the less they show of what recent rows are worth."""
+_TIMED_PAIRS = 100_000
+_SPANS_PER_HALF_LIFE = (2, 6, 20)
+_ROUND_AGES = ("1min", "10min", "1h", "6h", *(f"{n}d" for n in (1, 3, 7, 14, 30, 60, 90, 180)))
+_ROUND_AGES += tuple(f"{365 * years}d" for years in (1, 2, 5, 10))
+
+
+@dataclass(frozen=True)
+class Validation:
+    seed: int
+    since: int | None = None
+    """In microseconds. Without it, rows are held out at random."""
+    half_lives: tuple[str, ...] = ()
+    """Those worth trying, given the time that the train rows span."""
+
+    def sides(self, shard: Shard, rows: ShardRows) -> Array:
+        if self.since is None:
+            return holdout.at_random(hashes_of_rows(shard, rows, self.seed), _RANDOM_SHARE)
+        return holdout.since(rows.pairs, rows.values["time"], self.since)
+
+    def train_pairs(self, shard: Shard, rows: ShardRows) -> ShardRows:
+        """A `RowChoice`. Weights and times go too: only `recommend` uses them."""
+        return rows_where(replace(rows, values={}), self.sides(shard, rows) == holdout.TRAIN)
+
+    def as_split(self) -> Keywords:
+        """The keywords with which `reco split` holds the same rows out."""
+        if self.since is None:
+            return {"test_fraction": _RANDOM_SHARE, "seed": self.seed}
+        moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=self.since)
+        return {"test_since": moment.isoformat()}
+
+
+def rows_where(rows: ShardRows, kept: Mask) -> ShardRows:
+    values = {role: array[kept] for role, array in rows.values.items()}
+    return replace(rows, pairs=rows.pairs[kept], values=values)
+
+
+@dataclass(frozen=True)
+class TimesTask:
+    shard: Shard
+    uri: str
+    seed: int
+    share: float
+
+    @property
+    def label(self) -> str:
+        return self.shard.label
+
+
+def plan_validation(shuffle: Shuffle, seed: int) -> Validation:
+    """By time, if the rows have times. The cut comes from a sample that no sharding changes."""
+    # The input is often the train file of a split, where that split's seed finds nothing more.
+    seed += SEEDS
+    if "time" not in shuffle.scanned.roles.values:
+        return Validation(seed)
+    share = _TIMED_PAIRS / shuffle.scanned.rows
+    while True:  # Where a few pairs repeat very often, a small share may miss them all.
+        found = shuffle.stage("times", sample_times, partial(TimesTask, seed=seed, share=share))
+        times = np.concatenate([ArrayFile(each.written[0].uri).read("times") for each in found])
+        shuffle.run.discard("times")
+        if share >= 1 or len(times) >= _TIMED_PAIRS // 100:
+            break
+        share *= 50
+    times.sort()
+    since = int(times[int(len(times) * (1 - _LATEST_SHARE))]) // MICROSECONDS * MICROSECONDS
+    early = int(times[len(times) // 100])  # Not the earliest, which may be a stray 1970.
+    return Validation(seed, since, _half_lives((since - early) / MICROSECONDS))
+
+
+def sample_times(task: TimesTask) -> Checkpoint:
+    """Write the time of the first row of each pair in the sample."""
+    rows = read_shard(task.shard)
+    sides = holdout.at_random(hashes_of_rows(task.shard, rows, task.seed), task.share)
+    rows = rows_where(rows, sides == holdout.TEST)
+    order = np.lexsort((rows.values["time"], rows.pairs))
+    times = rows.values["time"].take(order[run_starts(rows.pairs.take(order))])
+    return Checkpoint([write_arrays(task.uri, {"times": times})], {})
+
+
+def _half_lives(span_seconds: float) -> tuple[str, ...]:
+    """The round ages that are nearest to some parts of the span."""
+    seconds = np.log([parse_duration(age) or 0 for age in _ROUND_AGES])
+    wanted = np.log(max(span_seconds, 1) / np.array(_SPANS_PER_HALF_LIFE))
+    return tuple(dict.fromkeys(_ROUND_AGES[np.abs(seconds - each).argmin()] for each in wanted))
