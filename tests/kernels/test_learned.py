@@ -86,6 +86,16 @@ def test_cut_gram_matches_the_definition(seed, kept):
     assert lists != learn(members, ridge=0.5, candidates=12)
 
 
+@pytest.mark.parametrize("count", [99, 100, 101])
+def test_the_weights_solve_the_system(count):
+    has = np.random.default_rng(0).random((count + 1, 300)) < 0.2
+    gram, ones = has.astype(float) @ has.T, np.ones(count + 1)
+    margins = Margins.of(ones, gram.diagonal(), ones, ones, np.arange(count + 1))
+    fit = Regression(margins, 0, np.arange(1, count + 1), gram[1:, 1:], gram[0, 1:]).fit(0.5)
+    assert fit.ridge == 0.5
+    assert gram[1:, 1:] @ fit.weights + fit.penalties * fit.weights == pytest.approx(gram[0, 1:])
+
+
 def test_with_every_cause_as_a_candidate_it_is_ease():
     members = [each | {-1} for each in random_members(0, causes=15)]
     has = np.array([[u in each for each in members] for u in set().union(*members)], float)

@@ -211,7 +211,7 @@ def solving_costs(index: Index, causes: slice, top: int) -> tuple[Array, Array]:
     """The most candidates of each cause, and the terms of a product that its regression is like."""
     most = min(candidate_count(top), len(index.sizes))
     count = np.minimum(index.member_cells[causes] * CELL, most)
-    return count, count * (_kept(index, top) // 2 + count + count * count // 500)
+    return count, count * (_kept(index, top) + count + count * count // 500)
 
 
 def projected_bytes(index: Index, top: int) -> tuple[int, int]:

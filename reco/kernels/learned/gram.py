@@ -111,35 +111,34 @@ class Submatrices:
 
     def among(self, candidates: Array, rows: Iterable[tuple[Array, Array, Array]]) -> Array:
         """G[K, K] as float64. `rows` gives (lengths, columns, overlaps) of K's rows, in order."""
-        count, margins = len(candidates), self._margins
-        table = np.empty((count, count + 1), np.float32)
-        table[:, 1:] = self._estimates(candidates)
+        count = len(candidates)
+        # Estimates are negated, so that one maximum with the transpose picks an overlap that either
+        # row keeps, and failing that the lower of the two rows' estimates.
+        table = self._negated_estimates(candidates)
         self._places[candidates] = np.arange(1, count + 1)
-        starts, done = np.arange(0, table.size, count + 1), 0
+        starts = np.arange(0, table.size, count + 1, np.uint16 if count < 256 else np.uint32)
         for lengths, columns, overlaps in rows:
-            targets = starts[done : done + len(lengths)].repeat(lengths)
+            targets, starts = starts[: len(lengths)].repeat(lengths), starts[len(lengths) :]
             targets += self._places.take(columns, mode="clip")
-            table.ravel()[targets] = overlaps
-            done += len(lengths)
+            table.ravel()[targets.astype(np.intp)] = overlaps
         self._places[candidates] = 0
-        # An overlap that only one of the two rows keeps is at least that row's ceiling, and so
-        # beats the estimate on the other side.
-        gram: Array = np.maximum(table[:, 1:], table[:, 1:].T).astype(np.float64)
-        gram.ravel()[:: count + 1] = margins.diagonal.take(candidates)
+        gram: Array = np.abs(np.maximum(table[:, 1:], table[:, 1:].T)).astype(np.float64)
+        gram.ravel()[:: count + 1] = self._margins.diagonal.take(candidates)
         return gram
 
-    def _estimates(self, candidates: Array) -> Array | float:
-        """For pairs that neither row keeps: what chance gives, or less if a row would keep that.
+    def _negated_estimates(self, candidates: Array) -> Array:
+        """For overlaps that a row does not keep: what chance gives, or less if it would keep that.
 
-        Taking 0 would hide that popular causes overlap, and cost dense data a tenth of its recall.
+        Taking 0 would hide that popular causes overlap, which costs dense data much of its recall.
+        The table is float32, and has the spare column before those of K.
         """
-        margins = self._margins
-        ceilings = margins.ceilings.take(candidates)
+        margins, ceilings = self._margins, self._margins.ceilings.take(candidates)
         if np.count_nonzero(ceilings) < 2:
-            return 0.0
-        shares = margins.shares.take(candidates)
-        bounds = ceilings[:, None] * margins.discounts.take(candidates)
-        estimates: Array = shares[:, None] * shares
-        np.minimum(estimates, bounds, out=estimates)
-        np.minimum(estimates, bounds.T, out=estimates)
-        return estimates
+            return np.zeros((len(candidates), len(candidates) + 1), np.float32)
+        columns = np.concatenate([candidates[:1], candidates])
+        shares = margins.shares.take(columns)
+        # `dot` makes an outer product in half the time that broadcasting takes.
+        chance: Array = np.dot(-shares[1:, None], shares[None])
+        bounds = np.dot(-ceilings[:, None], margins.discounts.take(columns)[None])
+        np.maximum(chance, bounds, out=chance)
+        return chance

@@ -9,7 +9,7 @@ import numpy as np
 from reco.kernels.learned.gram import Margins, Submatrices
 from reco.kernels.learned.regression import Regression, final_scores
 from reco.kernels.matrices import CELL, PaddedRows, Pieces, QueryRows, TopN
-from reco.kernels.ragged import offsets_of, spans, sum_by_row
+from reco.kernels.ragged import offsets_of, sum_by_row
 from reco.kernels.rank import ranked
 from reco.types import Array
 
@@ -87,7 +87,9 @@ def _kept_rows(
     """The lengths, columns and overlaps of the rows that these entries point at, blanks and all."""
     assert matrix.values is not None
     counts = queries.cell_count[entries].astype(np.intp)
-    cells = spans(queries.first_cell[entries], counts)
+    # As `spans`, whose fixed cost is too high to pay for each cause.
+    cells = (queries.first_cell[entries].astype(np.intp) + counts - counts.cumsum()).repeat(counts)
+    cells += np.arange(len(cells))
     columns, overlaps = (
         t.take(cells, axis=0, mode="clip") for t in (matrix.columns, matrix.values)
     )

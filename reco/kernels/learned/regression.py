@@ -10,6 +10,7 @@ from reco.types import Array
 
 _MEMBERS_AT_RIDGE_ONE = 60
 _LEAST_DEFAULT, _MOST_DEFAULT = 1.0, 8.0
+_LEAST_THREADED = 100
 
 
 def default_ridge(sizes: Array) -> float:
@@ -62,7 +63,7 @@ class Regression:
             penalties, system = ridge * scales, self.gram.copy()
             system.ravel()[:: len(scales) + 1] += penalties
             with suppress(np.linalg.LinAlgError):
-                weights = np.linalg.solve(system, self.overlaps)
+                weights = _solve(system, self.overlaps)
                 explained = float(weights @ self.overlaps)
                 if penalties @ (weights * weights) <= explained <= own:
                     residual = own - explained + ridge * (own + mean)
@@ -77,6 +78,23 @@ class Regression:
         groups = np.sort(twins).searchsorted(twins)
         means: Array = np.bincount(groups, weights).take(groups) / np.bincount(groups).take(groups)
         return means
+
+
+def _solve(system: Array, right: Array) -> Array:
+    """`np.linalg.solve`, which at the usual size eliminates the last unknown by hand.
+
+    From 100 unknowns on, OpenBLAS starts threads unless it was told not to before NumPy loaded.
+    They take ten times as long on a busy machine, and their number changes the rounding.
+    """
+    if len(right) != _LEAST_THREADED:
+        return np.linalg.solve(system, right)
+    edge, corner = system[-1, :-1], system[-1, -1]
+    scaled = edge / corner  # The system is symmetric, and its diagonal is positive.
+    reduced = system[:-1, :-1] - np.dot(scaled[:, None], edge[None])
+    weights = np.empty(len(right))
+    weights[:-1] = np.linalg.solve(reduced, right[:-1] - scaled * right[-1])
+    weights[-1] = (right[-1] - edge @ weights[:-1]) / corner
+    return weights
 
 
 def final_scores(scores: Array, sizes: Array, neighbour_sizes: Array, beta: float) -> Array:
