@@ -198,5 +198,5 @@ def test_default_ridge(sizes, ridge):
 
 
 def test_what_is_kept():
-    assert [kept_per_row(n, 10) for n in (2048, 8192, 10**6)] == [2048, 512, 128]
+    assert [kept_per_row(n, 10) for n in (1024, 2048, 10**6)] == [1024, 512, 128]
     assert kept_per_row(10**6, 500) == 500

@@ -20,8 +20,8 @@ MEMBER_EXPONENT = 0.5
 SIZE_EXPONENT = 0.375
 LEAST_CANDIDATES = 100
 _LEAST_KEPT = 128
-_KEPT_IN_ALL = 1 << 22
-"""Small catalogues keep more of each row, and up to 2,048 causes keep the whole of G."""
+_KEPT_IN_ALL = 1 << 20
+"""Small catalogues keep more of each row, and up to 1,024 causes keep the whole of G."""
 
 
 def candidate_count(top: int) -> int:
