@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 import cloudpickle
@@ -16,7 +16,7 @@ from distributed import Client, Future, KilledWorker, Security
 
 from reco.cluster.on_worker import Call, Reply, perform
 from reco.cluster.task_resources import TaskResources
-from reco.cluster.workers import R, T
+from reco.cluster.workers import R, Results, T
 from reco.errors import RunError
 
 _SECONDS_BETWEEN_CHECKS = 1
@@ -25,18 +25,21 @@ _BYTES_PER_GRAPH = 4_000_000
 _RESUME = "Finished work is kept: run the same command again to resume."
 
 
-@contextmanager
-def loopback_client(address: str) -> Iterator[Client]:
-    """A quiet client of our own local cluster, whose failures reco reports in its own words."""
+def loopback_client(address: str) -> AbstractContextManager[Client]:
     # The user's TLS settings are meant for a remote cluster.
     plain = Security(require_encryption=False, tls_ca_file=None)
-    client = Client(address, security=plain, set_as_default=False)
+    return quietly(Client(address, security=plain, set_as_default=False))
+
+
+@contextmanager
+def quietly(client: Client) -> Iterator[Client]:
+    """Mute a client of our own, and close it afterwards. reco reports its failures in words."""
     own_thread = None
 
     def is_from_another_client(record: logging.LogRecord) -> bool:
         return record.thread != own_thread
 
-    async def quieten() -> int:
+    async def mute_loop() -> int:
         # A timer that fires as the client closes would be reported as an unhandled exception.
         asyncio.get_running_loop().set_exception_handler(lambda loop, context: None)
         return threading.get_ident()
@@ -46,7 +49,7 @@ def loopback_client(address: str) -> Iterator[Client]:
             handler.addFilter(is_from_another_client)
             stack.callback(handler.removeFilter, is_from_another_client)
         stack.callback(client.close)
-        own_thread = client.sync(quieten)
+        own_thread = client.sync(mute_loop)
         yield client
 
 
@@ -66,7 +69,7 @@ class ClusterClient:
 
     def map(
         self, stage: str, function: Callable[[T], R], tasks: Sequence[T], label: Callable[[T], str]
-    ) -> Iterator[tuple[int, R]]:
+    ) -> Results[R]:
         unfinished = {
             position: Call(cloudpickle.dumps((function, task)), self.run, self.resources)
             for position, task in enumerate(tasks)

@@ -14,7 +14,7 @@ from reco.cluster.machine import keep_freed_memory, return_freed_memory
 from reco.cluster.supervisor import Supervisor
 from reco.cluster.task_resources import TaskResources
 from reco.cluster.threads import map_on_threads
-from reco.cluster.workers import R, T
+from reco.cluster.workers import R, Results, T
 from reco.progress import say
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class LocalWorkers:
         label: Callable[[T], str],
         seconds: float = 0.0,
         on_driver: bool = False,
-    ) -> Iterator[tuple[int, R]]:
+    ) -> Results[R]:
         if not on_driver:
             may_start = self._division.cluster and not self.cluster
             if may_start and cluster_pays(seconds, min(self.count, len(tasks))):

@@ -12,13 +12,13 @@ from dask.utils import parse_timedelta
 from distributed import Client
 
 from reco.cluster import checks
-from reco.cluster.client import ClusterClient
+from reco.cluster.client import ClusterClient, quietly
 from reco.cluster.definition import Definition
 from reco.cluster.launch import started
 from reco.cluster.on_worker import clear_cache
 from reco.cluster.task_resources import TaskResources
 from reco.cluster.threads import map_on_threads
-from reco.cluster.workers import R, T
+from reco.cluster.workers import R, Results, T
 from reco.errors import InputError, RunError
 from reco.progress import say
 from reco.storage.uris import redacted, shown
@@ -42,7 +42,7 @@ class RemoteWorkers:
         label: Callable[[T], str],
         seconds: float = 0.0,
         on_driver: bool = False,
-    ) -> Iterator[tuple[int, R]]:
+    ) -> Results[R]:
         if on_driver:  # One task at a time, since this machine has no budget.
             return map_on_threads(stage, function, tasks, 1, TaskResources(self.memory, 1, None))
         return self.cluster.map(stage, function, tasks, label)
@@ -90,7 +90,7 @@ def _client_of(cluster: object) -> Iterator[tuple[Client, int, float]]:
             f"got {type(cluster).__name__}."
         )
     elif re.search(r"://|:\d+$", text := os.fspath(cluster)):
-        with _dial(text) as client:
+        with quietly(_dial(text)) as client:
             yield client, 1, patience
     else:
         definition = Definition.load(text)

@@ -2,14 +2,14 @@
 
 import queue
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.threaded
 from dask.typing import Graph
 
 from reco.cluster.task_resources import TaskResources, run_task
-from reco.cluster.workers import R, T
+from reco.cluster.workers import R, Results, T
 
 
 def map_on_threads(
@@ -18,7 +18,7 @@ def map_on_threads(
     tasks: Sequence[T],
     threads: int,
     resources: TaskResources,
-) -> Iterator[tuple[int, R]]:
+) -> Results[R]:
     """Like `Workers.map`. No task starts after a failure, and the earliest failure is raised."""
     waiting = deque(enumerate(tasks))
     finished: queue.SimpleQueue[tuple[int, R] | None] = queue.SimpleQueue()

@@ -1,10 +1,12 @@
 """What a job sees of any cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Generator, Sequence
+from typing import Protocol, TypeAlias, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
+Results: TypeAlias = Generator[tuple[int, R], None, None]
+"""Each task's (position, result) as it finishes. Closing it starts no further task."""
 
 
 class Workers(Protocol):
@@ -23,8 +25,8 @@ class Workers(Protocol):
         label: Callable[[T], str],
         seconds: float = 0.0,
         on_driver: bool = False,
-    ) -> Iterator[tuple[int, R]]:
-        """Start the tasks in order, and yield (position, result) as they finish.
+    ) -> Results[R]:
+        """Start the tasks in their order.
 
         `seconds` estimates them all on one core. With `on_driver` they run in this process.
         """

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -66,7 +67,7 @@ class Run:
             started, left = time.monotonic(), sum(weights[n] for n in pending)
             seconds *= left / sum(weights)
             finishing = self.workers.map(name, perform, assignments, _label, seconds, on_driver)
-            with self.show_progress(name, left) as advance:
+            with closing(finishing), self.show_progress(name, left) as advance:
                 for position, checkpoint in finishing:
                     checkpoints[pending[position]] = checkpoint
                     advance(weights[pending[position]])

@@ -142,7 +142,8 @@ with connected(workers=2) as workers:
     workers.cluster.client.wait_for_workers(2)
     settings = results(workers, os.getenv, ["MALLOC_TRIM_THRESHOLD_", "OPENBLAS_NUM_THREADS"])
     tree = [psutil.Process(), *psutil.Process().children(recursive=True)]
-    hosts = {each.laddr.ip for process in tree for each in process.net_connections()}
+    sockets = getattr(psutil.Process, "net_connections", None) or psutil.Process.connections
+    hosts = {each.laddr.ip for process in tree for each in sockets(process)}
     idle = sum(getattr(process.memory_full_info(), "pss", 0) for process in tree)
 heavy = [name for name in ["bokeh", "pandas", "scipy"] if name in sys.modules]
 print(json.dumps([settings, list(hosts), idle, heavy, os.environ == before]))

@@ -40,6 +40,20 @@ def test_tasks_run_under_the_limits_of_the_driver(workers):
     assert not os.path.exists(run.scratch)
 
 
+def test_a_stage_says_where_its_tasks_are_worth_running(monkeypatch):
+    monkeypatch.setattr("reco.cluster.budget.cores", lambda: 2)
+
+    def is_here(name, **options):
+        tasks = [Note(run.uri(name, str(number))) for number in range(2)]
+        checkpoints = run.stage(name, write_note, 2, lambda: tasks, **options)
+        return {each.facts["process"] for each in checkpoints} == {os.getpid()}
+
+    with temporary_run(NO_INPUT, Execution(memory=2 * 10**9)) as run:
+        assert is_here("quick", seconds=1)
+        assert not is_here("slow", seconds=60)
+        assert is_here("frame", seconds=60, on_driver=True)
+
+
 @pytest.mark.parametrize("chosen", ["near", "scratch"])
 def test_scratch_is_where_it_was_asked_for_and_goes_after_a_failure(tmp_path, chosen):
     execution = Execution(scratch=str(tmp_path / "scratch") if chosen == "scratch" else None)
