@@ -72,6 +72,8 @@ class PaddedRows:
     """uint16 or uint32: see `blank_cell`."""
     values: Array | None = None
     """float64, or None where every entry is 1."""
+    rough_values: Array | None = None
+    """`values` in float32, which a kernel's `prepare` may add for a first pass."""
 
     def __len__(self) -> int:
         return len(self.columns)
