@@ -156,7 +156,7 @@ class MeasureKernel(RowSums):
         # One more than asked for, since one of them may be the cause itself.
         cuts = reached_by_top(as_matrix(rough, offsets, lengths), self.top + 1)
         cuts = np.maximum(cuts - _ROUNDING_STEPS, 1)
-        return (rough >= (cuts if len(cuts) == 1 else cuts.repeat(lengths))).nonzero()[0]
+        return np.flatnonzero(rough >= (cuts if len(cuts) == 1 else cuts.repeat(lengths)))
 
     def _rough_scores(
         self, rows: Array, lengths: Array, columns: Array | None, sums: Array
