@@ -1,9 +1,10 @@
 """`reco similar` against other libraries: whole processes, Parquet in to Parquet out, top 100.
 
-A case is a workload, measured by cosine unless `:common` follows; `:no-avx512` turns those
-instructions off for both sides, and `:plain` gives the peers ordinary glue in place of the tuned.
-Everyone runs once with memory watched. Then reco and the peers
-that might be the fastest take turns, unwatched. DuckDB runs on scale-0.01 only.
+A case is a workload, measured by cosine unless `:common` or `:rp3beta` follows. A `-weighted`
+workload is measured by cosine of its weights. `:no-avx512` turns those instructions off for both
+sides, and `:plain` gives the peers ordinary glue in place of the tuned. Everyone runs once with
+memory watched. Then reco and the peers that might be the fastest take turns, unwatched. DuckDB
+runs on scale-0.01 only.
 """
 
 from numpy._core._multiarray_umath import __cpu_dispatch__
@@ -16,6 +17,8 @@ from tests.benchmarks.workloads import Workloads
 CASES = [
     "scale-0.1",
     "scale-0.1:common",
+    "scale-0.1:rp3beta",
+    "scale-0.1-weighted",
     "scale-0.1:no-avx512",
     "scale-0.1:plain",
     "scale-0.1-uuid",
@@ -37,12 +40,13 @@ WITHOUT_AVX512 = {
 
 def compare(case: str, peer_names: list[str], runs: int, workloads: Workloads) -> dict:
     workload, *modifiers = case.split(":")
-    if unknown := set(modifiers) - {"common", "no-avx512", "plain"}:
+    if unknown := set(modifiers) - {"common", "rp3beta", "no-avx512", "plain"}:
         raise SystemExit(
-            f"Unknown :{unknown.pop()} in {case}. Choose :common, :no-avx512 or :plain."
+            f"Unknown :{unknown.pop()} in {case}. Choose :common, :rp3beta, :no-avx512 or :plain."
         )
     source = workloads.path(workload)
-    measure = "common" if "common" in modifiers else "cosine"
+    measure = "weighted-cosine" if workload.endswith("-weighted") else "cosine"
+    measure = next((name for name in ("common", "rp3beta") if name in modifiers), measure)
     ours = contest.reco_similar("reco", source, measure)
     peers = [
         contest.peer(name, source, measure)
@@ -106,7 +110,7 @@ def tables(cases: dict) -> str:
 def main(arguments=None) -> None:
     parser = figures.argument_parser(__doc__)
     parser.add_argument("--cases", nargs="+", default=CASES, help=f"default: {' '.join(CASES)}")
-    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS)
+    parser.add_argument("--peers", nargs="+", default=PEERS, choices=PEERS, help="race only these")
     options = parser.parse_args(arguments)
     workloads = Workloads(options.data, options.fraction)
     for case in options.cases:

@@ -15,9 +15,14 @@ import pyarrow.parquet as pq
 
 from reco.progress import say
 from tests.benchmarks.measure import Usage, measure
+from tests.benchmarks.peers import RP3BETA
 from tests.benchmarks.workloads import parquet_files
 
 TOP = 100
+_MEASURE_FLAGS = {
+    "rp3beta": ["--measure", "rp3beta", "--alpha", RP3BETA[0], "--beta", RP3BETA[1]],
+    "weighted-cosine": ["--measure", "cosine", "--weight-column", "weight"],
+}
 _FLOAT32_TOLERANCE = 1e-6
 
 
@@ -110,7 +115,8 @@ class Contender:
 
 
 def reco_similar(name: str, source: Path, measure: str, *flags: object) -> Contender:
-    command = [sys.executable, "-m", "reco", "similar", source, "--measure", measure, "--top", TOP]
+    command = [sys.executable, "-m", "reco", "similar", source, "--top", TOP]
+    command += _MEASURE_FLAGS.get(measure, ["--measure", measure])
     return Contender(name, lambda out: [*command, *flags, "-o", out])
 
 

@@ -11,6 +11,8 @@ from tests.benchmarks.figures import gigabytes, seconds
 _LABELS = {
     "scale-0.1": "91M rows",
     "scale-0.1:common": "91M rows, members in common",
+    "scale-0.1:rp3beta": "91M rows, rp3beta",
+    "scale-0.1-weighted": "91M rows, weighted cosine",
     "scale-0.1:no-avx512": "91M rows, no AVX-512",
     "scale-0.1:plain": "91M rows, plain glue",
     "scale-0.1-uuid": "91M rows, UUID users",

@@ -7,6 +7,7 @@ DuckDB self-join, and every row must be equal.
 
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -19,14 +20,15 @@ from tests.benchmarks.against_peers import tables
 from tests.benchmarks.contest import Contender
 from tests.benchmarks.workloads import Workloads
 
-CASES = ["recommend:gowalla", "recommend:scale-0.01", "suggest:twitter"]
+CASES = ["recommend:gowalla", "recommend:scale-0.01", "recommend:scale-0.1", "suggest:twitter"]
+PEERS = ["similaripy", "implicit"]
 TOP = 20
 _CLOSE_TO_FASTEST = 1.15
 _RECO, _PEERS = [sys.executable, "-m", "reco"], "tests.benchmarks.peers"
 _SUGGESTION = pa.schema(dict.fromkeys(["node_id", "suggested_id", "rank", "score"], pa.int64()))
 
 
-def recommend(source: Path, runs: int, folder: Path) -> list[Contender]:
+def recommend(source: Path, runs: int, folder: Path, peer_names: list[str]) -> list[Contender]:
     lists = folder / "similar"
     reco.similar(source, lists, measure="cosine", top=contest.TOP)
     command = [*_RECO, "recommend", source, "--lists", lists, "--top", TOP]
@@ -36,7 +38,7 @@ def recommend(source: Path, runs: int, folder: Path) -> list[Contender]:
         return Contender(name, lambda out: [*start, out, TOP])
 
     ours = Contender("reco", lambda out: [*command, "-o", out])
-    peers = [peer("similaripy"), peer("implicit")]
+    peers = [peer(name) for name in peer_names]
     for contender in [ours, *peers]:
         contender.run(folder, watch_memory=True)
     fastest = min(each.seconds for each in peers)
@@ -65,9 +67,10 @@ def suggest(source: Path, runs: int, folder: Path) -> list[Contender]:
     return contenders
 
 
-def compare(case: str, runs: int, workloads: Workloads) -> dict:
+def compare(case: str, peer_names: list[str], runs: int, workloads: Workloads) -> dict:
     job, _, workload = case.partition(":")
-    if not (race := {"recommend": recommend, "suggest": suggest}.get(job)):
+    races = {"recommend": partial(recommend, peer_names=peer_names), "suggest": suggest}
+    if not (race := races.get(job)):
         raise SystemExit(f"Unknown case {case!r}. Write recommend:WORKLOAD or suggest:WORKLOAD.")
     say(case)
     workloads.folder.mkdir(parents=True, exist_ok=True)
@@ -80,10 +83,13 @@ def compare(case: str, runs: int, workloads: Workloads) -> dict:
 def main(arguments=None) -> None:
     parser = figures.argument_parser(__doc__)
     parser.add_argument("--cases", nargs="+", default=CASES, help=f"default: {' '.join(CASES)}")
+    parser.add_argument(
+        "--peers", nargs="+", default=PEERS, choices=PEERS, help="race only these in recommend"
+    )
     options = parser.parse_args(arguments)
     workloads = Workloads(options.data, options.fraction)
     for case in options.cases:
-        results = compare(case, options.runs, workloads)
+        results = compare(case, options.peers, options.runs, workloads)
         cases = figures.save(options.data, options.fraction, "summing", case, results)
     print(tables(cases))
 

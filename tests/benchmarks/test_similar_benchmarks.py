@@ -50,6 +50,12 @@ def test_every_peer_agrees_and_is_drawn(benchmark, peers, tmp_path, capsys):
     assert against_peers.fastest_peer(results) in (tmp_path / "c.svg").read_text()
 
 
+@pytest.mark.parametrize("case", ["scale-0.01:rp3beta", "scale-0.01-weighted"])
+def test_the_summed_measures(benchmark, peers, case):
+    figures = benchmark(against_peers, f"--peers similaripy implicit --runs 0 --cases {case}")
+    assert list(figures["against_peers"][case]) == ["reco", "similaripy", "implicit"]
+
+
 def test_the_other_shapes_of_data(benchmark, peers):
     cases = ["scale-0.1-uuid:common", "dense:no-avx512"]
     figures = benchmark(against_peers, f"--peers similaripy --runs 0 --cases {' '.join(cases)}")

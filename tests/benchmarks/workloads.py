@@ -25,7 +25,7 @@ class Workloads:
     """Shrinks every generated workload, to try a benchmark out."""
 
     def path(self, name: str) -> Path:
-        """`scale-F`, `scale-F-uuid`, `scale-F-csv`, `dense`, `gowalla` or `twitter`."""
+        """`scale-F` (or `-uuid`, `-csv` or `-weighted`), `dense`, `gowalla`, `twitter`."""
         if name in REFERENCE_FILES:
             if not os.environ.get("RECO_REFERENCE_DATA"):
                 raise SystemExit(f"Set RECO_REFERENCE_DATA to the folder that holds {name}/.")
@@ -41,6 +41,8 @@ class Workloads:
                 return _made_once(path, partial(_write_with_uuids, self.path(f"scale-{scale}")))
             case ["scale", scale, "csv"]:
                 return _made_once(path, partial(_write_csv, self.path(f"scale-{scale}")))
+            case ["scale", scale, "weighted"]:
+                return _made_once(path, partial(_write_with_weights, self.path(f"scale-{scale}")))
         raise SystemExit(f"Unknown workload {name!r}. Choose {self.path.__doc__}")
 
 
@@ -74,6 +76,15 @@ def _write_with_uuids(source: Path, folder: Path) -> None:
         table = pq.read_table(part)
         uuids = uuid_texts(table["user_id"].to_numpy())
         pq.write_table(table.set_column(0, "user_id", uuids), folder / part.name)
+
+
+def _write_with_weights(source: Path, folder: Path) -> None:
+    """Quantities in a column `weight`: half are 1, and a few are in the hundreds."""
+    random = np.random.default_rng(0)
+    for part in parquet_files(source):
+        table = pq.read_table(part)
+        weights = np.ceil(random.lognormal(size=len(table))).astype(np.int32)
+        pq.write_table(table.append_column("weight", pa.array(weights)), folder / part.name)
 
 
 def uuid_texts(ids):
