@@ -6,7 +6,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.options import pick
+from reco.config.recommend import Recommend
 from reco.inputs.rows import CHOSEN, SEEN, Rows
+from reco.results.explain_rules import broken_rule
 from reco.results.explain_similar import explain_similar
 from reco.results.explanation import Explanation, Question, agree
 from reco.results.members import distinct_pairs
@@ -67,6 +70,10 @@ def _not_recommended(question: Question, rows: Rows, answer: Explanation) -> str
     answer.size = len(owned.unique())
     if question.lists.kind.excludes_seen and _holds(seen, question.keys[1]):
         return f"the {user} already has it"
+    if rule := broken_rule(
+        question, rows, answer, pick(Recommend, question.lists.manifest.settings)
+    ):
+        return rule
     if question.list is not None and "recommended_at" in question.list.column_names:
         return "no run so far has scored it highly enough, or newer ones have since displaced it"
     if question.cut is not None:

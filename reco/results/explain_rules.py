@@ -1,10 +1,11 @@
-"""The rule that keeps one pair out of a `similar` result, from the files that the rules name."""
+"""The rule that keeps one pair out of a result, from the files that the rules name."""
 
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.recommend import Recommend
 from reco.config.similar import Similar
 from reco.errors import InputError
 from reco.inputs.items import item_batches
@@ -25,7 +26,7 @@ class _Item:
 
 
 def broken_rule(
-    question: Question, rows: Rows, answer: Explanation, settings: Similar
+    question: Question, rows: Rows, answer: Explanation, settings: Similar | Recommend
 ) -> str | None:
     """The first rule that forbids the pair. A file that cannot be read gives a warning."""
     files = _RuleFiles(question, rows, settings)
@@ -39,10 +40,13 @@ def broken_rule(
 
 
 class _RuleFiles:
-    def __init__(self, question: Question, rows: Rows, settings: Similar) -> None:
+    def __init__(self, question: Question, rows: Rows, settings: Similar | Recommend) -> None:
         self._question, self._rows, self._settings = question, rows, settings
-        self._id_type = question.lists.folder.id_type
-        self._heading = question.lists.manifest.id_column
+        self._id_type = question.lists.listed_type
+        self._heading = question.lists.kind.named_columns[0]
+        self._same, self._different = (
+            getattr(settings, name, None) or () for name in ("same", "different")
+        )
 
     def exclusion(self) -> str | None:
         file, encoding = self._settings.exclude, self._settings.encoding
@@ -63,8 +67,8 @@ class _RuleFiles:
         if not other.meets_only:
             failed = [each for each in only if not self._neighbour_meets(each)]
             return f"it does not meet --only {' or '.join(failed)}"
-        for flag, columns in (("--same", settings.same), ("--different", settings.different)):
-            for column in columns or ():
+        for flag, columns in (("--same", self._same), ("--different", self._different)):
+            for column in columns:
                 if own is None:
                     return f"--items lacks {labels[0]}, so under {flag} {column} it has no list"
                 groups = own.groups[column], other.groups[column]
@@ -90,14 +94,14 @@ class _RuleFiles:
             self._settings.items,
             self._id_type,
             only=only,
-            same=self._settings.same or (),
-            different=self._settings.different or (),
+            same=self._same,
+            different=self._different,
             held=self._in_input,
             encoding=self._settings.encoding,
             heading=self._heading,
         ):
-            for side, key in enumerate(self._question.keys):
-                if (row := pc.index(batch.keys, key[0]).as_py()) >= 0:
+            for side in (0, 1) if self._question.lists.kind.lists_its_own_kind else (1,):
+                if (row := pc.index(batch.keys, self._question.keys[side][0]).as_py()) >= 0:
                     groups = {name: texts[row].as_py() for name, texts in batch.attributes.items()}
                     found[side] = _Item(bool(batch.allowed[row]), groups)
         return found

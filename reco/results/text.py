@@ -75,8 +75,7 @@ def figure_lines(figures: dict[str, Any]) -> list[str]:
     if known and (new := figures["test_users"] - known["test_users"]):
         lines += [
             "",
-            f"Without the {counted(new, 'user')} that the result's input lacks, "
-            "whom only the baseline can serve:",
+            f"Known users only, without the {counted(new, 'user')} that the result's input lacks:",
             "",
             *_figure_table(known, figures["at"]),
         ]

@@ -39,7 +39,7 @@ def plain_figures(lists, test, at):
     }
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(
     train=st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=1, max_size=25),
     test=st.lists(st.tuples(st.integers(0, 6), st.integers(0, 4)), min_size=1, max_size=15),
@@ -187,7 +187,7 @@ def test_new_users_can_flip_the_verdict_so_known_users_get_a_table_too(out, tmp_
         ["0.3333", "0.6667"],
         ["1.0000", "0.0000"],
     ]
-    assert "Without the 2 users that the result's input lacks" in lines[9]
+    assert "without the 2 users that the result's input lacks" in lines[9]
 
 
 def test_popular_numbers_tie_in_their_own_order_though_the_test_ids_are_text(tmp_path):

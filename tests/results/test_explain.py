@@ -244,3 +244,13 @@ def test_an_excluded_text_id_is_matched_as_written(tmp_path):
     )
     assert "--exclude" in result.explain("é", "1.0", source=table).verdict
     assert "--top 1" in result.explain("é", "1", source=table).verdict
+
+
+def test_the_rule_that_keeps_a_recommendation_out(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "never.txt").write_text("B\n")
+    (tmp_path / "items.csv").write_text("id,in_stock\nA,yes\nB,yes\nC,no\nE,yes\n")
+    rules = {"exclude": "never.txt", "items": "items.csv", "only": "in_stock"}
+    result = reco.recommend(MEMBERSHIPS, "out", lists=reco.similar(MEMBERSHIPS, "lists"), **rules)
+    for cause, reason in {"B": "--exclude", "C": "--only in_stock", "D": "--items lacks D"}.items():
+        assert reason in result.explain(4, cause, source=MEMBERSHIPS).verdict
