@@ -155,10 +155,10 @@ def measure_overlaps(task: RangeTask[_Overlapping]) -> Checkpoint:
     shared, causes = task.shared.load(), task.span.rows
     sizes, discounts = shared.members.entries, shared.strongest.theirs
     strongest = shared.gather.top_n(shared.strongest, shared.members, causes)
-    kept = shared.strongest.goal.top - 1
+    kept = shared.strongest.top - 1
     rows = KeptRows.cut(strongest, np.r_[causes], kept, sizes, discounts)
     eligible = _eligible(shared, strongest, causes)
-    found = first_overlaps(eligible, shared.eligible.goal.top, discounts)
+    found = first_overlaps(eligible, shared.eligible.top, discounts)
 
     padded = pad_rows(rows.overlaps, len(sizes))
     assert padded.values is not None
@@ -181,7 +181,7 @@ def _eligible(shared: _Overlapping, strongest: TopN, causes: slice) -> TopN:
     passes = rules.allowed.pairs(strongest.row_of_each() + causes.start, strongest.columns)
     passes &= strongest.payload >= rules.min_common
     lengths = sum_by_row(passes, offsets_of(strongest.lengths))
-    if np.any((strongest.lengths == shared.strongest.goal.top) & (lengths < rules.goal.top)):
+    if np.any((strongest.lengths == shared.strongest.top) & (lengths < rules.top)):
         return shared.gather.top_n(rules, shared.members, causes)
     return strongest.with_entries(lengths, np.flatnonzero(passes))
 
