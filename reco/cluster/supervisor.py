@@ -109,6 +109,8 @@ def _supervise(count: int, report: int) -> None:
     gc.disable()
     for module in _PRELOADED:
         import_module(module)
+    # Each Dask process reports its libraries' versions, and Dask 2025 imports them to find out.
+    import_module("distributed.versions").get_versions()
     gc.freeze()
     multiprocessing.set_start_method("fork" if sys.platform == "linux" else "spawn", force=True)
 

@@ -177,10 +177,12 @@ def test_a_passing_read_error_in_the_last_check_keeps_the_finished_work(scene, m
 @pytest.mark.parametrize("stage", ["shuffle", "index", "compare"])
 def test_scratch_that_is_deleted_during_the_run_is_rebuilt_by_the_next(scene, stage):
     def sweep():
-        for path in scene.out.glob(f"_reco_work/scratch/*/{swept}"):
-            path.unlink()
+        for name, number in scene.script.tasks("finished"):
+            if name == swept:
+                for path in scene.script.files_of(name, number)[1:]:
+                    path.unlink(missing_ok=True)
 
-    swept = "shuffle/catalogue" if stage == "shuffle" else "index/*"
+    swept = "index" if stage == "compare" else stage
     scene.script.sweep = sweep
     scene.script.faults += [(stage, number, "sweep", 1) for number in range(20)]
     with pytest.raises(reco.RunError, match="same command again"):
