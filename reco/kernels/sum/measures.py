@@ -82,7 +82,7 @@ class MeasureKernel(RowSums):
         return cells
 
     def _of_block(self, block: Block) -> Iterator[Contenders]:
-        for _, tile in block.tiles(2 * self.tuning.tile_cells):
+        for _, tile in block.tiles(self.tuning.tile_cells):
             yield self._of_tile(tile)
 
     def _of_tile(self, tile: Block) -> Contenders:
