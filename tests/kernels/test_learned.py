@@ -200,3 +200,15 @@ def test_default_ridge(sizes, ridge):
 def test_what_is_kept():
     assert [kept_per_row(n, 10) for n in (1024, 2048, 10**6)] == [1024, 512, 128]
     assert kept_per_row(10**6, 500) == 500
+
+
+@pytest.mark.parametrize("count", [255, 256])
+def test_places_past_16_bits(count):
+    members = [each | {-1} for each in random_members(5, causes=count + 1, users=30)]
+    kernel, matrix, queries = build(members, candidates=count, kept=count)
+    regression = next(kernel.regressions(matrix, queries, 0))
+    users = set().union(*members)
+    has = np.array([[user in each for each in members] for user in users], float)
+    gram = has.T @ (has / np.sqrt(has.sum(axis=1, keepdims=True)))
+    assert len(regression.candidates) == count
+    assert np.allclose(regression.gram, gram[np.ix_(*[regression.candidates] * 2)], rtol=1e-6)
