@@ -116,7 +116,8 @@ class Submatrices:
         # row keeps, and failing that the lower of the two rows' estimates.
         table = self._negated_estimates(candidates)
         self._places[candidates] = np.arange(1, count + 1)
-        starts = np.arange(0, table.size, count + 1, dtype=np.uint16 if count < 256 else np.uint32)
+        narrow = np.uint16 if count < 256 else np.uint32
+        starts: Array = np.arange(0, table.size, count + 1, dtype=narrow)
         for lengths, columns, overlaps in rows:
             targets, starts = starts[: len(lengths)].repeat(lengths), starts[len(lengths) :]
             targets += self._places.take(columns, mode="clip")
