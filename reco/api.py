@@ -102,10 +102,15 @@ def tune(source: Source, **options: object) -> dict[str, Any]:
 
 @takes(Generate)
 def generate(out: Location, **options: object) -> None:
-    """Write synthetic memberships, shaped like the Causes data set, to a folder of Parquet."""
-    from reco.synthetic.folder import write_workload
+    """Write synthetic memberships, shaped like the Causes data set, to a folder of Parquet.
 
-    write_workload(files.absolute(out), pick(Generate, options))
+    With `shop=True`, write an invented shop's event log and catalogue in their place.
+    """
+    from reco.synthetic.folder import write_workload
+    from reco.synthetic.shop import write_shop
+
+    settings = pick(Generate, options)
+    (write_shop if settings.shop else write_workload)(files.absolute(out), settings)
 
 
 @takes(Publish)

@@ -9,6 +9,7 @@ from typing import Any
 from reco import api
 from reco.config.options import pick, refuse_unknown
 from reco.config.signature import GROUPS
+from reco.engine.reuse import reusing_indexes
 from reco.errors import InputError
 from reco.progress import say
 from reco.serving.summary import published, pulled
@@ -31,11 +32,12 @@ def run(path: Location) -> None:
         calls = [_checked(number, step) for number, step in enumerate(steps, 1)]
     except (OSError, ValueError) as error:
         raise InputError(f"Job file {files.shown(uri)}: {error}") from None
-    for number, (step, call) in enumerate(zip(steps, calls, strict=True), 1):
-        say(f"Step {number} of {len(steps)}: {step['command']}")
-        done = call()
-        if summary := _SUMMARIES.get(step["command"]):
-            say(summary(done))
+    with reusing_indexes():
+        for number, (step, call) in enumerate(zip(steps, calls, strict=True), 1):
+            say(f"Step {number} of {len(steps)}: {step['command']}")
+            done = call()
+            if summary := _SUMMARIES.get(step["command"]):
+                say(summary(done))
 
 
 def _checked(number: int, step: dict[str, object]) -> Callable[[], Any]:

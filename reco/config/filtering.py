@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 from reco.config.options import flag
 
+_ROW_FILTERS = ("where", "since", "until", "event_weights")
 _IDLE_VALUES = {
-    **dict.fromkeys(["where", "since", "until", "event_weights", "from_where", "to_where"]),
+    **dict.fromkeys([*_ROW_FILTERS, "from_where", "to_where"]),
     "min_common": 1,
     "min_score": None,
     "min_members": 1,
@@ -30,6 +31,11 @@ def filters_in_force(settings: Mapping[str, object]) -> str:
     return ", ".join(
         f"{flag(name)} {value}" for name in chosen for value in _values(name, settings)
     )
+
+
+def row_filters_in_force(settings: Mapping[str, object]) -> str:
+    """The same, for only those that choose rows in the reader."""
+    return filters_in_force({name: settings.get(name) for name in _ROW_FILTERS})
 
 
 def _values(name: str, settings: Mapping[str, object]) -> list[str]:

@@ -50,7 +50,7 @@ class Export(Writing):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluate(TextFormat):
+class Evaluate(RowFilter, TextFormat):
     at: int | None = option(
         None,
         "How much of each list counts. [default: all of it]",

@@ -1,6 +1,7 @@
 """Ranges: consecutive ids with about equal work. Each is one task and one part of the result."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -126,9 +127,13 @@ def write_parts(
     function: Callable[[RangeTask[T]], Checkpoint],
     shared: T,
     ranges: Sequence[Range],
-) -> list[Part]:
-    """A job's last stage, whose tasks each end in `delivery.deliver`."""
+) -> tuple[list[Part], Counter[str]]:
+    """A job's last stage, whose tasks each end in `delivery.deliver`.
+
+    Returns the parts, and the sums of any counts that the tasks add to their facts as "tallies".
+    """
     checkpoints = run_ranges(
         run, stage, function, shared, ranges, lambda n: files.join(run.staged, part_name(n))
     )
-    return [Part(**checkpoint.facts) for checkpoint in checkpoints]
+    tallies = sum((Counter(each.facts.pop("tallies", {})) for each in checkpoints), Counter[str]())
+    return [Part(**checkpoint.facts) for checkpoint in checkpoints], tallies

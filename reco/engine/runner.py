@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from reco.config.execution import Execution
 from reco.config.jobs import chosen
 from reco.engine.partition_plan import PartitionPlan, choose_plan
 from reco.engine.preflight import is_complete, refuse_overlaps
+from reco.engine.reuse import remove_once_unused
 from reco.engine.stages import Run
 from reco.engine.summary import summary
 from reco.engine.workspace import Workspace, digest, temporary_folder
@@ -44,8 +46,11 @@ class Outcome:
     neighbour_column: str
     counts: dict[str, int]
     parts: list[Part]
+    used: str
+    """The summary's sentence on how much of the input counted."""
     derived: dict[str, float] = field(default_factory=dict)
     """Values worked out from the data for settings that were left open."""
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -86,9 +91,17 @@ def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
             return None
         manifest = _manifest(job, source, fingerprint, outcome, seconds)
         output.commit(manifest)
-        workspace.remove()
-    say(*summary(manifest, files.shown(out), time.monotonic() - started))
+        if not remove_once_unused(workspace.scratch, partial(_remove, workspace)):
+            workspace.remove()
+    seconds_in_all = time.monotonic() - started
+    say(*summary(manifest, outcome.used, files.shown(out), seconds_in_all), *outcome.warnings)
     return ResultFolder(out, manifest)
+
+
+def _remove(workspace: Workspace) -> None:
+    """Unless a run holds OUT by now: the files are then that run's to remove."""
+    with suppress(InputError), claim(workspace.output.uri):
+        workspace.remove()
 
 
 def _compute(

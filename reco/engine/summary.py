@@ -1,21 +1,30 @@
 """The lines that close a run."""
 
+from collections.abc import Mapping
+
 from reco.config.filtering import filters_in_force
+from reco.nouns import noun_of, plural
 from reco.storage.manifest import Manifest
 from reco.units import counted
 
-_USED_MEMBERSHIPS = "Used {memberships:,} memberships of {users:,} users in {causes:,} causes."
-_USED_EDGES = "Used {memberships:,} edges from {users:,} nodes to {causes:,}."
+
+def memberships_used(counts: Mapping[str, int], names: Mapping[str, str]) -> str:
+    """In the words of the input, whose column `names` are by role."""
+    users, causes = plural(noun_of(names["user"], "user")), plural(noun_of(names["item"], "cause"))
+    return (
+        f"Used {counts['memberships']:,} memberships of {counts['users']:,} {users} "
+        f"in {counts['causes']:,} {causes}."
+    )
 
 
-def summary(manifest: Manifest, out: str, total_seconds: float) -> list[str]:
+def summary(manifest: Manifest, used: str, out: str, total_seconds: float) -> list[str]:
     counts = manifest.counts
     stages = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in manifest.seconds.items())
     lines = [
         f"Read {counted(counts['rows_read'], 'row')}: "
         f"{counts['rows_skipped']:,} skipped for a missing id, "
         f"{counts['rows_merged']:,} merged as repeats.",
-        (_USED_EDGES if manifest.job == "suggest" else _USED_MEMBERSHIPS).format_map(counts),
+        used,
         f"Wrote {counted(counts['lists'], 'list')} "
         f"({counted(counts['rows_written'], 'row')}) to {out}.",
         f"Took {total_seconds:.1f} s" + (f": {stages}." if stages else "."),

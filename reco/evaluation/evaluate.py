@@ -94,7 +94,8 @@ def _all_rows(evaluation: Evaluation) -> Input:
     if evaluation.lists:
         sources.append(streams.list_entries(evaluation.lists, evaluation.at))
     if evaluation.train:
-        sources.append(streams.train_rows(evaluation.train, evaluation.listed_role))
+        roles = evaluation.listed_role, evaluation.rules.predicts_input_rows
+        sources.append(streams.train_rows(evaluation.train, *roles))
     return concatenated(sources)
 
 

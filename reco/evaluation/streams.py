@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 
 from reco.inputs.batches import Batch
-from reco.inputs.rows import CHOSEN, ID_ROLES, SEEN, Arrays, Rows, keys_as, reversed_edges
+from reco.inputs.columns import LEFT, RIGHT
+from reco.inputs.rows import ID_ROLES, Arrays, Rows, keys_as, reversed_edges
 from reco.inputs.source import Input
 from reco.matrix.rewritten import rewritten
 from reco.storage import buffers, ids
@@ -32,10 +33,11 @@ def test_rows(test: Input) -> Input:
     return rewritten(test, _test_rows)
 
 
-def train_rows(train: Rows, listed_role: str) -> Input:
+def train_rows(train: Rows, listed_role: str, predicts_input_rows: bool) -> Input:
     """The ids in `listed_role` become the `item`, since they are the ones that can be popular."""
+    side = LEFT if predicts_input_rows else RIGHT  # The rows that score, or else `--to-where`.
     rewrite = partial(
-        _train_rows, train.id_types, train.input.names, train.with_reverses, listed_role
+        _train_rows, train.id_types, train.input.names, train.with_reverses, listed_role, side
     )
     return rewritten(train.input, rewrite)
 
@@ -56,6 +58,7 @@ def _train_rows(
     names: Mapping[str, str],
     with_reverses: bool,
     listed_role: str,
+    popular_side: str,
     _: int,
     batches: Iterator[Batch],
 ) -> Iterator[Batch]:
@@ -66,7 +69,7 @@ def _train_rows(
         }
         chosen, seen = (
             buffers.to_numpy(arrays[role]) if role in arrays else np.ones(batch.rows, bool)
-            for role in (CHOSEN, SEEN)
+            for role in (popular_side, RIGHT)
         )
         tags = np.where(chosen, np.where(seen, TRAIN_ROW, TRAIN_ROW_NOT_SEEN), ONLY_SEEN)
         if listed_role == "item":

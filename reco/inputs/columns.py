@@ -7,9 +7,18 @@ from typing import Literal
 
 from reco.config.conditions import Condition
 from reco.config.edges import EdgeFormat
+from reco.config.filtering import row_filters_in_force
 from reco.config.options import Options
+from reco.config.recommend import Recommend
+from reco.config.similar import Similar
 from reco.errors import InputError
 
+LEFT, RIGHT = "left", "right"
+"""Roles of the flags that tell two kinds of row apart, named for the sides of a job's product.
+
+In `similar` they are `--from-where` and `--to-where`. In `recommend` they are the rows that score
+and the rows that count as seen. Where a flag is absent, its side has every row.
+"""
 _MOST_NAMES_SHOWN = 30
 
 
@@ -73,7 +82,7 @@ def columns_of(settings: Options) -> list[Column]:
     """Every column that a group of options asks for.
 
     The roles are `user` and `item`, then `weight`, `time` and `event` where they are chosen.
-    A graph's edges run from `user` to `item`.
+    A graph's edges run from `user` to `item`. Last come the flags `LEFT` and `RIGHT`, if needed.
     """
     given = vars(settings).get
     if isinstance(settings, EdgeFormat):
@@ -90,7 +99,22 @@ def columns_of(settings: Options) -> list[Column]:
         Column("event", "text", event, None, None, "--event-column", expected=events),
     ]
     weights = [weight] if weight.chosen or given("event_weights") else []
-    return [user, item, *weights, *(column for column in optional if column.chosen)]
+    chosen = [column for column in optional if column.chosen]
+    return [user, item, *weights, *chosen, *_side_flags(settings)]
+
+
+def _side_flags(settings: Options) -> list[Column]:
+    if isinstance(settings, Similar):
+        sides = (
+            (LEFT, settings.from_where, "--from-where"),
+            (RIGHT, settings.to_where, "--to-where"),
+        )
+        return [flag_column(role, given, flag) for role, given, flag in sides if given]
+    if not (isinstance(settings, Recommend) and settings.excludes_seen):
+        return []
+    # Rows that the filters leave out may still count as seen, so they are flagged and kept.
+    flags = [verdict_column(LEFT)] if row_filters_in_force(vars(settings)) else []
+    return [*flags, flag_column(RIGHT, settings.seen, "--seen")] if settings.seen else flags
 
 
 def flag_column(role: str, conditions: Iterable[str], flag: str) -> Column:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.conditions import Condition
 from reco.inputs import tables
 from reco.inputs.columns import Column, flag_column
 from reco.inputs.id_values import is_missing
-from reco.inputs.source import Source
 from reco.inputs.tables import Held
 from reco.storage import buffers
-from reco.types import IdType, Keys, Mask
+from reco.types import IdType, Keys, Mask, Source
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class ItemBatch:
     allowed: Mask
     """Whether the row meets every `--only` condition."""
     attributes: dict[str, pa.Array]
-    """The text of each `--same` and `--different` column, by its name as given. Missing is null."""
+    """The text of each column that a rule reads, by its name as given. Missing is null."""
 
 
 def item_batches(
@@ -38,7 +38,8 @@ def item_batches(
     heading: str | None = None,
 ) -> Iterator[ItemBatch]:
     """Batches of bounded size. The ids are found and read as by `tables.id_batches`."""
-    flags = dict.fromkeys(different, "--different") | dict.fromkeys(same, "--same")
+    flags = dict.fromkeys((Condition.parse(each).column for each in only), "--only")
+    flags |= dict.fromkeys(different, "--different") | dict.fromkeys(same, "--same")
     attributes = [
         Column(f"attribute {name}", "text", name, None, None, flag) for name, flag in flags.items()
     ]

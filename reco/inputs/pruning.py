@@ -94,5 +94,5 @@ def chunk_bounds(chunk: pq.ColumnChunkMetaData, kind: pa.DataType) -> pa.Array |
         return buffers.from_numpy(np.array(raw, np.int32)).view(kind)
     if pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_()):
         # The cast wraps the signed form in which unsigned integers are stored.
-        return buffers.from_numpy(np.array(raw).astype(kind.to_pandas_dtype()))
+        return buffers.from_numpy(np.array(raw).astype(buffers.numpy_dtype(kind)))
     return None

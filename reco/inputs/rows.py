@@ -13,8 +13,6 @@ from reco.storage import ids
 from reco.types import IdType, Keys
 
 ID_ROLES = ("user", "item")
-CHOSEN, SEEN = "chosen", "seen"
-"""Roles of flags: whether a row passes the row filters, and `--seen`. Absent, every row does."""
 
 Arrays = dict[str, pa.Array]
 

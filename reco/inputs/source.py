@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeAlias
 
 import pyarrow as pa
 
@@ -24,10 +23,9 @@ from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
 from reco.limits import limits
 from reco.storage import files
+from reco.types import Source
 
 Span = ParquetSpan | TextSpan | BasketSpan | FrameSpan | UnreadSpan
-Source: TypeAlias = object
-"""What the user gave: a path, URI or glob, a list of those, or a frame. `open_input` checks it."""
 
 _MOST_FILES_IN_A_PIECE = 500
 _REQUESTS_AT_ONCE = 16

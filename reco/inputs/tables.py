@@ -16,11 +16,11 @@ from reco.inputs.batches import Batch
 from reco.inputs.columns import Column, bare
 from reco.inputs.id_values import without_zero_fractions
 from reco.inputs.observations import Observations
-from reco.inputs.source import EmptyInput, Input, Source, open_input
+from reco.inputs.source import EmptyInput, Input, open_input
 from reco.limits import limits
 from reco.progress import say
 from reco.storage import buffers, ids
-from reco.types import IdType, Keys
+from reco.types import IdType, Keys, Source
 from reco.units import counted
 
 _ID_NAMES = (
@@ -187,7 +187,7 @@ def _possible_keys(given: pa.Array, id_type: IdType) -> tuple[Keys, pa.Array]:
     ):
         return ids.to_keys(given, id_type), buffers.from_numpy(np.arange(len(given)))
     if pa.types.is_integer(given.type) and pa.types.is_integer(id_type):
-        values, bounds = buffers.to_numpy(given), np.iinfo(id_type.to_pandas_dtype())
+        values, bounds = buffers.to_numpy(given), np.iinfo(buffers.numpy_dtype(id_type).name)
         rows = buffers.from_numpy(np.flatnonzero((values >= bounds.min) & (values <= bounds.max)))
         return ids.to_keys(given.take(rows), id_type), rows
 

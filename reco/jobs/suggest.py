@@ -17,6 +17,7 @@ from reco.engine.runner import Job, Outcome
 from reco.engine.stages import Run
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Found, columns_of
+from reco.inputs.rows import other_role, reversed_edges
 from reco.inputs.source import Input, Piece, open_input
 from reco.kernels.matrices import Csr
 from reco.kernels.sum import SummingKernel
@@ -51,13 +52,12 @@ class BothWays(Piece):
 
 
 def _mirrored(batch: Batch) -> Batch:
-    other = {"user": "item", "item": "user", "weight": "weight"}
-    arrays = {other[role]: array for role, array in batch.arrays.items()}
+    arrays = reversed_edges(batch.arrays)
     if "weight" in arrays:  # A loop is its own reverse, and must weigh only once.
         id_type = ids.common_type([arrays["user"].type, arrays["item"].type])
         differ = pc.not_equal(*(ids.to_keys(arrays[end], id_type) for end in ("user", "item")))
         arrays["weight"] = from_numpy(to_numpy(arrays["weight"]) * to_numpy(differ))
-    return Batch(arrays, 0, {other[role]: fault for role, fault in batch.faults.items()})
+    return Batch(arrays, 0, {other_role(role): fault for role, fault in batch.faults.items()})
 
 
 @dataclass(frozen=True)
@@ -117,8 +117,9 @@ def _compute(settings: Suggest, run: Run, source: Input) -> Outcome | None:
         return None
     nodes = UserShards(index.shards, index.splitters)
     shared = Suggesting(nodes, targets, pointers, gather, kernel, id_type)
-    parts = write_parts(run, "suggest", suggest_range, shared, planned.ranges)
-    return Outcome(_COLUMNS[0], id_type, _COLUMNS[1], counts, parts)
+    parts, _ = write_parts(run, "suggest", suggest_range, shared, planned.ranges)
+    used = "Used {memberships:,} edges from {users:,} nodes to {causes:,}.".format_map(counts)
+    return Outcome(_COLUMNS[0], id_type, _COLUMNS[1], counts, parts, used)
 
 
 def suggest_range(task: RangeTask[Suggesting]) -> Checkpoint:

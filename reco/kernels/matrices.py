@@ -16,6 +16,10 @@ from reco.types import Array, Mask
 CELL = 8
 """Columns in one cell. NumPy copies rows of up to 32 bytes without calling `memcpy`, which lets
 the processor overlap their cache misses: a third of the time of wider rows."""
+LARGEST_WEIGHT = 1e50
+"""Keeps every sum, and cosine's squares of sums of products, finite."""
+MOST_HALF_LIVES = 500
+"""Older rows decay no further: a weight that rounded to 0 would cost its user their list."""
 _ENTRIES_AT_ONCE = 1 << 16
 
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from reco.engine.broadcast import Broadcast
 from reco.engine.checkpoints import Checkpoint
+from reco.inputs.columns import LEFT
 from reco.kernels.ragged import sum_by_row
 from reco.matrix.shards import Shard
 from reco.matrix.shuffle import Shuffle
 from reco.matrix.totals import add_up_shards
-from reco.matrix.user_matrix import LEFT, UserMatrix, Weighing, load_user_matrix
+from reco.matrix.user_matrix import UserMatrix, Weighing, load_user_matrix
 from reco.storage.array_files import narrowed, write_arrays
 from reco.types import Array, Mask
 

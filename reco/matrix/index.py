@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from reco.engine.checkpoints import Checkpoint
+from reco.inputs.columns import LEFT, RIGHT
 from reco.kernels.index import build_index, member_cells
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import sum_by_row
@@ -21,7 +22,7 @@ from reco.matrix.shards import Shard
 from reco.matrix.shuffle import Shuffle
 from reco.matrix.tables import Columns
 from reco.matrix.totals import add_up_shards
-from reco.matrix.user_matrix import LEFT, RIGHT, UserMatrix, Weighing, load_user_matrix
+from reco.matrix.user_matrix import UserMatrix, Weighing, load_user_matrix
 from reco.storage import files, keys
 from reco.storage.array_files import narrowed, write_arrays
 from reco.types import Array, IdType, Keys
@@ -71,7 +72,7 @@ class Index:
     def counts(self, scanned: Scan) -> dict[str, int]:
         """For the manifest and the summary."""
         return {
-            "rows_read": scanned.rows + scanned.skipped,
+            "rows_read": scanned.rows + scanned.skipped + scanned.dropped,
             "rows_skipped": scanned.skipped,
             "rows_merged": self.statistics.repeats,
             "memberships": self.statistics.memberships,

@@ -9,12 +9,13 @@ import numpy as np
 from reco.engine.broadcast import Broadcast
 from reco.engine.checkpoints import Checkpoint
 from reco.engine.stages import Run
+from reco.inputs.columns import LEFT
 from reco.kernels.matrices import Csr, pad_rows
 from reco.matrix.gather import ShardedMatrix
 from reco.matrix.index import Index
 from reco.matrix.queries import RowPointers
 from reco.matrix.shuffle import shard_label
-from reco.matrix.user_matrix import LEFT, UserMatrix
+from reco.matrix.user_matrix import UserMatrix
 from reco.storage import files
 from reco.storage.array_files import ArrayFile, narrowed, write_arrays
 from reco.types import Array, Keys, Mask

@@ -1,5 +1,6 @@
 """Which causes may be listed, from the files that the options name. Neither is held whole."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -59,7 +60,7 @@ def allowed_causes(
         return Allowed(listable)
 
     same, different = (getattr(settings, name, None) or [] for name in ("same", "different"))
-    items = _Items(catalogue, id_type, [*same, *different])
+    items = _Items(catalogue, id_type)
     for rows in item_batches(
         settings.items,
         id_type,
@@ -71,10 +72,10 @@ def allowed_causes(
         heading=id_column,
     ):
         items.add(rows)
-    items.report(settings.only or [])
+    items.report(settings.only or [], [*same, *different])
     listable &= items.allowed
-    for groups in items.groups.values():
-        listable &= groups >= 0
+    for name in [*same, *different]:
+        listable &= items.groups[name] >= 0
     combined = _combined([items.groups[name] for name in same]) if same else None
     return Allowed(listable, combined, tuple(items.groups[name] for name in different))
 
@@ -82,24 +83,24 @@ def allowed_causes(
 class _Items:
     """What `--items` says of each cause in the catalogue."""
 
-    def __init__(self, catalogue: Keys, id_type: IdType, columns: list[str]) -> None:
+    def __init__(self, catalogue: Keys, id_type: IdType) -> None:
         self._catalogue, self._id_type = catalogue, id_type
         self._present: Mask = np.zeros(len(catalogue), bool)
-        self._values = dict.fromkeys(columns, pa.nulls(0, pa.large_string()))
+        self._values: dict[str, pa.Array] = defaultdict(lambda: pa.nulls(0, pa.large_string()))
         self.allowed: Mask = np.zeros(len(catalogue), bool)
-        self.groups = {name: np.full(len(catalogue), -1, np.int32) for name in columns}
+        self.groups: dict[str, Array] = defaultdict(lambda: np.full(len(catalogue), -1, np.int32))
         """For each column, the position of each cause's value in `_values`, or −1."""
 
     def add(self, batch: ItemBatch) -> None:
         places = _places(batch.keys, self._catalogue)
         rows = np.flatnonzero(places >= 0)
         causes = places.take(rows)
-        self._record(self.allowed, causes, batch.allowed.take(rows))
-        for column, groups in self.groups.items():
-            texts = keys.take(batch.attributes[column], rows).cast(pa.large_string())
+        self.allowed[causes] = batch.allowed.take(rows)
+        for column, texts in batch.attributes.items():
+            texts = keys.take(texts, rows).cast(pa.large_string())
             known = pa.chunked_array([self._values[column], texts.drop_null()]).unique()
             self._values[column] = known
-            self._record(groups, causes, _places(texts, known))
+            self._record(self.groups[column], causes, _places(texts, known))
         self._present[causes] = True
 
     def _record(self, by_cause: Array, causes: Array, values: Array) -> None:
@@ -109,15 +110,15 @@ class _Items:
             [name] = keys.names(self._catalogue, differing[:1], self._id_type)
             raise InputError(f"--items has two differing rows for the id {name!r}. Keep one.")
 
-    def report(self, only: list[str]) -> None:
+    def report(self, only: list[str], grouping: list[str]) -> None:
         total = f"of the input's {len(self._catalogue):,} ids"
         if lacking := np.count_nonzero(~self._present):
             say(f"--items lacks {lacking:,} {total}, which therefore fail every rule.")
         if only:
             failing = np.count_nonzero(self._present & ~self.allowed)
             say(f"--only {' and '.join(only)} keeps {failing:,} {total} out of the lists.")
-        for column, groups in self.groups.items():
-            if empty := np.count_nonzero(self._present & (groups < 0)):
+        for column in dict.fromkeys(grouping):
+            if empty := np.count_nonzero(self._present & (self.groups[column] < 0)):
                 say(
                     f"Warning: {empty:,} {total} have no {column!r} in --items, so they get no "
                     "list and are in none. To keep one, give it a value of its own, such as its id."

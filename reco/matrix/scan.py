@@ -17,12 +17,12 @@ from reco.engine.partition_plan import refuse_large_catalogue
 from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.batches import Batch
+from reco.inputs.columns import LEFT
 from reco.inputs.observations import Observations
 from reco.inputs.source import Input, Piece
 from reco.limits import limits
 from reco.matrix.spill_files import write_spill_file
 from reco.matrix.tables import Columns
-from reco.matrix.user_matrix import LEFT
 from reco.storage import buffers, files, ids, keys
 from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array, IdType, Keys
@@ -64,8 +64,8 @@ class Scan:
     """Sharded keys, ascending, each as frequent as in the rows."""
     rows: int
     skipped: int
-    dropped: dict[str, int]
-    """Rows by the filter that they failed. Under a verdict they are among `rows` too."""
+    dropped: int
+    """Rows that the filters removed. Those that they only flagged are among `rows`."""
     key_bytes: int
     """The mean bytes of a row's two keys, beyond eight each."""
     newest: int | None
@@ -139,7 +139,9 @@ def scan(run: Run, source: Input, roles: Roles) -> Scan:
     sample = keys.ascending(sample)
     key_bytes = sum(r.facts["key_bytes"] for r in checkpoints) // rows
     newest = max((time for r in checkpoints for time in r.facts["newest"]), default=None)
-    found = rows, observed.skipped, observed.dropped, key_bytes, newest
+    is_flagging = not tasks[0].pieces[0].spans[0].selection.drops_rows
+    dropped = 0 if is_flagging else sum(observed.dropped.values())
+    found = rows, observed.skipped, dropped, key_bytes, newest
     return Scan(roles, id_types, merged, sample, *found, tasks, checkpoints, spilled)
 
 

@@ -1,16 +1,12 @@
-"""The user matrix of one shard: each user's distinct causes, with repeated rows merged.
-
-A job may use two kinds of row, which the flags `LEFT` and `RIGHT` tell apart. They are named for
-the sides of its product: `--from-where` and `--to-where` in `similar`, and in `recommend` the rows
-that score and the rows that count as seen. Where a flag is absent, its side has every row.
-"""
+"""The user matrix of one shard: each user's distinct causes, with repeated rows merged."""
 
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from reco.errors import InputError
-from reco.kernels.matrices import Csr
+from reco.inputs.columns import LEFT, RIGHT
+from reco.kernels.matrices import LARGEST_WEIGHT, MOST_HALF_LIVES, Csr
 from reco.kernels.ragged import offsets_of, run_starts, sorted_distinct, stable_order, sum_by_row
 from reco.matrix.shards import Shard, ShardRows, read_shard
 from reco.matrix.tables import Columns
@@ -18,11 +14,6 @@ from reco.storage import keys
 from reco.storage.array_files import ArrayFile, narrowed
 from reco.types import Array, Keys, Mask
 
-LEFT, RIGHT = "left", "right"
-LARGEST_WEIGHT = 1e50
-"""Keeps every sum, and cosine's squares of sums of products, finite."""
-_MOST_HALF_LIVES = 500
-"""Older rows decay no further: a weight that rounded to 0 would cost its user their list."""
 _ATTRIBUTES = ("weight", "time", LEFT, RIGHT)
 
 
@@ -139,7 +130,7 @@ def _weighed(values: dict[str, Array], weighing: Weighing) -> dict[str, Array]:
         _check_weights(found["weight"], weighing.smallest_weight)
     if weighing.half_life is not None:
         half_lives = (weighing.age_from - values["time"]) / weighing.half_life
-        decay = np.exp2(-np.clip(half_lives, 0, _MOST_HALF_LIVES))
+        decay = np.exp2(-np.clip(half_lives, 0, MOST_HALF_LIVES))
         found["weight"] = decay * found["weight"] if "weight" in found else decay
     if "event" in values:
         found["active"] = values["event"]

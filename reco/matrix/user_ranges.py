@@ -9,11 +9,12 @@ from reco.engine.checkpoints import Checkpoint
 from reco.engine.partition_plan import PartitionPlan
 from reco.engine.ranges import Range, cut_ranges
 from reco.engine.stages import Run
+from reco.inputs.columns import LEFT
 from reco.kernels.matrices import CELL
 from reco.kernels.ragged import sum_by_row
 from reco.matrix.index import BUSIEST, Index, highest
 from reco.matrix.shuffle import shard_label
-from reco.matrix.user_matrix import LEFT, UserMatrix
+from reco.matrix.user_matrix import UserMatrix
 from reco.storage import files, keys
 from reco.storage.array_files import ArrayFile
 from reco.types import Array, IdType, Key, Keys

@@ -55,7 +55,7 @@ def _open_lists(lists: Lists) -> Input | None:
 
 def _open_train(lists: Lists, source: Source | None) -> Rows | None:
     try:
-        rows = reopen(lists, source, all_seen=True)
+        rows = reopen(lists, source)
     except InputGone as error:
         say(f"No most-popular baseline. {error}")
         return None
@@ -82,7 +82,7 @@ def _test_columns(lists: Lists, settings: Evaluate) -> list[Column]:
     names = lists.manifest.id_column, lists.manifest.neighbour_column
     jobs_own = columns_of(options_of(lists))[:2]
     columns = []
-    for column, name, own in zip(columns_of(settings), names, jobs_own, strict=True):
+    for column, name, own in zip(columns_of(settings)[:2], names, jobs_own, strict=True):
         if not lists.kind.predicts_input_rows:
             # No position: a file of memberships without a header must not pass for pairs.
             columns.append(replace(column, default_name=name, default_position=None))

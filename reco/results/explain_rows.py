@@ -9,12 +9,10 @@ import pyarrow.compute as pc
 
 from reco.config.similar import Similar
 from reco.errors import InputError
-from reco.inputs.columns import columns_of, flag_column
+from reco.inputs.columns import LEFT, RIGHT, columns_of, flag_column
 from reco.inputs.rows import Rows
 from reco.inputs.source import open_input
 from reco.types import Keys, Source
-
-_FROM, _TO = "from", "to"
 
 
 @dataclass(frozen=True)
@@ -38,11 +36,11 @@ class Sides:
         """Read only the ids of `source`, with the id types of `like`."""
         columns = [
             *(column for column in columns_of(settings) if column.kind == "id"),
-            flag_column(_FROM, settings.from_where or (), "--from-where"),
-            flag_column(_TO, settings.to_where or (), "--to-where"),
+            flag_column(LEFT, settings.from_where or (), "--from-where"),
+            flag_column(RIGHT, settings.to_where or (), "--to-where"),
         ]
         rows = Rows(open_input(source, columns, settings), like.id_types)
-        return cls(*(_FlaggedRows(rows, flags) for flags in ([_FROM], [_TO], [_FROM, _TO])))
+        return cls(*(_FlaggedRows(rows, flags) for flags in ([LEFT], [RIGHT], [LEFT, RIGHT])))
 
 
 class _FlaggedRows(Rows):

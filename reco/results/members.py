@@ -64,10 +64,6 @@ class FilteredInput:
         left = self._users_left(partners) if role == "item" else self._causes_left(partners)
         return pairs.filter(pc.is_in(pairs["partner"], value_set=left))
 
-    def degrees(self, role: str, keys: Keys) -> Array:
-        """How many memberships each of `keys` has after the filters, which the keys must pass."""
-        return sizes(self.with_partners_left(role, distinct_pairs(self._rows, role, keys)), keys)
-
     def _users_left(self, users: Keys) -> Keys:
         if self._most_memberships is None or not len(users):
             return users

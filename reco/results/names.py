@@ -1,6 +1,7 @@
 """`--names`: a name beside each listed id, and the id that a name stands for."""
 
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -71,9 +72,12 @@ class NamedLists(Lists):
             return rows
         return pc.replace_with_mask(pa.nulls(len(column), rows.type), column.is_valid(), rows)
 
-    def named(self, table: pa.Table) -> pa.Table:
-        """The table with a column of names at its end for each column that has them."""
-        for column in self.named_columns:
+    def named(self, table: pa.Table, columns: Sequence[str] = ()) -> pa.Table:
+        """The table with a column of names at its end for each of the id `columns`.
+
+        By default those are the result's own.
+        """
+        for column in self.named_columns and (columns or self.named_columns):
             chunks = [self.names.take(self.name_rows(chunk)) for chunk in table[column].chunks]
             table = table.append_column(name_column(column), pa.chunked_array(chunks, pa.string()))
         return table

@@ -5,6 +5,8 @@ report load matplotlib, which is an extra.
 """
 
 import copy
+import threading
+from contextlib import nullcontext
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -20,6 +22,7 @@ from reco.results.export import export
 from reco.results.markup import notebook_view
 from reco.results.names import NamedLists
 from reco.results.summary import Summary, summarise
+from reco.serving.visitor import ListsInMemory
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 from reco.types import Location, Source
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+_LOADING = threading.Lock()
+
 
 class Result:
     """The lists in a result folder. Get one from `reco.open`, or from the job that wrote it."""
@@ -35,6 +40,7 @@ class Result:
     def __init__(self, folder: ResultFolder, names: Source | None = None) -> None:
         self._folder = folder
         self._lists = NamedLists(folder, names)
+        self._in_memory: ListsInMemory | None = None
 
     @property
     def path(self) -> str:
@@ -63,6 +69,17 @@ class Result:
         Here and in `explain`, a name may stand for an id if the result was opened with `names`.
         """
         return self._lists.named(self._lists.require(self._lists.owner_meant(id)))
+
+    def recommend(self, ids: object, top: int = 10, exclude: object = ()) -> pa.Table:
+        """What `reco recommend` would give a user who has the causes `ids`, as an Arrow table.
+
+        `ids` is a list, or a mapping from id to weight. Unknown ids are skipped, and those in
+        `exclude` are not recommended. The first call loads all the lists. Threads may share them.
+        """
+        with _LOADING if self._in_memory is None else nullcontext():
+            self._in_memory = self._in_memory or ListsInMemory.load(self._folder)
+        table = self._in_memory.recommend(ids, top, exclude)
+        return self._lists.named(table, (self._folder.manifest.id_column, "because"))
 
     def to_arrow(self) -> pa.Table:
         """All the lists as one Arrow table, in memory."""

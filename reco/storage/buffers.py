@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from reco.types import Array
 
+_DTYPES = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in "?bBhHiIlLefd"}
+
 
 def whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     """A chunked array as one array."""
@@ -22,12 +24,17 @@ def whole(array: pa.Array | pa.ChunkedArray) -> pa.Array:
     return array.chunk(0) if array.num_chunks == 1 else pa.concat_arrays(array.chunks)
 
 
+def numpy_dtype(arrow_type: pa.DataType) -> np.dtype[np.generic]:
+    """Older versions of Arrow import pandas for `to_pandas_dtype`, so plain numbers do without."""
+    return _DTYPES[arrow_type] if arrow_type in _DTYPES else np.dtype(arrow_type.to_pandas_dtype())
+
+
 def to_numpy(array: pa.Array | pa.ChunkedArray) -> Array:
     """A view of an array of numbers or flags. What stands in place of a null is undefined."""
     array = whole(array)
     if array.type == pa.bool_():
         return to_numpy(array.cast(pa.uint8())).view(bool)
-    dtype = np.dtype(array.type.to_pandas_dtype())
+    dtype = numpy_dtype(array.type)
     data = array.buffers()[1] if len(array) else b""
     return np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize if data else 0)
 

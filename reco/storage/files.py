@@ -50,7 +50,7 @@ class Entry:
 
 def open_file(uri: str) -> pa.NativeFile:
     """Open a file for reading at any position."""
-    return pa.OSFile(uri) if is_local(uri) else object_store.open_file(uri)
+    return pa.OSFile(os.fsencode(uri)) if is_local(uri) else object_store.open_file(uri)
 
 
 def read(uri: str) -> pa.Buffer:

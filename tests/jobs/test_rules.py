@@ -164,7 +164,10 @@ def test_event_weights_and_filters_equal_doing_them_beforehand(folder, shop):
     log, options = shop[0], {"event_column": "event", "event_weights": "view=1,purchase=5"}
     kept = [row for row in log if row[3] > 2 and row[2] != "cart"]
     beforehand = table_of(kept).append_column("w", [[float(EVENTS[row[2]]) for row in kept]])
-    for job, own in [(reco.similar, {"measure": "cosine"}), (reco.suggest, {"undirected": True})]:
+    for job, own in [
+        (reco.similar, {"measure": "cosine"}),
+        (reco.suggest, {"undirected": True, "time_column": "time"}),
+    ]:
         result = job(table_of(log), folder(), where="rating>2", **options, **own)
         assert listed(result) == listed(job(beforehand, folder(), weight_column="w", **own))
         assert result.counts["rows_read"] == len(log)
@@ -238,7 +241,7 @@ def test_causes_that_the_catalogue_lacks_are_counted_and_it_is_fingerprinted(fol
 
 
 @pytest.mark.parametrize("rule", [{"same": "price"}, {"only": "price<100"}])
-@pytest.mark.parametrize("second_row", ["A,200,hat"])
+@pytest.mark.parametrize("second_row", ["A,200,hat", "A,6,hat", "A,,hat"])
 def test_two_differing_rows_for_one_id_are_refused(folder, rule, second_row):
     (items := folder()).write_text(f"id,price,name\nA,5,hat\nB,5,bag\n{second_row}\n")
     with pytest.raises(reco.InputError, match="two differing rows for the id 'A'"):

@@ -3,6 +3,7 @@
 from itertools import permutations
 
 import numpy as np
+import pyarrow.csv
 import pytest
 
 import reco
@@ -103,6 +104,14 @@ def test_a_catalogue_that_has_gone_gives_a_warning(similar, tmp_path):
     (tmp_path / "items.csv").unlink()
     [warning] = result.explain("A", "C").warnings
     assert warning.startswith("The --items file could not be checked.")
+
+
+def test_a_frame_is_read_again_with_other_filters(tmp_path):
+    frame = pyarrow.csv.read_csv(pyarrow.py_buffer(LOG.encode()))
+    result = reco.similar(frame, tmp_path / "out", where="rating>=7", **SIDES)
+    assert result.explain("A", "B", source=frame).common == 1
+    verdict = result.explain("C", "B", source=frame).verdict
+    assert verdict.endswith("no members in common after --where rating>=7.")
 
 
 def test_each_size_names_its_side(similar):

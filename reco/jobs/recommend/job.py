@@ -14,8 +14,13 @@ from reco.engine.partition_plan import refuse_large_catalogue, working_bytes
 from reco.engine.ranges import write_parts
 from reco.engine.runner import Job, Outcome
 from reco.engine.stages import Run
+from reco.engine.summary import memberships_used
 from reco.errors import InputError
-from reco.inputs.columns import Column, columns_of, flag_column, folded, listed, verdict_column
+from reco.inputs.columns import (
+    columns_of,
+    folded,
+    listed,
+)
 from reco.inputs.source import Input, open_input
 from reco.jobs.recommend.earlier_results import EarlierResult
 from reco.jobs.recommend.factors import Factors
@@ -30,7 +35,6 @@ from reco.matrix.rules import allowed_causes, rule_files, rule_fingerprints
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
 from reco.matrix.side_inputs import SideInput, take_in
-from reco.matrix.user_matrix import LEFT, RIGHT
 from reco.matrix.user_ranges import UserShards, plan_user_ranges
 from reco.progress import say
 from reco.storage import files, ids, keys
@@ -78,23 +82,13 @@ def recommend_job(
     job = Job(
         "recommend",
         recorded | {"lists_of": opened.lists_of},
-        partial(open_input, source, _columns(settings), settings),
+        partial(open_input, source, columns_of(settings), settings),
         partial(_compute, opened),
         also_reads=[s.fingerprint for s in (model, previous) if s] + rule_fingerprints(settings),
         follows_clock=timing.follows_clock,
         side_inputs=[*model.locations, *elsewhere, *rule_files(settings).values()],
     )
     return job, execution
-
-
-def _columns(settings: Recommend) -> list[Column]:
-    """Rows that the filters leave out may still count as seen, so they are flagged and kept."""
-    columns = columns_of(settings)
-    if not settings.excludes_seen:
-        return columns
-    if settings.where or settings.since or settings.until or settings.event_weights:
-        columns.append(verdict_column(LEFT))
-    return [*columns, flag_column(RIGHT, settings.seen, "--seen")] if settings.seen else columns
 
 
 def _open_model(settings: Recommend, out: str) -> EarlierResult | Factors:
@@ -174,8 +168,9 @@ def _compute(opened: Opened, run: Run, source: Input) -> Outcome | None:
         user_type=user_type,
         cause_ids=ids.from_keys(catalogue, cause_type),
     )
-    parts = write_parts(run, "recommend", recommend_range, shared, planned.ranges)
-    return Outcome(names[0], user_type, names[1], counts, parts)
+    parts, _ = write_parts(run, "recommend", recommend_range, shared, planned.ranges)
+    used = memberships_used(counts, source.names)
+    return Outcome(names[0], user_type, names[1], counts, parts, used)
 
 
 def _check_same_columns(previous: EarlierResult, names: tuple[str, str]) -> None:

@@ -8,13 +8,13 @@ import pyarrow as pa
 from reco.engine.checkpoints import Checkpoint
 from reco.engine.delivery import deliver
 from reco.engine.ranges import RangeTask
+from reco.inputs.columns import LEFT, RIGHT
 from reco.jobs.recommend.scorers import Request, Scorer
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.merging import merge_lists
 from reco.kernels.popular import PopularFallback
 from reco.kernels.ragged import offsets_of
 from reco.matrix.side_inputs import RowsByOwner, SideInput
-from reco.matrix.user_matrix import LEFT, RIGHT
 from reco.matrix.user_ranges import UserShards
 from reco.storage import ids, keys
 from reco.storage.buffers import from_numpy

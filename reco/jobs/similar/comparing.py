@@ -3,7 +3,7 @@
 Under `--of users` the two words trade places, as everywhere past the scan.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from reco.engine.delivery import deliver
 from reco.engine.ranges import RangeTask
 from reco.engine.stages import Run
 from reco.jobs.similar.learned import LearnedProduct
+from reco.jobs.similar.rare import tally_rare
 from reco.kernels.allowed import Allowed
 from reco.kernels.count import CountingKernel
 from reco.kernels.matrices import Kernel, TopN
@@ -24,6 +25,7 @@ from reco.matrix.gather import Gather
 from reco.matrix.index import Index
 from reco.matrix.members import MemberQueries, sum_member_weights
 from reco.storage.buffers import from_numpy
+from reco.types import Mask
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,7 @@ class Output:
     ids: pa.Array
     """The catalogue, in the input's own type."""
     names: tuple[str, str]
+    rare: Mask
 
 
 def plan_product(
@@ -95,6 +98,6 @@ def compare_range(task: RangeTask[Output]) -> Checkpoint:
     output, causes = task.shared.load(), task.span.rows
     lists = output.product.top_n(causes)
     common = from_numpy(lists.payload.astype(np.int64, copy=False))
-    return deliver(
-        task.uri, lists, output.names, output.ids[causes], output.ids, {"common": common}
-    )
+    ids = output.ids[causes], output.ids
+    written = deliver(task.uri, lists, output.names, *ids, {"common": common})
+    return replace(written, facts=written.facts | {"tallies": tally_rare(lists, output.rare)})

@@ -2,21 +2,28 @@
 
 from dataclasses import asdict, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
+from reco.config.options import names as option_names
+from reco.config.reading import MembershipFormat, RowFilter
 from reco.config.similar import Similar
 from reco.engine.delivery import refuse_repeated_names
 from reco.engine.dry_run import print_projection
 from reco.engine.partition_plan import working_bytes
 from reco.engine.ranges import Range, cut_ranges, widest_ids, write_parts
+from reco.engine.reuse import keep_index, kept_index
 from reco.engine.runner import Job, Outcome
 from reco.engine.stages import Run
+from reco.engine.summary import memberships_used
+from reco.engine.workspace import digest
 from reco.errors import InputError
-from reco.inputs.columns import Column, columns_of, flag_column
+from reco.inputs.columns import LEFT, RIGHT, columns_of
 from reco.inputs.source import Input, open_input
 from reco.jobs.similar import learned
 from reco.jobs.similar.comparing import Output, Product, compare_range, plan_product
+from reco.jobs.similar.rare import is_rare, warn_of_rare
 from reco.kernels.matrices import CELL
 from reco.kernels.measures import MEASURES
 from reco.matrix.filters import plan_filters
@@ -24,12 +31,17 @@ from reco.matrix.index import Index, IndexSpec, index_rows
 from reco.matrix.rules import allowed_causes, rule_files, rule_fingerprints
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
-from reco.matrix.user_matrix import LEFT, RIGHT, Weighing
+from reco.matrix.user_matrix import Weighing
+from reco.progress import say
 from reco.storage import files, ids, keys
 from reco.types import IdType, Keys, Source
 
 _SMALLEST_WEIGHT = 1e-50
 """Cosine takes fourth powers of the weights, which must not round to 0."""
+_DECIDING_THE_INDEX = (
+    *option_names(MembershipFormat, RowFilter),
+    *("of", "weight_column", "from_where", "to_where", "min_members", "max_memberships"),
+)
 
 
 def similar_job(source: Source, settings: Similar) -> Job:
@@ -37,17 +49,11 @@ def similar_job(source: Source, settings: Similar) -> Job:
     return Job(
         "similar",
         asdict(settings) | {name: files.shown(uri) for name, uri in named.items()},
-        partial(open_input, source, similar_columns(settings), settings),
+        partial(open_input, source, columns_of(settings), settings),
         partial(_compute, settings),
         also_reads=rule_fingerprints(settings),
         side_inputs=list(named.values()),
     )
-
-
-def similar_columns(settings: Similar) -> list[Column]:
-    sides = (LEFT, settings.from_where, "--from-where"), (RIGHT, settings.to_where, "--to-where")
-    flags = [flag_column(role, given, flag) for role, given, flag in sides if given]
-    return [*columns_of(settings), *flags]
 
 
 def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
@@ -55,15 +61,15 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
     id_column = source.names[catalogued]
     names = id_column, f"similar_{id_column}"
     refuse_repeated_names(*names, "common")
+    key = _index_key(run, source, settings)
+    if kept := cast(tuple[Scan, Index] | None, kept_index(key)):
+        say("Using the index of an earlier step, which read the same rows.")
     values = tuple(role for role in ("weight", LEFT, RIGHT) if role in source.names)
-    scanned = scan(run, source, Roles(catalogued, sharded, values))
+    scanned = kept[0] if kept else scan(run, source, Roles(catalogued, sharded, values))
     catalogue, id_type = scanned.catalogue, scanned.id_types[catalogued]
     listed = _listed(settings, catalogue, id_type)
     allowed = allowed_causes(settings, catalogue, id_type, id_column)
-    shuffle = Shuffle(run, scanned)
-    filters = plan_filters(shuffle, settings.min_members, settings.max_memberships)
-    spec = IndexSpec(by_cause=True, filters=filters, weighing=Weighing(_SMALLEST_WEIGHT))
-    index = index_rows(shuffle, spec)
+    index = kept[1] if kept else _build_index(run, scanned, settings, key)
 
     working = working_bytes(run.plan, catalogue)
     is_learned = MEASURES[settings.measure].kernel == "learned"
@@ -91,9 +97,25 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
         if run.dry:
             project(product.gather.joined_bytes(product.kernel), working, busiest)
             return None
-    output = Output(product, ids.from_keys(catalogue, id_type), names)
-    parts = write_parts(run, "compare", compare_range, output, ranges)
-    return Outcome(id_column, id_type, names[1], counts, parts, derived)
+    output = Output(product, ids.from_keys(catalogue, id_type), names, is_rare(index.right_sizes))
+    parts, tallies = write_parts(run, "compare", compare_range, output, ranges)
+    used = memberships_used(counts, source.names)
+    warnings = warn_of_rare(tallies, sum(part.lists for part in parts), settings, id_column)
+    return Outcome(id_column, id_type, names[1], counts, parts, used, derived, warnings)
+
+
+def _index_key(run: Run, source: Input, settings: Similar) -> str:
+    """Of all that decides the index, or whether this run's workers can use it."""
+    deciding = {name: getattr(settings, name) for name in _DECIDING_THE_INDEX}
+    return digest(source.fingerprint, deciding, asdict(run.plan), run.workers.budget is None)
+
+
+def _build_index(run: Run, scanned: Scan, settings: Similar, key: str) -> Index:
+    shuffle = Shuffle(run, scanned)
+    filters = plan_filters(shuffle, settings.min_members, settings.max_memberships)
+    spec = IndexSpec(by_cause=True, filters=filters, weighing=Weighing(_SMALLEST_WEIGHT))
+    keep_index(run, key, (scanned, index := index_rows(shuffle, spec)))
+    return index
 
 
 def plan_cause_ranges(

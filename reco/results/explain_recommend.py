@@ -1,0 +1,170 @@
+"""One pair of a `recommend` result: what each of the user's causes added, or what kept it out."""
+
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reco.config.filtering import row_filters_in_force
+from reco.config.options import pick
+from reco.config.recommend import Recommend
+from reco.errors import InputError
+from reco.inputs.columns import LEFT, RIGHT
+from reco.inputs.rows import Rows
+from reco.inputs.times import parse_time
+from reco.kernels.matrices import MOST_HALF_LIVES
+from reco.results.explain_rules import broken_rule
+from reco.results.explanation import Explanation, Question, agree
+from reco.results.lists import Lists
+from reco.results.names import texts
+from reco.results.text import number
+from reco.storage import buffers, ids
+from reco.storage.result_folder import ResultFolder
+from reco.types import Array, Keys
+from reco.units import parse_duration
+
+_TERMS_SHOWN = 10
+
+
+def describe_row(question: Question, answer: Explanation) -> None:
+    """What a listed row says by itself, with no need of the input."""
+    assert question.row is not None
+    answer.score = question.stored("score")
+    answer.steps.append(("score", number(question.stored("score"))))
+    if question.stored("because") is not None:
+        [because] = _labels(question, question.row["because"])
+        answer.steps.append(("because", f"{because} gave the largest part of it"))
+    elif question.lists.manifest.settings.get("factors"):
+        answer.steps.append(("because", "the score is the product of their two vectors"))
+    elif question.stored("score") <= 0:
+        answer.steps.append(("because", "it is popular, and tops up a short list"))
+
+
+def explain_recommend(question: Question, rows: Rows, answer: Explanation) -> str | None:
+    """Fill in the terms of the score. Return why the pair is unlisted, if it is."""
+    settings = pick(Recommend, question.lists.manifest.settings)
+    user = question.lists.kind.owner.noun
+    own_rows = pa.concat_tables(rows.matching("user", question.keys[0]))
+    scoring, seen = _side(own_rows, LEFT), _side(own_rows, RIGHT)
+    answer.size = len(scoring["item"].unique())
+    total = None
+    if settings.lists and not settings.quota and len(scoring):
+        try:
+            total = _add_terms(question, rows, scoring, settings, answer)
+        except InputError as error:
+            answer.warnings.append(f"The terms of the score cannot be listed. --lists: {error}")
+    if answer.rank:
+        if total is not None and not agree(total, max(question.stored("score"), 0)):
+            answer.warnings.append(
+                "The terms do not add up to the score: the input or --lists has changed since "
+                "this row was written."
+            )
+        return None
+
+    if settings.excludes_seen and pc.is_in(question.keys[1], seen["item"].unique())[0].as_py():
+        by = f", by --seen {' and '.join(settings.seen)}" if settings.seen else ""
+        return f"the {user} already has it{by}"
+    if rule := broken_rule(question, rows, answer, settings):
+        return rule
+    if question.list is not None and "recommended_at" in question.list.column_names:
+        return "no run so far has scored it highly enough, or newer ones have since displaced it"
+    if question.cut is not None:
+        cut = f"(--top {settings.top}), {number(question.cut)}"
+        return f"it does not pass the score at the cut {cut}"
+    filters = row_filters_in_force(question.lists.manifest.settings)
+    if filters and not len(scoring):
+        return f"the {user} has no row that passes {filters}"
+    if not len(scoring):
+        return f"the {user} is not in the input"
+    if question.list is None and question.lists.filters and total != 0:
+        return f"the {user} has no list under {question.lists.filters}"
+    return f"nothing that the {user} has leads to it{f' after {filters}' if filters else ''}"
+
+
+def _side(table: pa.Table, role: str) -> pa.Table:
+    return table.filter(table[role]) if role in table.column_names else table
+
+
+def _labels(question: Question, givers: pa.Array | pa.ChunkedArray) -> list[str]:
+    """Of causes, or of similar users, who have no names."""
+    lists = question.lists
+    return lists.labels(givers) if "because" in lists.named_columns else texts(givers)
+
+
+def _add_terms(
+    question: Question, rows: Rows, scoring: pa.Table, settings: Recommend, answer: Explanation
+) -> float:
+    """Add a step for each of the largest terms, and return the sum of all."""
+    lists = Lists(ResultFolder.open(str(settings.lists)))
+    id_types, [cause] = rows.id_types, ids.spelled(_ids(question.keys[1], rows, "item"))
+    if question.lists.manifest.settings["lists_of"] == "users":
+        [user] = ids.spelled(_ids(question.keys[0], rows, "user"))
+        similarities = _scores_in(lists, [user], settings).get(user, {})
+        members = _side(pa.concat_tables(rows.matching("item", question.keys[1])), LEFT)
+        givers, weights = _weights(members, "user", rows, settings)
+        givers = ids.from_keys(givers, id_types["user"])
+        scores = [similarities.get(giver, 0.0) for giver in ids.spelled(givers)]
+    else:
+        givers, weights = _weights(scoring, "item", rows, settings)
+        givers = ids.from_keys(givers, id_types["item"])
+        found = _scores_in(lists, ids.spelled(givers), settings)
+        scores = [found.get(giver, {}).get(cause, 0.0) for giver in ids.spelled(givers)]
+
+    terms = np.array(scores) * weights
+    order = np.argsort(-terms, kind="stable")[: np.count_nonzero(terms)]
+    shown, rest = order[:_TERMS_SHOWN], order[_TERMS_SHOWN:]
+    for at, label in zip(shown, _labels(question, givers.take(shown)), strict=True):
+        parts = f": {number(scores[at])} × a weight of {number(weights[at])}"
+        answer.steps.append((number(terms[at]), f"from {label}{parts * bool(weights[at] != 1)}"))
+    if len(rest):
+        answer.steps.append((number(terms.take(rest).sum()), f"from {len(rest):,} more"))
+    if len(order) > 1:
+        answer.steps.append((number(terms.sum()), "in all"))
+    return float(terms.sum())
+
+
+def _ids(keys: Keys, rows: Rows, role: str) -> pa.Array:
+    return ids.from_keys(keys, rows.id_types[role])
+
+
+def _scores_in(
+    lists: Lists, owners: list[str], settings: Recommend
+) -> dict[object, dict[str, float]]:
+    """The lists of these ids, as scores by neighbour. As text, since id types may differ."""
+    found = {}
+    for owner, table in lists.find_each(filter(partial(_is_id, lists), owners)).items():
+        scores = buffers.to_numpy(table["score"])
+        scores = scores / (scores.sum() or 1) if settings.normalize else scores
+        found[owner] = dict(zip(ids.spelled(table.column(1)), scores.tolist(), strict=True))
+    return found
+
+
+def _is_id(lists: Lists, text: str) -> bool:
+    try:
+        ids.parse_key(text, lists.folder.id_type)
+    except InputError:
+        return False
+    return True
+
+
+def _weights(table: pa.Table, role: str, rows: Rows, settings: Recommend) -> tuple[Keys, Array]:
+    """The distinct keys in `role`, ascending, and what their rows weigh together."""
+    has_weights = "weight" in table.column_names
+    weights = buffers.to_numpy(table["weight"]) if has_weights else np.ones(len(table))
+    if settings.half_life:
+        ages = (_present(rows, settings) - buffers.to_numpy(table["time"])) / 1e6
+        half_lives = ages / (parse_duration(settings.half_life) or 1)
+        weights = weights * 0.5 ** np.clip(half_lives, 0, MOST_HALF_LIVES)
+    distinct = table[role].unique().sort()
+    places = buffers.to_numpy(pc.index_in(table[role], value_set=distinct))
+    if not (has_weights or settings.half_life):
+        return distinct, np.ones(len(distinct))
+    return distinct, np.bincount(places, weights, len(distinct)).astype(np.float64)
+
+
+def _present(rows: Rows, settings: Recommend) -> int:
+    if settings.now:
+        return parse_time(settings.now, "--now")
+    tables = (_side(table, LEFT) for piece in rows.input.pieces for table in rows.tables(piece))
+    return int(max(buffers.to_numpy(table["time"]).max() for table in tables if len(table)))
