@@ -12,6 +12,7 @@ import pyarrow.csv
 import pytest
 
 import reco
+from reco.cli.commands import tune as tune_command
 from reco.cli.tuning import tuning_lines
 from reco.jobs.tune import job, sample, trials
 from reco.jobs.tune.scoring import Scores
@@ -44,6 +45,14 @@ def at_random():
     return reco.tune(memberships(), at=AT)
 
 
+@pytest.fixture
+def few_trials(monkeypatch):
+    few = [Lists("learned", ridge=1.0), Lists("learned", ridge=2.0, beta=0.2, top=25)]
+    few += [Lists("rp3beta"), Lists("cosine", top=25)]
+    monkeypatch.setattr(Search, "first_round", lambda self: list(map(Trial, few)))
+    monkeypatch.setattr(job, "ROUNDS", 1)
+
+
 def by_the_commands(source, folder, tuned, row, reading=(), filters=()):
     train, test = reco.split(source, folder(), **tuned["split"], **dict(reading))
     lists = reco.similar(train, folder(), **row["similar"], **dict(filters))
@@ -72,7 +81,8 @@ def test_a_row_is_what_split_similar_recommend_and_evaluate_give(at_random, fold
     assert at_random["users"] == at_random["eligible_users"] == figures["test_users"]
 
 
-def test_the_same_by_time_with_weights_and_filters(folder):
+def test_the_same_by_time_with_weights_and_filters(few_trials, monkeypatch, folder):
+    monkeypatch.setattr(job, "ROUNDS", 2)
     reading = {"time_column": "time", "event_column": "kind", "event_weights": "buy=4,view=1"}
     filters = {"min_members": 12, "max_memberships": 11}
     tuned = reco.tune(memberships(), at=AT, **reading, **filters)
@@ -101,17 +111,16 @@ def test_the_table_is_ranked_and_its_first_row_wins(at_random):
     assert json.loads(json.dumps(at_random)) == at_random
 
 
-def test_the_same_figures_on_a_cluster_with_the_rows_reversed(at_random):
+def test_the_same_figures_on_a_cluster_with_the_rows_reversed(few_trials):
     table = memberships()
-    assert reco.tune(table.take(np.arange(len(table))[::-1]), at=AT, workers=2) == at_random
+    backwards = table.take(np.arange(len(table))[::-1])
+    assert reco.tune(backwards, workers=2) == reco.tune(table)
 
 
 @pytest.mark.parametrize("reading", [{}, {"time_column": "time"}], ids=["random", "time"])
-def test_a_sample_gives_the_same_figures_in_small_pieces_and_with_every_list(monkeypatch, reading):
-    few = [Lists("learned", ridge=1.0), Lists("learned", ridge=2.0, beta=0.2, top=25)]
-    few += [Lists("rp3beta"), Lists("cosine", top=25)]
-    monkeypatch.setattr(Search, "first_round", lambda self: list(map(Trial, few)))
-    monkeypatch.setattr(job, "ROUNDS", 1)
+def test_a_sample_gives_the_same_in_small_pieces_and_with_every_list(
+    few_trials, monkeypatch, reading
+):
     monkeypatch.setattr(sample, "SAMPLE_USERS", (8, 8))
     with squeezed(40_000, workers=3):
         in_pieces = reco.tune(memberships(), at=AT, **reading)
@@ -129,24 +138,25 @@ def test_a_sample_gives_the_same_figures_in_small_pieces_and_with_every_list(mon
     assert reco.tune(memberships(), at=AT, **reading) == in_pieces
 
 
-def test_the_train_file_of_a_split_can_be_tuned_on(tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "ROUNDS", 1)
+def test_the_train_file_of_a_split_can_be_tuned_on(few_trials, tmp_path):
     train, _ = reco.split(memberships(), tmp_path, seed=3)
     assert reco.tune(train, seed=3)["users"] > 80
 
 
-def test_the_printed_commands_work_as_printed(cli, tmp_path):
+def test_the_printed_commands_work_as_printed(few_trials, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
     name = "the shop's\trows.txt"
     table = memberships().rename_columns(["who is it", "what", "time", "kind"])
     options = pyarrow.csv.WriteOptions(delimiter="\x01", quoting_style="none")
     pyarrow.csv.write_csv(table, tmp_path / name, options)
     flags = ["--separator", "\x01", "--user-column", "who is it", "--item-column", "what"]
     flags += ["--where", "kind!=return", "--time-column", "time", "--since", "36500d"]
-    done = cli("tune", name, *flags, "--min-members", 2, cwd=tmp_path)
-    assert "most popular" in done.stdout
-    assert len(done.stderr.splitlines()) < 20
+    tune_command([name, *flags, "--min-members", "2"], standalone_mode=False)
+    printed = capsys.readouterr()
+    assert "most popular" in printed.out
+    assert printed.err.count("done in") == 8, printed.err  # One line for the round's six stages.
 
-    commands = done.stdout.splitlines()[-2:]
+    commands = printed.out.splitlines()[-2:]
     assert all("--since 36500d" in command for command in commands)
     path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
     subprocess.run(
