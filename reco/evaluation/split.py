@@ -42,6 +42,7 @@ from reco.units import counted
 _NAMES = ("train", "test")
 # A row's number is its piece's number, above so many bits of its position in the piece.
 _POSITION_BITS = 40
+_HASHED_AT_ONCE = 1 << 17
 
 Sided = Generator[tuple[pa.Table, Array], None, None]
 """The input's rows in batches, each with a side for every row."""
@@ -194,14 +195,18 @@ def choose_sides(task: SplitTask) -> Checkpoint:
 
 
 def hashes_of_rows(shard: Shard, rows: ShardRows, seed: int) -> Hashes:
-    """The `holdout.pair_hashes` of a shard's rows. Each distinct id is hashed once."""
-    users, user_of_row = np.unique(rows.pairs >> rows.packing.cause_bits, return_inverse=True)
-    causes, cause_of_row = np.unique(rows.packing.causes(rows.pairs), return_inverse=True)
-    return holdout.pair_hashes(
-        hashes(rows.keys_of(users)).take(user_of_row),
-        hashes(keys.take(shard.catalogue.load(), causes)).take(cause_of_row),
-        seed,
-    )
+    """The `holdout.pair_hashes` of a shard's rows. A block's distinct ids are each hashed once."""
+    catalogue, found = shard.catalogue.load(), np.empty(len(rows.pairs), np.uint64)
+    for begin in range(0, len(found), _HASHED_AT_ONCE):
+        pairs = rows.pairs[begin : begin + _HASHED_AT_ONCE]
+        users, user_of_row = np.unique(pairs >> rows.packing.cause_bits, return_inverse=True)
+        causes, cause_of_row = np.unique(rows.packing.causes(pairs), return_inverse=True)
+        found[begin : begin + len(pairs)] = holdout.pair_hashes(
+            hashes(rows.keys_of(users)).take(user_of_row),
+            hashes(keys.take(catalogue, causes)).take(cause_of_row),
+            seed,
+        )
+    return found
 
 
 def _refuse_empty_side(rows: Rows, counts: list[int], settings: Split) -> None:

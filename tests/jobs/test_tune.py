@@ -214,3 +214,12 @@ def test_the_search_steps_from_the_leaders_and_repeats_nothing():
 def test_what_cannot_be_tuned_is_refused(table, options, message):
     with pytest.raises(reco.InputError, match=message):
         reco.tune(table, **options)
+
+
+def test_text_ids_hashed_in_blocks_are_held_out_as_split_does(few_trials, monkeypatch, folder):
+    monkeypatch.setattr("reco.evaluation.split._HASHED_AT_ONCE", 100)
+    table = (
+        memberships().select([0, 1]).cast(pa.schema({"user_id": "string", "cause_id": "string"}))
+    )
+    tuned = reco.tune(table, at=AT)
+    assert_same_figures(tuned["table"][0], by_the_commands(table, folder, tuned, tuned["table"][0]))
