@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
-from tests.benchmarks import against_peers, contest, report, scaling, variants
+from tests.benchmarks import against_peers, contest, report, scaling, variants, whole_jobs
 from tests.benchmarks.intersections import check_sample
 from tests.benchmarks.workloads import Workloads, parquet_files
 
@@ -65,9 +65,16 @@ def test_the_other_shapes_of_data(benchmark, peers):
 
 
 def test_variants(benchmark):
-    figures = benchmark(variants, "--runs 0 --scale 0.01 --variants llr one-worker csv")
-    results = figures["variants"]["scale-0.01:8GB"]
+    figures = benchmark(variants, "--runs 0 --scale 0.01 --variants llr where same csv")
+    results = figures["variants"]["scale-0.01:4GB"]
+    assert results["same"]["answer"]["rows"] < results["where"]["answer"]["rows"]
     assert results["csv"]["answer"] == results["cosine"]["answer"] != results["llr"]["answer"]
+
+
+def test_whole_jobs(benchmark, capsys):
+    cases = benchmark(whole_jobs, "--scale 0.01 --cases learned recommend")["whole_jobs"]
+    assert cases["recommend:scale-0.01:8GB"]["counts"]["users"] == 1500
+    assert "a basket takes a median" in capsys.readouterr().out
 
 
 def test_scaling(benchmark, capsys):

@@ -25,7 +25,7 @@ class Workloads:
     """Shrinks every generated workload, to try a benchmark out."""
 
     def path(self, name: str) -> Path:
-        """`scale-F` (or `-uuid`, `-csv` or `-weighted`), `dense`, `gowalla`, `twitter`."""
+        """`scale-F` (-uuid, -csv, -weighted, -events, -items), `dense`, `gowalla`, `twitter`."""
         if name in REFERENCE_FILES:
             if not os.environ.get("RECO_REFERENCE_DATA"):
                 raise SystemExit(f"Set RECO_REFERENCE_DATA to the folder that holds {name}/.")
@@ -43,6 +43,10 @@ class Workloads:
                 return _made_once(path, partial(_write_csv, self.path(f"scale-{scale}")))
             case ["scale", scale, "weighted"]:
                 return _made_once(path, partial(_write_with_weights, self.path(f"scale-{scale}")))
+            case ["scale", scale, "events"]:
+                return _made_once(path, partial(_write_with_events, self.path(f"scale-{scale}")))
+            case ["scale", scale, "items"]:
+                return _made_once(path, partial(_write_items, self.path(f"scale-{scale}")))
         raise SystemExit(f"Unknown workload {name!r}. Choose {self.path.__doc__}")
 
 
@@ -69,6 +73,23 @@ def _write_csv(source: Path, folder: Path) -> None:
     with open(folder / "memberships.csv", "wb") as file:
         for part in parquet_files(source):
             pyarrow.csv.write_csv(pq.read_table(part), file, options)
+
+
+def _write_with_events(source: Path, folder: Path) -> None:
+    """One row in ten is a purchase, and the others are views."""
+    for part in parquet_files(source):
+        table = pq.read_table(part)
+        is_purchase = _scrambled(np.arange(len(table), dtype=np.uint64)) % 10 == 0
+        events = pa.array(["view", "purchase"]).take(is_purchase.astype(np.int8))
+        pq.write_table(table.append_column("event", events), folder / part.name)
+
+
+def _write_items(source: Path, folder: Path) -> None:
+    """The catalogue of `source`, in 50 categories."""
+    seen = [pq.read_table(part)["cause_id"].unique() for part in parquet_files(source)]
+    causes = pa.chunked_array(seen).unique().to_numpy()
+    categories = _scrambled(causes.astype(np.uint64)) % 50
+    pq.write_table(pa.table({"cause_id": causes, "category": categories}), folder / "items.parquet")
 
 
 def _write_with_uuids(source: Path, folder: Path) -> None:
