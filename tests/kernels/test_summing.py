@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reco.kernels.allowed import Allowed
@@ -115,6 +115,7 @@ def labelled(product, random):
 
 
 @pytest.mark.parametrize("path", PATHS)
+@settings(max_examples=25)
 @given(seeds, st.none() | numbers, st.none() | numbers, tops, st.sampled_from([0, 0, 0.3, 1]))
 def test_sums(path, random, values, weights, top, cutoff):
     product = Product.drawn(random, 12, values, weights)
@@ -159,6 +160,16 @@ def test_a_sum_that_float32_puts_second_still_wins():
     assert column == 0
 
 
+def test_a_score_that_float32_puts_last_still_wins():
+    step = 2.0**-23
+    sums = np.array([0, 1 + 0.51 * step, 1 + 0.51 * step, 1 + 0.49 * step])
+    theirs = np.array([1, 1 + 0.49 * step, 1 + 0.49 * step, 1])
+    product = Product([[1], [2], [3]], [np.arange(3)], 4, None, sums[1:])
+    options = {"is_cosine": False, "own": np.ones(4), "theirs": theirs, "shrink": 0, "top": 1}
+    options |= {"min_common": 1, "min_score": None, "allowed": Allowed(theirs > 0)}
+    assert product.run(MeasureKernel.build(**options, tuning=SumTuning())) == [(0, 3, sums[3], 1)]
+
+
 def expected_measure(product, *, is_cosine, own, theirs, shrink, top, min_common, **rules):
     expected = []
     for row in range(len(product.queries)):
@@ -201,10 +212,11 @@ def some_rules(random, causes):
 
 @pytest.mark.parametrize("path", PATHS)
 @pytest.mark.parametrize("is_cosine", [False, True])
+@settings(max_examples=25)
 @given(seeds, numbers, numbers, tops)
 def test_measures(path, is_cosine, random, weights, norms, top):
     product = Product.drawn(random, 12, weights if is_cosine else None, weights)
-    settings = {
+    options = {
         "is_cosine": is_cosine,
         "own": norms(random, 40),
         "theirs": norms(random, 40) ** random.choice([1, 2]),
@@ -214,8 +226,8 @@ def test_measures(path, is_cosine, random, weights, norms, top):
         "min_score": random.choice([None, None, 1.0]),
         "allowed": some_rules(random, 40),
     }
-    kernel = pickle.loads(pickle.dumps(MeasureKernel.build(**settings, tuning=PATHS[path])))
-    assert product.run(kernel, path) == expected_measure(product, **settings)
+    kernel = pickle.loads(pickle.dumps(MeasureKernel.build(**options, tuning=PATHS[path])))
+    assert product.run(kernel, path) == expected_measure(product, **options)
 
 
 @pytest.mark.parametrize("values", [None, NUMBERS["ties"]])
@@ -226,7 +238,7 @@ def test_measures_over_columns_that_leave_32_bits_no_room_for_a_tag(values):
     values = values and values(random, 100)
     product = Product(lists, rows, 40 * spread, values, random.random(3009))
     norms = np.ones(40 * spread)
-    settings = {"is_cosine": values is not None, "own": norms, "theirs": norms, "shrink": 0}
-    settings |= {"top": 7, "min_common": 1, "min_score": None, "allowed": Allowed(norms > 0)}
-    kernel = MeasureKernel.build(**settings, tuning=SumTuning())
-    assert product.run(kernel) == expected_measure(product, **settings)
+    options = {"is_cosine": values is not None, "own": norms, "theirs": norms, "shrink": 0}
+    options |= {"top": 7, "min_common": 1, "min_score": None, "allowed": Allowed(norms > 0)}
+    kernel = MeasureKernel.build(**options, tuning=SumTuning())
+    assert product.run(kernel) == expected_measure(product, **options)

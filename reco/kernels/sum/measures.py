@@ -88,10 +88,11 @@ class MeasureKernel(RowSums):
     def _of_tile(self, tile: Block) -> Contenders:
         sorted_columns, terms = self._sorted_terms(tile)
         edges = run_edges(sorted_columns)
-        sums, bounds = exact_sums(terms, edges), edges.nonzero()[0]
+        bounds = np.flatnonzero(edges)
         offsets = bounds.searchsorted(np.arange(0, len(edges), sorted_columns.shape[1]))
         starts, ends = bounds[:-1], bounds[1:]
-        columns = sorted_columns.take(starts, mode="wrap")
+        columns = sorted_columns.take(starts, mode="wrap").astype(np.intp)
+        sums = exact_sums(terms, edges)
         kept = self._keep(tile.rows, offsets, columns, sums, lambda: ends - starts)
         offsets, counts = kept.searchsorted(offsets), ends.take(kept) - starts.take(kept)
         lengths = offsets[1:] - offsets[:-1]
@@ -125,7 +126,9 @@ class MeasureKernel(RowSums):
             dense.add_up(totals, pieces, self.tuning)
             row = np.array([number])
             kept = self._keep(row, offsets, None, sums, lambda: counts)
-            yield Contenders(row, np.array([len(kept)]), kept, sums[kept], counts[kept])
+            yield Contenders(
+                row, np.array([len(kept)]), kept, sums[kept], counts[kept].astype(np.int64)
+            )
 
     def _keep(
         self,
@@ -176,7 +179,7 @@ class MeasureKernel(RowSums):
 
     def _scores(self, contenders: Contenders) -> Array:
         rows, sums = contenders.rows.repeat(contenders.lengths), contenders.sums
-        columns = np.minimum(contenders.columns, self.columns - 1).astype(np.intp, copy=False)
+        columns = np.minimum(contenders.columns, self.columns - 1)
         divisors = self.theirs.take(columns) * self.own.take(rows)
         with np.errstate(divide="ignore", invalid="ignore", under="ignore"):
             if not self.is_cosine:

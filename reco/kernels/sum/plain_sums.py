@@ -11,7 +11,7 @@ from reco.kernels.sum import dense
 from reco.kernels.sum.blocks import Block, gather
 from reco.kernels.sum.cut import reached_by_top
 from reco.kernels.sum.rows import Contenders, RowSums
-from reco.kernels.sum.runs import KeyLayout, exact_sums, rough_sums, run_edges
+from reco.kernels.sum.runs import KeyLayout, exact_sums, rough_sums, run_edges, run_lengths
 from reco.kernels.sum.tuning import SumTuning
 from reco.types import Array, Mask
 
@@ -19,7 +19,7 @@ _ROUGH_RANGE = 2.0**-50, 2.0**50
 """Of values and weights. In float32, their products and sums of 2²⁰ of those stay normal."""
 _ROUGH_VETO = -(2.0**121)
 _ROUGH_MARGIN = 1 - 2.0**-17
-"""A rough sum has at most 3 + 21 roundings of 2⁻²⁴ each, and so has its rival."""
+"""A rough sum has at most 3 + 20 roundings of 2⁻²⁴ each, and so has its rival."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +65,13 @@ class SummingKernel(RowSums):
         else:
             largest = _first_largest(owners, terms, len(ends))
             labels = block.at_slots(block.labels, slots.take(largest))
-        columns, sums = layout.columns(keys.take(ends)), np.bincount(owners, terms)
+        columns, sums = layout.columns(keys.take(ends)).astype(np.intp), np.bincount(owners, terms)
         yield Contenders(block.rows, np.bincount(rows, minlength=height), columns, sums, labels)
 
     def _contending_runs(
         self, block: Block, keys: Array, layout: KeyLayout
     ) -> Iterator[tuple[Array, Array]]:
-        """Sort the block into `keys`. Yields the last flat position and the length of such runs.
+        """Sort the block into `keys`. Yields where each contender's run ends, and its length.
 
         Each excluded column goes in a spare slot at its row's end, as a *veto*: one more term, so
         negative that no others outweigh it.
@@ -82,14 +82,15 @@ class SummingKernel(RowSums):
         veto_slots = spans(row_starts + width - excluded.lengths, excluded.lengths)
         tags = np.arange(width, dtype=layout.dtype)
         for rows, tile in block.tiles(self.tuning.tile_cells):
-            first_slot, vetoes = (
-                rows.start * width,
-                slice(*excluded.offsets[[rows.start, rows.stop]]),
-            )
+            first_slot = rows.start * width
+            vetoes = slice(excluded.offsets[rows.start], excluded.offsets[rows.stop])
             columns, own_keys, vetoed = tile.columns(), keys[rows], veto_slots[vetoes] - first_slot
             columns[vetoed] = excluded.columns[vetoes]
             layout.sort_into(own_keys, columns, tags)
-            edges = run_edges(layout.columns(own_keys))
+            sorted_columns = layout.columns(own_keys)
+            edges = run_edges(sorted_columns)
+            # Each blank stands alone, since the longest run sets the number of steps.
+            edges[1:] |= sorted_columns.reshape(-1) >= self.columns
             slots = layout.origins(own_keys, row_starts[: len(own_keys)])
             found = self._by_rough_sums(tile, vetoed, slots, edges)
             ends, lengths = found or self._by_exact_sums(tile, vetoed, slots, edges, columns)
@@ -98,7 +99,10 @@ class SummingKernel(RowSums):
     def _by_rough_sums(
         self, tile: Block, vetoed: Array, slots: Array, edges: Mask
     ) -> tuple[Array, Array] | None:
-        """None if float32 lacks the range, or the matrix has no values to spare reading."""
+        """The contenders' last positions and lengths, or None if rough sums cannot be had.
+
+        `vetoed` are the vetoes' slots, and `slots` is the slot of each term in sorted order.
+        """
         if tile.matrix.rough_values is None or tile.shape[1] > 1 << 20:
             return None
         terms = gather(tile.matrix.rough_values, tile.cells)
@@ -107,18 +111,20 @@ class SummingKernel(RowSums):
         terms[vetoed] = _ROUGH_VETO
         sums = terms.take(slots, mode="wrap")
         with np.errstate(over="ignore", invalid="ignore"):  # Many vetoes of one column give NaN.
-            behind = rough_sums(sums, edges)
+            steps = rough_sums(sums, ~edges[1:-1])
+            sums *= edges[1:]
         if np.isnan(sums.max()):
             return None
         floor = np.float32(min(max(self.cutoff, 2.0**-110), 2.0**125))
         sums = sums.reshape(tile.shape)
         cuts = np.maximum(reached_by_top(sums, self.top), floor) * np.float32(_ROUGH_MARGIN)
         ends = (sums >= cuts[:, None]).reshape(-1).nonzero()[0]
-        return ends, np.add(behind.take(ends), 1, dtype=np.int64)
+        return ends, run_lengths(ends, steps)
 
     def _by_exact_sums(
         self, tile: Block, vetoed: Array, slots: Array, edges: Mask, columns: Array
     ) -> tuple[Array, Array]:
+        """Like `_by_rough_sums`, for any range of values or none."""
         terms = tile.terms()
         if tile.matrix.values is None:
             terms *= columns < self.columns

@@ -7,6 +7,9 @@ import numpy as np
 from reco.kernels.matrices import CELL
 from reco.types import Array, Mask
 
+_SPARSE = 16
+"""A step that changes under one term in this many is faster by index."""
+
 
 class KeyLayout(NamedTuple):
     """A sort key is a column above a *tag*, which says where in its row the term came from.
@@ -57,20 +60,31 @@ def exact_sums(terms: Array, edges: Mask) -> Array:
     return np.bincount(runs.cumsum(out=runs), terms)
 
 
-def rough_sums(terms: Array, edges: Mask) -> Array:
-    """Overwrite float32 `terms` with each run's sum at its end, and 0 elsewhere.
+def rough_sums(terms: Array, joined: Mask) -> list[Mask]:
+    """Add up float32 `terms` in place, so that each run's last holds its sum.
 
-    Each step adds what lies twice as far back in the same run, so runs of up to 8 take three steps
-    that are all vector instructions. Returns, at each run's end, the run's length less one.
+    `joined[i]` says that terms i and i + 1 are in one run. Each step adds what lies twice as far
+    back, so runs of up to 8 take three steps, all of vector instructions. Returns the `joined` of
+    each step: for distances 1, 2, 4 and so on.
     """
-    joined, distance = ~edges[1:-1], 1
-    behind = np.zeros(len(terms), np.uint8)
-    while np.count_nonzero(joined):
-        if distance == 256:
-            behind = behind.astype(np.uint32)
-        terms[distance:] += terms[:-distance] * joined
-        behind[distance:] += (behind[:-distance] + 1) * joined.view(np.uint8)
+    steps, distance = [], 1
+    while count := np.count_nonzero(joined):
+        if count * _SPARSE < len(terms):
+            places = np.flatnonzero(joined)
+            terms[distance:][places] += terms.take(places)
+        else:
+            terms[distance:] += terms[:-distance] * joined
+        steps.append(joined)
         joined = joined[distance:] & joined[:-distance]
         distance *= 2
-    terms *= edges[1:]
-    return behind
+    return steps
+
+
+def run_lengths(lasts: Array, steps: list[Mask]) -> Array:
+    """Of the runs that end at positions `lasts`, by walking back through `rough_sums`' steps."""
+    firsts = lasts.copy()
+    for step, joined in reversed(list(enumerate(steps))):
+        before = firsts - (1 << step)
+        firsts -= (joined.take(before, mode="clip") & (before >= 0)) * (1 << step)
+    lengths: Array = lasts + 1 - firsts
+    return lengths
