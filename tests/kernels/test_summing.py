@@ -151,11 +151,10 @@ def test_runs_of_hundreds_of_terms(entries, vetoes):
 
 def test_a_sum_that_float32_puts_second_still_wins():
     step = 2.0**-23
-    values = np.array([1 + 0.49 * step, 1 + 0.51 * step, 1 + 0.49 * step, 1 + 0.51 * step])
-    values = np.append(values, [1 + 0.49 * step, 1 + 0.4 * step])
+    values = np.array([1 + 0.49 * step, 3 + 1.02 * step, 2 + 0.98 * step, 0])
     assert values[0::2].sum() > values[1::2].sum()
     assert values[0::2].astype(np.float32).sum() < values[1::2].astype(np.float32).sum()
-    product = Product([np.arange(2)] * 3, [np.arange(3)], 2, values)
+    product = Product([np.arange(2)] * 2, [np.arange(2)], 2, values)
     [(_, column, _, _)] = product.run(SummingKernel(2, 1, Csr.empty(1)))
     assert column == 0
 
