@@ -190,7 +190,7 @@ class Kernel(Protocol):
 
 def cells_for(lengths: Array) -> Array:
     """How many cells rows of these lengths fill. The dtype is kept, and cannot overflow."""
-    counts: Array = lengths // CELL + (lengths % CELL > 0)
+    counts: Array = lengths // CELL + (lengths & (CELL - 1) > 0)
     return counts
 
 

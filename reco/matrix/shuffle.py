@@ -137,6 +137,7 @@ class Shuffle:
     def _refuse_giant_user(self, largest_shard_rows: int) -> None:
         """One user's rows cannot be split between shards."""
         run, scanned, needed = self.run, self.scanned, largest_shard_rows * self._row_bytes
+        run.workers.make_room(int(needed / _MOST_OVER_PLAN) + 1)
         if needed > _MOST_OVER_PLAN * max(run.workers.memory, run.plan.memory):
             users, codes = keys.encode(scanned.sample)
             id_type = scanned.id_types[scanned.roles.sharded]
