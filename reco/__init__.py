@@ -7,7 +7,18 @@ from reco.errors import InputError, RecoError, RunError
 from reco.version import VERSION
 
 if TYPE_CHECKING:
-    from reco.api import generate, publish, pull, recommend, similar, split, suggest, tune
+    from reco.api import (
+        diff,
+        generate,
+        import_lists,
+        publish,
+        pull,
+        recommend,
+        similar,
+        split,
+        suggest,
+        tune,
+    )
     from reco.api import open as open
     from reco.job_file import run
     from reco.results.result import Result
@@ -20,7 +31,9 @@ __all__ = [
     "RecoError",
     "Result",
     "RunError",
+    "diff",
     "generate",
+    "import_lists",
     "publish",
     "pull",
     "recommend",

@@ -3,10 +3,16 @@
 Each call imports its own job. Otherwise `reco.open` would wait for Dask, and need the Redis extra.
 """
 
-from typing import TYPE_CHECKING, Any
+import functools
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from reco.config.execution import Execution
 from reco.config.generating import Generate
+from reco.config.importing import Import
 from reco.config.inspecting import Resources, Split
 from reco.config.options import pick
 from reco.config.recommend import Recommend
@@ -15,6 +21,8 @@ from reco.config.signature import takes
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
+from reco.results.diff import diff as compare_results
+from reco.results.names import NamedLists
 from reco.results.result import Result
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
@@ -23,21 +31,40 @@ from reco.types import Location, Source
 if TYPE_CHECKING:
     from reco.engine.runner import Job
 
+Call = TypeVar("Call", bound=Callable[..., object])
+
+
+def _reading(call: Call) -> Call:
+    """Let a call take stdin, a stream or a Dask DataFrame as its source."""
+
+    @functools.wraps(call)
+    def with_source(source: Source, *arguments: object, **options: object) -> object:
+        from reco.engine.sources import rereadable
+
+        with rereadable(source, pick(Execution, options)) as readable:
+            return call(readable, *arguments, **options)
+
+    return cast(Call, with_source)
+
 
 @takes(Similar, Execution)
-def similar(source: Source, out: Location, **options: object) -> Result | None:
+@_reading
+def similar(source: Source, out: Location | None = None, **options: object) -> Result | None:
     """Write each cause's most similar causes to the folder `out`, and return the result.
 
-    `source` is a path, URI or glob, a list of them, an Arrow table, or a pandas or Polars frame.
-    The keywords are the flags of `reco similar`. A dry run returns None.
+    `source` is a path, URI or glob, a list of them, a frame, an Arrow stream or a sparse matrix.
+    The keywords are the flags of `reco similar`. A dry run returns None. Without `out`, the result
+    is in a temporary folder, which goes when the result does.
     """
     from reco.jobs.similar import similar_job
 
-    return _run(similar_job(source, pick(Similar, options)), out, pick(Execution, options))
+    job = similar_job(source, pick(Similar, options))
+    return _run(job, _Destination(out), pick(Execution, options))
 
 
 @takes(Recommend, Execution)
-def recommend(source: Source, out: Location, **options: object) -> Result | None:
+@_reading
+def recommend(source: Source, out: Location | None = None, **options: object) -> Result | None:
     """Write the best causes that each user lacks to the folder `out`, and return the result.
 
     `source` is as for `similar`. The keywords are the flags of `reco recommend`, and one of
@@ -45,16 +72,16 @@ def recommend(source: Source, out: Location, **options: object) -> Result | None
     """
     from reco.jobs.recommend import recommend_job
 
-    for name in ("lists", "previous"):
-        if isinstance(given := options.get(name), Result):
-            options[name] = given._folder.uri  # Unlike `path`, it keeps any credentials.
-    settings, execution = pick(Recommend, options), pick(Execution, options)
-    job, execution = recommend_job(source, files.absolute(out), settings, execution)
-    return _run(job, out, execution)
+    results = {name: given for name, given in options.items() if isinstance(given, Result)}
+    uris = {name: given._folder.uri for name, given in results.items()}  # With any credentials.
+    settings, destination = pick(Recommend, options | uris), _Destination(out)
+    job, execution = recommend_job(source, destination.uri, settings, pick(Execution, options))
+    return _run(job, destination, execution)
 
 
 @takes(Suggest, Execution)
-def suggest(source: Source, out: Location, **options: object) -> Result | None:
+@_reading
+def suggest(source: Source, out: Location | None = None, **options: object) -> Result | None:
     """Write each node's friends of friends to the folder `out`, and return the result.
 
     `source` holds edges, in any form that `similar` reads. The keywords are the flags of
@@ -62,14 +89,39 @@ def suggest(source: Source, out: Location, **options: object) -> Result | None:
     """
     from reco.jobs.suggest import suggest_job
 
-    return _run(suggest_job(source, pick(Suggest, options)), out, pick(Execution, options))
+    job = suggest_job(source, pick(Suggest, options))
+    return _run(job, _Destination(out), pick(Execution, options))
 
 
-def _run(job: "Job", out: Location, execution: Execution) -> Result | None:
+@takes(Import, Execution)
+@_reading
+def import_lists(source: Source, out: Location | None = None, **options: object) -> Result | None:
+    """Turn rows of (id, id, score), made or edited elsewhere, into a result in the folder `out`."""
+    from reco.jobs.importing import import_job
+
+    job = import_job(source, pick(Import, options))
+    return _run(job, _Destination(out), pick(Execution, options))
+
+
+class _Destination:
+    """The folder of a result. A temporary one goes when this object does."""
+
+    def __init__(self, out: Location | None) -> None:
+        if out is None:
+            self._temporary = tempfile.mkdtemp(prefix="reco-")
+            weakref.finalize(self, shutil.rmtree, self._temporary, ignore_errors=True)
+        self.uri = files.join(self._temporary, "result") if out is None else files.absolute(out)
+
+
+def _run(job: "Job", out: _Destination, execution: Execution) -> Result | None:
     from reco.engine.runner import run_job
 
-    folder = run_job(job, files.absolute(out), execution)
-    return Result(folder) if folder else None
+    folder = run_job(job, out.uri, execution)
+    if folder is None:
+        return None
+    result = Result(folder)
+    result._destination = out
+    return result
 
 
 def open(out: Location, names: Source | None = None) -> Result:
@@ -80,7 +132,16 @@ def open(out: Location, names: Source | None = None) -> Result:
     return Result(ResultFolder.open(files.absolute(out)), names)
 
 
+def diff(
+    old: Location | Result, new: Location | Result, names: Source | None = None
+) -> dict[str, Any]:
+    """What changed from the result `old` to `new`, as `reco diff --json` gives it."""
+    folders = (r._folder if isinstance(r, Result) else open(r)._folder for r in (old, new))
+    return compare_results(*(NamedLists(folder, names) for folder in folders))
+
+
 @takes(Split, Resources)
+@_reading
 def split(source: Source, out: Location, **options: object) -> tuple[str, str]:
     """Divide memberships between train.parquet and test.parquet in `out`. Returns the two paths."""
     from reco.evaluation.split import split
@@ -89,6 +150,7 @@ def split(source: Source, out: Location, **options: object) -> tuple[str, str]:
 
 
 @takes(Tune, TuneResources)
+@_reading
 def tune(source: Source, **options: object) -> dict[str, Any]:
     """Try measures and settings on rows held out of `source`, and return how each did.
 

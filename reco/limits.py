@@ -19,6 +19,8 @@ class Limits:
     """Rows in a piece of the input, which is the least that one task reads."""
     batch_rows: int = 1 << 17
     """Rows decoded at a time."""
+    stream_bytes: int = 64 << 20
+    """The most that is held of a stream before it goes to a temporary file."""
     least_rows: int = 250_000
     """Fewer rows than this are not worth a task of their own."""
     task_memory: int | None = None

@@ -8,11 +8,15 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import TextIO
+
+from reco.reports import current_report
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 """Works as `progress` does."""
 
+_silent = ContextVar("silent", default=False)
 _SECONDS_BETWEEN_LINES = 10
 # Control characters, the marks that reverse or break a line, and code points that are not text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -25,12 +29,36 @@ def printable(text: str) -> str:
 
 
 def answer(*lines: str) -> None:
-    """Print what the user asked for, on stdout."""
-    _write(sys.stdout, lines)
+    """Print what the user asked for, on stdout. Under `--json`, the report alone goes there."""
+    if current_report():
+        say(*lines)
+    else:
+        _write(sys.stdout, lines)
 
 
 def say(*lines: str) -> None:
-    """Print a notice, a warning or an error, on stderr."""
+    """Print a notice or an error on stderr, unless it is `silenced`."""
+    if not _silent.get():
+        _to_stderr(lines)
+
+
+def warn(text: str) -> None:
+    """Print something that may make the result other than the user expects. Never silenced."""
+    if report := current_report():
+        report.warnings.append(text)
+    _to_stderr((f"Warning: {text}",))
+
+
+@contextmanager
+def silenced(quiet: bool) -> Iterator[None]:
+    token = _silent.set(quiet or _silent.get())
+    try:
+        yield
+    finally:
+        _silent.reset(token)
+
+
+def _to_stderr(lines: tuple[str, ...]) -> None:
     with suppress(OSError):  # A closed or full log is no reason to lose a run.
         _write(sys.stderr, lines)
 
@@ -49,7 +77,7 @@ def progress(name: str, total: int) -> Iterator[Callable[[int], None]]:
 
     A terminal gets a bar, and a log gets a line now and then.
     """
-    with (_bar if sys.stderr.isatty() else _lines)(name, total) as advance:
+    with (_bar if sys.stderr.isatty() and not _silent.get() else _lines)(name, total) as advance:
         yield advance
 
 

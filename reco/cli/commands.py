@@ -3,23 +3,28 @@
 The package loads a call on first use, so `reco --help` imports neither NumPy nor Arrow.
 """
 
+import functools
 import json
 import os
 import tempfile
+from collections.abc import Callable
 
 import click
 
 import reco
 from reco.cli.flags import flags
-from reco.config.execution import Execution
+from reco.config.execution import Execution, Quiet
 from reco.config.generating import Generate
+from reco.config.importing import Import
 from reco.config.inspecting import Evaluate, Export, Resources, Split, Writing
 from reco.config.recommend import Recommend
 from reco.config.serving import Publish, Pull
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
+from reco.errors import InputError
 from reco.progress import answer, say
+from reco.reports import Report, current_report, record, reporting
 from reco.serving.summary import published, pulled
 
 Paths = tuple[str, ...]
@@ -42,14 +47,33 @@ _source = click.option(
 commands = click.Group()
 
 
+def _reported(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command `--json`. The one object is printed however the command ends."""
+
+    @click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
+    @functools.wraps(command)
+    def with_report(as_json: bool, **arguments: object) -> None:
+        if not as_json:
+            return command(**arguments)
+        report = Report(click.get_current_context().info_name or "")
+        try:
+            with reporting(report):
+                return command(**arguments)
+        finally:
+            answer(json.dumps(report.as_json()))
+
+    return with_report
+
+
 @commands.command()
 @_inputs
 @_output
 @flags(Similar, Execution)
+@_reported
 def similar(sources: Paths, out: str, **options: object) -> None:
     """List each cause's most similar causes, or each user's most similar users.
 
-    INPUT is Parquet or delimited text: files, folders or globs.
+    INPUT is Parquet, delimited text, JSON Lines or a Delta table: files, folders, globs or -.
     """
     reco.similar(sources, out, **options)
 
@@ -58,6 +82,7 @@ def similar(sources: Paths, out: str, **options: object) -> None:
 @_inputs
 @_output
 @flags(Recommend, Execution)
+@_reported
 def recommend(sources: Paths, out: str, **options: object) -> None:
     """List the best causes that each user does not have yet.
 
@@ -70,6 +95,7 @@ def recommend(sources: Paths, out: str, **options: object) -> None:
 @_inputs
 @_output
 @flags(Suggest, Execution)
+@_reported
 def suggest(sources: Paths, out: str, **options: object) -> None:
     """List each node's friends of friends in a directed graph.
 
@@ -80,9 +106,45 @@ def suggest(sources: Paths, out: str, **options: object) -> None:
 
 @commands.command()
 @click.argument("job_file", metavar="JOB.toml")
-def run(job_file: str) -> None:
+@click.option(
+    "--set", "given", metavar="NAME=VALUE", multiple=True, help="Set one of [vars]. Repeatable."
+)
+@click.option("--dry-run", is_flag=True, help="Check the steps and print them.")
+@flags(Quiet)
+@_reported
+def run(job_file: str, given: tuple[str, ...], dry_run: bool, quiet: bool) -> None:
     """Run the steps of a job file, in order."""
-    reco.run(job_file)
+    if lacking := [each for each in given if "=" not in each]:
+        raise InputError(f"--set {lacking[0]}: write it like --set name=value.")
+    values = dict(each.split("=", 1) for each in given)
+    reco.run(job_file, set=values, dry_run=dry_run, quiet=quiet)
+
+
+@commands.command("import")
+@_inputs
+@_output
+@flags(Import, Execution)
+@_reported
+def import_lists(sources: Paths, out: str, **options: object) -> None:
+    """Turn lists that were made or edited elsewhere into a result.
+
+    INPUT has rows of an id, an id in its list, and a score.
+    """
+    reco.import_lists(sources, out, **options)
+
+
+@commands.command()
+@click.argument("old")
+@click.argument("new")
+@_names
+@_reported
+def diff(old: str, new: str, names: str | None) -> None:
+    """Say what changed between two results."""
+    from reco.results.diff import diff_lines
+
+    record(**(found := reco.diff(old, new, names)))
+    if not current_report():
+        answer(*diff_lines(found))
 
 
 @commands.command(context_settings=_TAKES_IDS)
@@ -124,7 +186,7 @@ def report(out: str, file: str | None, names: str | None, overwrite: bool) -> No
 @_names
 @flags(Export)
 def export(out: str, file: str, names: str | None, pairs: bool, overwrite: bool) -> None:
-    """Write all the lists to one .csv or .jsonl file."""
+    """Write all the lists to one .csv or .jsonl file, or with - as CSV to stdout."""
     reco.open(out, names).export(file, pairs=pairs, overwrite=overwrite)
 
 
@@ -160,7 +222,7 @@ def tune(sources: Paths, as_json: bool, **options: object) -> None:
 
     With --time-column the latest memberships are held out, and otherwise random ones.
     """
-    from reco.cli.tuning import tuning_lines
+    from reco.jobs.tune.text import tuning_lines
 
     tuned = reco.tune(sources, **options)
     answer(*(_json_lines(tuned) if as_json else tuning_lines(tuned, sources)))
@@ -169,9 +231,12 @@ def tune(sources: Paths, as_json: bool, **options: object) -> None:
 @commands.command()
 @_result
 @flags(Publish)
+@_reported
 def publish(out: str, **options: object) -> None:
     """Write a result's lists to Redis, as sorted sets."""
-    answer(published(reco.publish(out, **options)))
+    done = reco.publish(out, **options)
+    if not options["quiet"]:
+        answer(published(done))
 
 
 @commands.command()

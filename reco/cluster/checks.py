@@ -11,7 +11,7 @@ from distributed import Client
 
 from reco.cluster.on_worker import Reply, examine, wrong_version
 from reco.errors import RunError
-from reco.progress import say
+from reco.progress import say, warn
 from reco.storage import files
 from reco.version import VERSION
 
@@ -54,7 +54,7 @@ def _wait_for_workers(client: Client, wanted: int, seconds: float) -> None:
             "Start some, or look in their logs for why they cannot reach the scheduler."
         )
     if present < wanted:
-        say(f"Starting with {present:,} of {wanted:,} workers.")
+        warn(f"Starting with {present:,} of {wanted:,} workers.")
 
 
 def _on_scheduler(client: Client, name: str) -> str | Exception:
@@ -83,7 +83,7 @@ def _check_distributed(client: Client, who: str, version: str | Exception) -> No
             raise RunError(
                 f"{difference} A trial task failed. Install the same everywhere."
             ) from None
-    say(f"Warning: {difference} Install the same everywhere.")
+    warn(f"{difference} Install the same everywhere.")
 
 
 def _check_worker_versions(client: Client) -> None:
@@ -97,7 +97,7 @@ def _check_worker_versions(client: Client) -> None:
         if isinstance(version, Exception):
             raise RunError(f"{who} does not have pyarrow ({version}). {_INSTALL}")
         if version != pa.__version__:
-            say(f"Warning: {who} has pyarrow {version}, but the command has {pa.__version__}.")
+            warn(f"{who} has pyarrow {version}, but the command has {pa.__version__}.")
             break
 
 

@@ -8,10 +8,17 @@ from reco.cluster.budget import divide
 from reco.cluster.local import local_workers
 from reco.cluster.workers import Workers
 from reco.config.execution import Execution
-from reco.progress import say
+from reco.progress import warn
 from reco.storage.uris import is_local
 
-__all__ = ["Workers", "connect"]
+__all__ = ["Workers", "chosen_cluster", "connect"]
+
+
+def chosen_cluster(execution: Execution) -> object:
+    """None for a local run."""
+    if execution.cluster is None and execution.workers is None:
+        return os.environ.get("DASK_SCHEDULER_ADDRESS") or None
+    return execution.cluster
 
 
 def connect(
@@ -22,10 +29,7 @@ def connect(
     A `large` job is sure to be worth a cluster, so it does not begin on threads. Every worker must
     be able to write in the `shared` folders and to see the `readable` files.
     """
-    cluster = execution.cluster
-    if cluster is None and execution.workers is None:
-        cluster = os.environ.get("DASK_SCHEDULER_ADDRESS") or None
-    if cluster is None:
+    if (cluster := chosen_cluster(execution)) is None:
         return local_workers(
             divide(execution.memory, execution.workers, large=large),
             start_cluster=large or execution.workers is not None,
@@ -36,5 +40,5 @@ def connect(
     from reco.cluster.remote import remote_workers
 
     if execution.memory is not None or execution.workers is not None:
-        say("--memory and --workers are for local runs. The cluster's own limits apply.")
+        warn("--memory and --workers are for local runs. The cluster's own limits apply.")
     return remote_workers(cluster, shared, readable)

@@ -20,7 +20,7 @@ from reco.cluster import teardown
 from reco.cluster.caller_state import settings_for_a_start, spawning_workers
 from reco.cluster.definition import Definition
 from reco.errors import InputError, RecoError, RunError
-from reco.progress import say
+from reco.progress import say, warn
 
 LEAST_START_SECONDS = 600
 """A `wait_seconds` that suits the workers may be too short for the scheduler's machine."""
@@ -105,8 +105,8 @@ class _Launch:
             raise
         finally:
             if self._stopping.done() and (error := self._stopping.exception()):
-                say(
-                    "Warning: the cluster did not shut down cleanly. Check that none of it is "
+                warn(
+                    "the cluster did not shut down cleanly. Check that none of it is "
                     f"still running. ({self._definition.describe(error)})"
                 )
 

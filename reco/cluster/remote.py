@@ -55,7 +55,7 @@ class RemoteWorkers:
 def remote_workers(
     cluster: object, shared: Sequence[str], readable: Sequence[str]
 ) -> Iterator[RemoteWorkers]:
-    with _client_of(cluster) as (client, wanted, patience):
+    with client_of(cluster) as (client, wanted, patience):
         try:
             memory = checks.check_cluster(client, wanted, patience, shared, readable)
             count = max(1, sum(client.nthreads().values()))
@@ -76,7 +76,7 @@ def remote_workers(
 
 
 @contextmanager
-def _client_of(cluster: object) -> Iterator[tuple[Client, int, float]]:
+def client_of(cluster: object) -> Iterator[tuple[Client, int, float]]:
     """Yield a client, the number of workers to wait for, and for how many seconds."""
     configured = dask.config.get("distributed.scheduler.no-workers-timeout", None)
     patience = parse_timedelta(configured or _SECONDS_WITHOUT_WORKERS)

@@ -2,12 +2,18 @@
 
 from dataclasses import dataclass
 
+from reco.config.drop import DropLimit
 from reco.config.options import Options, option
 from reco.units import parse_bytes
 
 
 @dataclass(frozen=True, kw_only=True)
-class Execution(Options):
+class Quiet(Options):
+    quiet: bool = option(False, "Print no progress or summary, only warnings and errors.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Execution(Quiet, DropLimit):
     workers: int | None = option(
         None, "Worker processes of a local Dask cluster. [default: one per core]", minimum=1
     )

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from reco.config.execution import Execution
+from reco.config.execution import Execution, Quiet
 from reco.config.options import Options, flag, option
 from reco.config.reading import MembershipFormat, RowFilter, TextFormat, column_option
 from reco.errors import InputError
@@ -17,7 +17,7 @@ def _as_in_execution(name: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resources(Options):
+class Resources(Quiet):
     """Where a command runs that makes no result folder."""
 
     workers: int | None = _as_in_execution("workers")

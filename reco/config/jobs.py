@@ -4,14 +4,16 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from reco.config.importing import Import
 from reco.config.recommend import Recommend
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 
-OPTIONS: dict[str, type[Similar | Recommend | Suggest]] = {
+OPTIONS: dict[str, type[Similar | Recommend | Suggest | Import]] = {
     "similar": Similar,
     "recommend": Recommend,
     "suggest": Suggest,
+    "import": Import,
 }
 
 

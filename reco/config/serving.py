@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import urlsplit
 
+from reco.config.drop import DropLimit
+from reco.config.execution import Quiet
 from reco.config.options import REQUIRED, Options, option
 from reco.units import parse_duration
 
@@ -92,7 +94,7 @@ class Named(OnRedis):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Publish(Named):
+class Publish(Quiet, DropLimit, Named):
     ttl: int | None = option(
         None,
         "Let the lists expire after this long, such as 3600 or 36h. [default: never]",

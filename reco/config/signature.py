@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
 from reco.config.options import REQUIRED, Options, names, refuse_unknown
+from reco.progress import silenced
 
 Arguments = ParamSpec("Arguments")
 Returned = TypeVar("Returned")
@@ -27,7 +28,8 @@ def takes(
         @functools.wraps(function)
         def checked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
             refuse_unknown(options, [*(parameter.name for parameter in own), *names(*groups)])
-            return function(*arguments, **options)
+            with silenced(options.get("quiet") is True):
+                return function(*arguments, **options)
 
         keywords = [_keyword(field) for group in groups for field in dataclasses.fields(group)]
         vars(checked)["__signature__"] = signature.replace(parameters=[*own, *keywords])

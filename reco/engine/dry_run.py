@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from reco.engine.stages import Run
 from reco.progress import answer
+from reco.reports import record
 from reco.units import counted, format_bytes
 
 
@@ -31,6 +32,7 @@ def print_projection(
         "memory": _memory(run, table_bytes, working_bytes),
         "scratch disk": f"about {format_bytes(_scratch(run, table_bytes + later_scratch))}",
     }
+    record(counts=counts)
     answer(*(f"{name:<13} {figure}" for name, figure in figures.items()), *busiest)
 
 

@@ -1,14 +1,15 @@
-"""Before any work: may this job write to OUT, and has it done so already?"""
+"""May this job write to OUT, has it done so already, and may it replace what is there?"""
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from reco.config.execution import Execution
 from reco.config.jobs import defaults
 from reco.engine.workspace import SCRATCH_FILES
 from reco.errors import InputError
-from reco.progress import say
+from reco.progress import warn
 from reco.storage import files
 from reco.storage.manifest import DamagedManifest, Manifest
 from reco.storage.output import Output
@@ -45,8 +46,15 @@ def is_complete(
     if execution.overwrite and existing.reco_version != VERSION:
         return False
     if not (intact := output.is_intact(existing)):
-        say(f"{shown} is damaged, and will be rebuilt.")
+        warn(f"{shown} is damaged, and will be rebuilt.")
     return intact
+
+
+def check_replacement(output: Output, new: Manifest, execution: Execution) -> None:
+    """Before the commit: `--max-drop`. A damaged manifest gives nothing to compare with."""
+    with suppress(DamagedManifest):
+        if old := output.existing():
+            execution.check_drop(old.size, new.size, f"in {files.shown(output.uri)}")
 
 
 def _difference(existing: Manifest, job: str, settings: dict[str, Any]) -> str:

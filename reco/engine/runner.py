@@ -14,15 +14,16 @@ from reco.cluster.connect import Workers, connect
 from reco.config.execution import Execution
 from reco.config.jobs import chosen
 from reco.engine.partition_plan import PartitionPlan, choose_plan
-from reco.engine.preflight import is_complete, refuse_overlaps
+from reco.engine.preflight import check_replacement, is_complete, refuse_overlaps
 from reco.engine.reuse import remove_once_unused
 from reco.engine.stages import Run
-from reco.engine.summary import summary
+from reco.engine.summary import summary, warnings_of
 from reco.engine.workspace import Workspace, digest, temporary_folder
 from reco.errors import InputError, RunError
 from reco.inputs.source import Input
 from reco.limits import limits
-from reco.progress import say
+from reco.progress import say, warn
+from reco.reports import record
 from reco.storage import files, ids
 from reco.storage.manifest import LISTS, Manifest, Part
 from reco.storage.output import claim
@@ -73,6 +74,7 @@ class Job:
 def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
     """The finished result, or None after a dry run."""
     started = time.monotonic()
+    record(out=files.shown(out))
     source = job.open_input()
     refuse_overlaps([*source.sources, *job.side_inputs], out, execution.scratch)
     fingerprint = digest(
@@ -84,17 +86,25 @@ def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
         if done and not job.follows_clock:
             say(f"{files.shown(out)} is already complete.")
             workspace.remove()
-            return ResultFolder.open(out)
-        with workspace.entered(), _unchanged(job, source):
-            outcome, seconds = _compute(job, source, fingerprint, workspace, execution)
-        if outcome is None:
-            return None
-        manifest = _manifest(job, source, fingerprint, outcome, seconds)
+            result = ResultFolder.open(out)
+            record(outcome="unchanged", counts=result.manifest.counts)
+            return result
+        with workspace.entered():
+            with _unchanged(job, source):
+                outcome, seconds = _compute(job, source, fingerprint, workspace, execution)
+            if outcome is None:
+                record(outcome="dry run")
+                return None
+            manifest = _manifest(job, source, fingerprint, outcome, seconds)
+            check_replacement(output, manifest, execution)
         output.commit(manifest)
         if not remove_once_unused(workspace.scratch, partial(_remove, workspace)):
             workspace.remove()
     seconds_in_all = time.monotonic() - started
-    say(*summary(manifest, outcome.used, files.shown(out), seconds_in_all), *outcome.warnings)
+    say(*summary(manifest, outcome.used, files.shown(out), seconds_in_all))
+    for warning in (*warnings_of(manifest), *outcome.warnings):
+        warn(warning)
+    record(outcome="written", counts=manifest.counts, seconds=round(seconds_in_all, 3))
     return ResultFolder(out, manifest)
 
 
@@ -137,7 +147,7 @@ def _started(
     source: Input, execution: Execution, shared: Sequence[str]
 ) -> Iterator[tuple[Workers, PartitionPlan]]:
     """Workers that reach the input and the `shared` folders, and a plan that fits them."""
-    ends = source.pieces[:1] + source.pieces[-1:]
+    ends = [] if source.on_driver else source.pieces[:1] + source.pieces[-1:]
     with connect(
         execution,
         large=source.estimated_rows > _LARGE_ROWS,

@@ -20,7 +20,7 @@ def memberships_used(counts: Mapping[str, int], names: Mapping[str, str]) -> str
 def summary(manifest: Manifest, used: str, out: str, total_seconds: float) -> list[str]:
     counts = manifest.counts
     stages = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in manifest.seconds.items())
-    lines = [
+    return [
         f"Read {counted(counts['rows_read'], 'row')}: "
         f"{counts['rows_skipped']:,} skipped for a missing id, "
         f"{counts['rows_merged']:,} merged as repeats.",
@@ -29,9 +29,10 @@ def summary(manifest: Manifest, used: str, out: str, total_seconds: float) -> li
         f"({counted(counts['rows_written'], 'row')}) to {out}.",
         f"Took {total_seconds:.1f} s" + (f": {stages}." if stages else "."),
     ]
-    if not counts["lists"]:
-        filters = filters_in_force(manifest.settings)
-        lines.append(
-            f"Every list is empty: there is nothing to list{filters and ' under '}{filters}."
-        )
-    return lines
+
+
+def warnings_of(manifest: Manifest) -> list[str]:
+    if manifest.counts["lists"]:
+        return []
+    filters = filters_in_force(manifest.settings)
+    return [f"Every list is empty: there is nothing to list{filters and ' under '}{filters}."]

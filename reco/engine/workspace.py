@@ -13,7 +13,7 @@ from dataclasses import asdict
 from reco.config.execution import Execution
 from reco.engine.partition_plan import PartitionPlan
 from reco.errors import InputError, RecoError, RunError
-from reco.progress import say
+from reco.progress import say, warn
 from reco.storage import files
 from reco.storage.output import Output
 
@@ -118,7 +118,7 @@ class Workspace:
                 found = files.exists(folder)
                 files.remove(folder)
             except (RecoError, OSError):
-                say(f"Warning: cannot remove {files.shown(folder)}. Delete it yourself.")
+                warn(f"cannot remove {files.shown(folder)}. Delete it yourself.")
         files.remove(self._pointer)
         return found
 

@@ -23,7 +23,7 @@ from reco.inputs.source import Input
 from reco.matrix.rewritten import concatenated
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle, shard_label
-from reco.progress import say
+from reco.progress import say, warn
 from reco.storage import buffers, ids, keys
 from reco.storage.array_files import ArrayFile
 from reco.types import Array, IdType
@@ -155,12 +155,12 @@ def _figures(
 
 def _warn(evaluation: Evaluation, figures: Figures, leaked: int) -> None:
     if evaluation.lists and not figures["test_users_with_list"]:
-        say(
+        warn(
             f"None of the {figures['test_users']:,} test ids has a list. If the test columns were "
             "mixed up, choose them with --user-column and --item-column."
         )
     if leaked:
-        say(
+        warn(
             f"The result's input also holds {leaked:,} of the {figures['test_rows']:,} test rows. "
             "What a user has is never listed, so they lower the figures. Make the result from "
             "the train rows alone, as `reco split` writes them."

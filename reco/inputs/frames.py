@@ -1,4 +1,4 @@
-"""Arrow tables and pandas or Polars frames, already in memory."""
+"""Arrow tables, pandas or Polars frames and SciPy matrices, already in memory."""
 
 import hashlib
 import io
@@ -57,24 +57,25 @@ class FrameSpan:
 def is_frame(source: object) -> bool:
     if isinstance(source, pa.ChunkedArray):
         return False
-    return hasattr(source, "__arrow_c_stream__") or _library(source) == "pandas"
+    return hasattr(source, "__arrow_c_stream__") or library_of(source) in ("pandas", "scipy")
 
 
-def _library(source: object) -> str:
+def library_of(source: object) -> str:
     modules = (each.__module__.partition(".")[0] for each in type(source).__mro__)
-    return next((name for name in modules if name in ("pandas", "polars")), "")
+    return next((name for name in modules if name in ("pandas", "polars", "dask", "scipy")), "")
 
 
 def whole_frame(frame: Frame, selection: Selection) -> FrameSpan:
     """Only the wanted columns are converted: the others may hold what Arrow cannot."""
-    if _library(frame) and not hasattr(frame, "columns"):
+    if library_of(frame) == "scipy":
+        frame = _from_sparse(frame)
+    if library_of(frame) and not hasattr(frame, "columns"):
         frame = frame.to_frame()
-    if _library(frame) == "pandas":
-        levels = [name for name in frame.index.names if name and name not in frame.columns]
-        header = [*frame.columns, *levels]
+    if library_of(frame) == "pandas":
+        header = _pandas_header(frame)
     else:
-        frame = frame if _library(frame) else pa.table(frame)
-        header = frame.columns if _library(frame) else frame.column_names
+        frame = frame if library_of(frame) else pa.table(frame)
+        header = frame.columns if library_of(frame) else frame.column_names
     columns: Sequence[Column] = selection.stored
     labels = [str(name) for name in header]
     if any(each.chosen_position is not None and each.chosen in labels for each in columns):
@@ -84,16 +85,40 @@ def whole_frame(frame: Frame, selection: Selection) -> FrameSpan:
     return FrameSpan(table, found, selection)
 
 
+def _from_sparse(matrix: Frame) -> pa.Table:
+    """Rows are users and columns are causes. An entry of 0 is no membership, stored or not."""
+    if getattr(matrix, "ndim", 0) != 2 or not hasattr(matrix, "tocoo"):
+        raise InputError("A SciPy input must be a sparse matrix of users by causes.")
+    entries = matrix.tocoo()
+    columns = {"user_id": entries.row, "cause_id": entries.col, "weight": entries.data}
+    types = {"user_id": "int64", "cause_id": "int64", "weight": "float64"}
+    return pa.table({name: a[entries.data != 0].astype(types[name]) for name, a in columns.items()})
+
+
+def as_table(frame: Frame) -> pa.Table:
+    """All of a pandas frame's columns and named index levels, as `whole_frame` would read them."""
+    header = _pandas_header(frame)
+    names = list(map(str, header))
+    columns = [Column(name, "id", name, None, None, "") for name in names]
+    found = [Found(column, column.role, at) for at, column in enumerate(columns)]
+    return pa.Table.from_arrays([_column(frame, header, each) for each in found], names)
+
+
+def _pandas_header(frame: Frame) -> list[object]:
+    levels = [name for name in frame.index.names if name and name not in frame.columns]
+    return [*frame.columns, *levels]
+
+
 def _column(frame: Frame, header: Sequence[object], found: Found) -> pa.Array:
     at = found.position or 0
-    if _library(frame) == "polars":
+    if library_of(frame) == "polars":
         series = frame.to_series(at)
         if str(series.dtype) == "Object":  # Polars would hand over the objects' addresses.
             values = [value if value is None else _text(value) for value in series]
             return pa.array(values, pa.large_string())
         is_wide = str(series.dtype) in ("Int128", "UInt128")  # Arrow has no such integers.
         return (series.cast(str) if is_wide else series).to_arrow()
-    if _library(frame) != "pandas":
+    if library_of(frame) != "pandas":
         return frame.column(at)
     is_level = at >= len(frame.columns)
     series = frame.index.get_level_values(header[at]) if is_level else frame.iloc[:, at]

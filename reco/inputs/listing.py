@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 from reco.errors import InputError
-from reco.inputs import lake_tables
+from reco.inputs import delta, lake_tables
 from reco.storage import files, globs
 from reco.storage.files import Entry
 
@@ -38,7 +38,10 @@ def _files_of(source: str) -> list[Entry]:
         raise InputError(f"No data file matches {files.shown(source)}.")
     if os.path.exists(source) and not (os.path.isfile(source) or os.path.isdir(source)):
         raise InputError(f"{source} is a pipe or a device. Save the data to a file first.")
-    if found := _data_below(source, files.list_files(source)):
+    entries, log = files.list_files(source), _path(files.join(source, delta.LOG)) + "/"
+    if any(entry.uri.startswith(log) for entry in entries):
+        return delta.live_files(source, entries)
+    if found := _data_below(source, entries):
         return found
     if not files.exists(source):
         raise InputError(f"There is no file or folder {files.shown(source)}.")

@@ -8,7 +8,7 @@ from reco.errors import InputError
 from reco.inputs.batches import Batch
 from reco.inputs.evidence import Evidence
 from reco.inputs.id_types import Seen, seen, settle
-from reco.progress import say
+from reco.progress import say, warn
 from reco.types import IdType
 from reco.units import counted
 
@@ -64,7 +64,9 @@ class Observations:
 
     def warn(self) -> None:
         """Print the warnings, and what each filter dropped. Call it once, on the driver."""
-        for line in (*self.evidence.warnings(), *self._filter_reports()):
+        for line in self.evidence.warnings():
+            warn(line)
+        for line in self._filter_reports():
             say(line)
 
     def refuse_empty(self, what: str = "The input") -> None:

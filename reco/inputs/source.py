@@ -16,16 +16,19 @@ from reco.inputs.batches import Batch, merge_small
 from reco.inputs.columns import Column
 from reco.inputs.csv.baskets import BasketSpan, basket_spans
 from reco.inputs.csv.delimited import TextSpan, check_together, notice_of, text_spans
+from reco.inputs.delta import LiveFile
 from reco.inputs.evidence import Evidence
 from reco.inputs.frames import FrameSpan
+from reco.inputs.json_lines import JsonSpan, json_spans
 from reco.inputs.parquet import ParquetSpan
 from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
+from reco.inputs.spooling import Spooled
 from reco.limits import limits
 from reco.storage import files
 from reco.types import Source
 
-Span = ParquetSpan | TextSpan | BasketSpan | FrameSpan | UnreadSpan
+Span = ParquetSpan | TextSpan | BasketSpan | JsonSpan | FrameSpan | UnreadSpan
 
 _MOST_FILES_IN_A_PIECE = 500
 _REQUESTS_AT_ONCE = 16
@@ -74,6 +77,8 @@ class Input:
     fingerprint: str
     """Changes whenever the content may have."""
     estimated_rows: int
+    on_driver: bool = False
+    """Whether only this process, or this machine, can read the pieces."""
 
 
 class EmptyInput(InputError):
@@ -93,18 +98,20 @@ def open_input(
         _refuse_layout(settings, frames.WHERE)
         whole = frames.whole_frame(source, selection)
         spans, sources, fingerprint = whole.cut(piece_rows), [], frames.content_hash(whole.table)
-        pieces = [Piece((span,)) for span in spans]
+        pieces, on_driver = [Piece((span,)) for span in spans], True
     else:
-        locations = _locations(source)
+        locations = source.uris if isinstance(source, Spooled) else _locations(source)
         entries = listing.list_data(locations)
         sources, fingerprint = list(map(files.shown, locations)), _fingerprint(entries)
         spans = _file_spans(entries, selection, settings, piece_rows)
-        pieces = _grouped(spans, piece_rows)
+        pieces, on_driver = _grouped(spans, piece_rows), False
+        if isinstance(source, Spooled):
+            sources, fingerprint, on_driver = [], source.fingerprint, source.on_driver
     if not spans:
         raise EmptyInput(f"The input is empty: no rows in {', '.join(sources) or 'the table'}.")
     own_names = {found.column.role: found.name for found in spans[0].found}
     names = {column.role: own_names.get(column.role, column.role) for column in columns}
-    return Input(pieces, names, sources, fingerprint, sum(span.rows for span in spans))
+    return Input(pieces, names, sources, fingerprint, sum(span.rows for span in spans), on_driver)
 
 
 def _fingerprint(entries: Sequence[files.Entry]) -> str:
@@ -129,8 +136,8 @@ def _locations(source: Source) -> list[str]:
             what = "an empty path" if isinstance(each, str) else type(each).__name__
             hint = " Call .collect() on it first." if what == "LazyFrame" else ""
             raise InputError(
-                "An input is a path, a list of paths, an Arrow table, or a pandas or Polars "
-                f"DataFrame, not {what}.{hint}"
+                "An input is a path, a list of paths, an Arrow table or stream, a SciPy sparse "
+                f"matrix, or a pandas, Polars or Dask DataFrame, not {what}.{hint}"
             )
         locations.append(files.absolute(each))
     return locations
@@ -155,7 +162,9 @@ def _file_spans(
                     return []
                 spans: Sequence[Span]
                 if settings.layout == "rows":
-                    spans = text_spans(entry, file, selection, settings, piece_rows)
+                    spans = json_spans(entry, settings.encoding, selection) or text_spans(
+                        entry, file, selection, settings, piece_rows
+                    )
                 else:
                     spans = basket_spans(entry, numbers[entry.uri], selection, settings)
                 return _unless_folder_fails(entry.uri, spans, selection) if prune else spans
@@ -176,7 +185,7 @@ def _file_spans(
     texts = [span for span in spans if isinstance(span, TextSpan)]
     check_together(texts)
     warnings = {
-        "lake table": lake_tables.warning(entry.uri for entry in entries),
+        "lake table": lake_tables.warning(e.uri for e in entries if not isinstance(e, LiveFile)),
         "first lines": notice_of(texts),
     }
     # These travel with the rows, as an input is opened more often than it is read.

@@ -18,7 +18,7 @@ from reco.inputs.id_values import without_zero_fractions
 from reco.inputs.observations import Observations
 from reco.inputs.source import EmptyInput, Input, open_input
 from reco.limits import limits
-from reco.progress import say
+from reco.progress import say, warn
 from reco.storage import buffers, ids
 from reco.types import IdType, Keys, Source
 from reco.units import counted
@@ -114,7 +114,7 @@ def keyed_batches(
             }
             yield _as_in_the_data(keys, id_type, held), others
     if left_out := observed.rows - kept:
-        say(
+        warn(
             f"Left out {left_out:,} of {observed.rows:,} listed ids, which cannot be {id_type} ids."
         )
 

@@ -27,13 +27,11 @@ def rewritten(source: Input, rewrite: Rewrite) -> Input:
 
 
 def concatenated(sources: Sequence[Input]) -> Input:
-    """One input with the pieces of all, and the column names and fingerprint of the first.
-
-    Frames come first, since the first piece decides whether the driver does the reading.
-    """
+    """One input with the pieces of all, and the column names and fingerprint of the first."""
     pieces = [piece for source in sources for piece in source.pieces]
     return replace(
         sources[0],
-        pieces=sorted(pieces, key=lambda piece: piece.frame is None),
+        pieces=pieces,
+        on_driver=any(source.on_driver for source in sources),
         estimated_rows=sum(source.estimated_rows for source in sources),
     )

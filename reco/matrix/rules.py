@@ -13,7 +13,7 @@ from reco.errors import InputError
 from reco.inputs.items import ItemBatch, item_batches
 from reco.inputs.tables import id_batches
 from reco.kernels.allowed import Allowed
-from reco.progress import say
+from reco.progress import say, warn
 from reco.storage import files, keys
 from reco.storage.buffers import to_numpy
 from reco.types import Array, IdType, Keys, Mask
@@ -113,14 +113,14 @@ class _Items:
     def report(self, only: list[str], grouping: list[str]) -> None:
         total = f"of the input's {len(self._catalogue):,} ids"
         if lacking := np.count_nonzero(~self._present):
-            say(f"--items lacks {lacking:,} {total}, which therefore fail every rule.")
+            warn(f"--items lacks {lacking:,} {total}, which therefore fail every rule.")
         if only:
             failing = np.count_nonzero(self._present & ~self.allowed)
             say(f"--only {' and '.join(only)} keeps {failing:,} {total} out of the lists.")
         for column in dict.fromkeys(grouping):
             if empty := np.count_nonzero(self._present & (self.groups[column] < 0)):
-                say(
-                    f"Warning: {empty:,} {total} have no {column!r} in --items, so they get no "
+                warn(
+                    f"{empty:,} {total} have no {column!r} in --items, so they get no "
                     "list and are in none. To keep one, give it a value of its own, such as its id."
                 )
 

@@ -71,6 +71,8 @@ class Scan:
     newest: int | None
     """The latest time of a left row, where rows have times."""
     tasks: list[ScanTask]
+    on_driver: bool
+    """Whether the tasks must run in this process."""
     checkpoints: list[Checkpoint]
     """Each names its findings, and then its spill files."""
     spill_files: list[str]
@@ -113,7 +115,7 @@ def scan(run: Run, source: Input, roles: Roles) -> Scan:
         len(tasks),
         lambda: tasks,
         seconds=reading_seconds(source.estimated_rows),
-        on_driver=holds_frame(tasks),
+        on_driver=source.on_driver,
     )
 
     observed = Observations.merged(r.facts["observed"] for r in checkpoints)
@@ -142,15 +144,13 @@ def scan(run: Run, source: Input, roles: Roles) -> Scan:
     is_flagging = not tasks[0].pieces[0].spans[0].selection.drops_rows
     dropped = 0 if is_flagging else sum(observed.dropped.values())
     found = rows, observed.skipped, dropped, key_bytes, newest
-    return Scan(roles, id_types, merged, sample, *found, tasks, checkpoints, spilled)
+    return Scan(
+        roles, id_types, merged, sample, *found, tasks, source.on_driver, checkpoints, spilled
+    )
 
 
 def reading_seconds(rows: int) -> float:
     return rows * _SECONDS_PER_ROW
-
-
-def holds_frame(tasks: Sequence[ScanTask]) -> bool:
-    return tasks[0].pieces[0].frame is not None
 
 
 def scan_pieces(task: ScanTask) -> Checkpoint:

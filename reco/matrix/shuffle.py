@@ -21,7 +21,6 @@ from reco.limits import limits
 from reco.matrix.scan import (
     Scan,
     ScanTask,
-    holds_frame,
     reading_seconds,
     rows_of,
     write_spill_files,
@@ -160,7 +159,7 @@ class Shuffle:
             len(tasks),
             lambda: tasks,
             seconds=reading_seconds(scanned.rows),
-            on_driver=holds_frame(scanned.tasks),
+            on_driver=scanned.on_driver,
         )
         return [stored.uri for checkpoint in checkpoints for stored in checkpoint.written]
 

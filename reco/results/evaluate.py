@@ -10,7 +10,7 @@ from reco.evaluation.stages import Rules
 from reco.inputs.columns import Column, columns_of
 from reco.inputs.rows import Rows
 from reco.inputs.source import Input, open_input
-from reco.progress import say
+from reco.progress import warn
 from reco.results.lists import Lists
 from reco.results.recorded_input import CHANGED, InputGone, has_changed, options_of, reopen
 from reco.storage import files
@@ -23,7 +23,7 @@ def evaluate_result(
     kind, at = lists.kind, settings.at or lists.full_length
     test_rows = _open_test(lists, test, settings)
     if at > lists.full_length:
-        say(
+        warn(
             f"--at {at} is past the lists' full length of {lists.full_length}. The rest are misses."
         )
     evaluation = Evaluation(
@@ -57,10 +57,10 @@ def _open_train(lists: Lists, source: Source | None) -> Rows | None:
     try:
         rows = reopen(lists, source)
     except InputGone as error:
-        say(f"No most-popular baseline. {error}")
+        warn(f"No most-popular baseline. {error}")
         return None
     if has_changed(lists, rows):
-        say(CHANGED)
+        warn(CHANGED)
     return rows
 
 

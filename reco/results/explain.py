@@ -23,6 +23,10 @@ _PATHS_SHOWN = 10
 def explain(lists: NamedLists, id: object, neighbour: object, source: Source | None) -> Explanation:
     question = Question(lists, id, neighbour)
     answer = Explanation(rank=question.stored("rank"))
+    if not lists.kind.has_input:
+        answer.score, absent = question.stored("score"), "the imported file lacks the pair"
+        answer.verdict = question.listed() if answer.rank else question.unlisted(absent)
+        return answer
     says_why = question.row is not None and "because" in question.row.column_names
     if says_why:
         describe_row(question, answer)

@@ -1,6 +1,7 @@
 """The lists as CSV or JSON Lines, written a slice at a time."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 from reco.config.inspecting import Export
 from reco.errors import InputError
 from reco.kernels.ragged import slices_within
-from reco.progress import progress, say
+from reco.progress import answer, progress, warn
 from reco.results.names import NamedLists, name_column
 from reco.storage import buffers, files, ids
 from reco.storage.new_file import new_file
@@ -22,12 +23,16 @@ _LARGEST_EXACT_DOUBLE = 2**53 - 1
 
 _FORMULA = r"^([\t\r]|\s*[-=+@＝＋－＠])"
 _NEGATIVE_INTEGER = r"^-\d+$"
+STDOUT = "-"
 # MySQL reads a bare NULL as a missing value.
 _NEEDS_QUOTES = r'[",\r\n]|^\s|\s$|^NULL$'
 _NEEDS_ESCAPES = r'["\\\x00-\x1f]'
 
 
 def export(lists: NamedLists, uri: str, settings: Export) -> None:
+    if uri == STDOUT:
+        _print((_pairs if settings.pairs else _spreadsheet)(lists))
+        return
     suffix = files.name_of(uri).lower().rpartition(".")[2]
     if suffix not in ("csv", "jsonl"):
         raise InputError(
@@ -39,6 +44,17 @@ def export(lists: NamedLists, uri: str, settings: Export) -> None:
     content = _pairs if settings.pairs else _spreadsheet if suffix == "csv" else _json_lines
     with new_file(uri, settings.overwrite, lists.inputs) as draft:
         draft.writelines(content(lists))
+
+
+def _print(content: Iterator[pa.Buffer]) -> None:
+    """A pipe gets the bytes of the file. A terminal gets control characters as escapes."""
+    sys.stdout.flush()
+    for lines in content:
+        if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
+            answer(*lines.to_pybytes().decode().removesuffix("\n").split("\n"))
+        else:
+            sys.stdout.buffer.write(lines)
+    sys.stdout.flush()
 
 
 def _slices(lists: NamedLists, named_columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -78,7 +94,7 @@ def _spreadsheet(lists: NamedLists) -> Iterator[pa.Buffer]:
 def _json_lines(lists: NamedLists) -> Iterator[pa.Buffer]:
     ids_as_text = _has_huge_ids(lists)
     if ids_as_text:
-        say("Some ids are past 2^53, which many JSON readers round, so all are written as text.")
+        warn("Some ids are past 2^53, which many JSON readers round, so all are written as text.")
     for batch in _slices(lists, lists.named_columns):
         pieces: list[pa.Array | str] = []
         for name, column in zip(batch.column_names, batch.columns, strict=True):

@@ -1,7 +1,7 @@
 """What differs between the results of the jobs, as one record for each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reco.nouns import noun_of, plural
 from reco.storage.manifest import Manifest
@@ -36,6 +36,8 @@ class Kind:
     """Whether an entry is like a row of the input. Otherwise it is a pair from one column."""
     excludes_seen: bool
     """Whether a list leaves out what its owner has in the input."""
+    has_input: bool = True
+    """Whether it was computed from rows that can be read again."""
 
 
 def kind_of(manifest: Manifest) -> Kind:
@@ -84,8 +86,21 @@ def _suggest(manifest: Manifest) -> Kind:
     )
 
 
+def _imported(manifest: Manifest) -> Kind:
+    """Like the result that reco would have made, but with no input behind it."""
+    settings, counts = manifest.settings, manifest.counts
+    if settings["of"] == "recommendations":
+        kind = _recommend(manifest)
+    else:
+        counts = dict.fromkeys(("users", "causes"), counts["causes"])
+        kind = _similar(replace(manifest, settings=settings | {"measure": ""}, counts=counts))
+    title = kind.title.removesuffix(" by ")
+    return replace(kind, title=f"{title}, imported", has_input=False)
+
+
 _KINDS: dict[str, Callable[[Manifest], Kind]] = {
     "similar": _similar,
     "recommend": _recommend,
     "suggest": _suggest,
+    "import": _imported,
 }

@@ -14,7 +14,7 @@ from reco.errors import InputError
 from reco.inputs.columns import Column
 from reco.inputs.source import open_input
 from reco.inputs.tables import read_names
-from reco.progress import printable, say
+from reco.progress import printable, warn
 from reco.results.lists import Lists, keys_of
 from reco.storage import buffers, files, ids
 from reco.storage.result_folder import ResultFolder
@@ -64,7 +64,7 @@ class NamedLists(Lists):
         if len(rows) and not self._checked_for_a_match:
             self._checked_for_a_match = True
             if rows.null_count == len(rows) and not len(self._in_result(keys)):
-                say(
+                warn(
                     "--names matches no id in this result. Its ids should be in a column called "
                     f"{self.named_columns[0]!r}."
                 )
@@ -138,7 +138,7 @@ class NamedLists(Lists):
         heading = self.named_columns[0]
         table = read_names(self._source, self.listed_type, self._in_result, heading)
         if self.kind.listed.role == "user":
-            causes = self.manifest.settings["item_column"] or "cause_id"
+            causes = self.manifest.settings.get("item_column") or "cause_id"
             if self._names_have(causes) and not self._names_have(heading):
                 raise InputError(
                     f"--names has the column {causes!r}, so it names causes, and this result lists "

@@ -2,7 +2,7 @@
 
 from reco.config.jobs import OPTIONS
 from reco.config.options import pick
-from reco.config.reading import TextFormat
+from reco.config.reading import MembershipFormat, TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import columns_of
 from reco.inputs.rows import Rows
@@ -21,13 +21,19 @@ class InputGone(InputError):
 
 
 def options_of(lists: Lists) -> TextFormat:
-    """The job's options, as the record of its own group."""
+    """The job's options, as the record of its own group. Imported lists only name columns."""
+    if not lists.kind.has_input:
+        manifest, kind = lists.manifest, lists.kind
+        names = {kind.listed.role: manifest.neighbour_column, kind.owner.role: manifest.id_column}
+        return MembershipFormat(user_column=names.get("user"), item_column=names.get("item"))
     return pick(OPTIONS[lists.manifest.job], lists.manifest.settings)
 
 
 def reopen(lists: Lists, source: Source | None = None) -> Rows:
     """The input, read with the job's own options. `source` replaces the recorded location."""
     manifest, kind = lists.manifest, lists.kind
+    if source is None and not kind.has_input:
+        raise InputGone("These lists were imported. Give the rows behind them with --source.")
     if source is None and not manifest.sources:
         raise InputGone("This result was made from a frame. Give that input again with --source.")
     settings = options_of(lists)
@@ -45,4 +51,4 @@ def reopen(lists: Lists, source: Source | None = None) -> Rows:
 
 
 def has_changed(lists: Lists, rows: Rows) -> bool:
-    return rows.input.fingerprint != lists.manifest.input_fingerprint
+    return lists.kind.has_input and rows.input.fingerprint != lists.manifest.input_fingerprint

@@ -16,9 +16,11 @@ from reco.config.inspecting import Evaluate, Export, Resources, Writing
 from reco.config.jobs import defaults
 from reco.config.options import names as option_names
 from reco.config.options import pick, refuse_unknown
+from reco.engine.sources import rereadable
+from reco.progress import silenced
 from reco.results.explain import explain
 from reco.results.explanation import Explanation
-from reco.results.export import export
+from reco.results.export import STDOUT, export
 from reco.results.markup import notebook_view
 from reco.results.names import NamedLists
 from reco.results.summary import Summary, summarise
@@ -40,6 +42,8 @@ class Result:
     def __init__(self, folder: ResultFolder, names: Source | None = None) -> None:
         self._folder = folder
         self._lists = NamedLists(folder, names)
+        self._destination: object = None
+        """Keeps a temporary folder alive."""
         self._in_memory: ListsInMemory | None = None
 
     @property
@@ -96,7 +100,8 @@ class Result:
 
         `source` is that input, needed only if it was a frame or has moved.
         """
-        return explain(self._lists, id, neighbour, source)
+        with rereadable(source) as source:
+            return explain(self._lists, id, neighbour, source)
 
     def evaluate(
         self, test: Source, *, source: Source | None = None, **options: object
@@ -111,11 +116,18 @@ class Result:
 
         refuse_unknown(options, option_names(Evaluate, Resources))
         settings, resources = pick(Evaluate, options), pick(Resources, options)
-        return evaluate_result(self._lists, test, source, settings, resources)
+        execution = resources.execution(self._folder.uri)
+        with (
+            silenced(resources.quiet),
+            rereadable(test, execution) as test,
+            rereadable(source, execution) as source,
+        ):
+            return evaluate_result(self._lists, test, source, settings, resources)
 
     def export(self, file: Location, *, pairs: bool = False, overwrite: bool = False) -> None:
-        """Write all the lists to one .csv or .jsonl file."""
-        export(self._lists, files.absolute(file), Export(pairs=pairs, overwrite=overwrite))
+        """Write all the lists to one .csv or .jsonl file, or as CSV to stdout for "-"."""
+        uri = STDOUT if file == STDOUT else files.absolute(file)
+        export(self._lists, uri, Export(pairs=pairs, overwrite=overwrite))
 
     def report(self, file: Location | None = None, *, overwrite: bool = False) -> str:
         """Write one HTML page, by default beside the result, and return its path."""

@@ -13,6 +13,7 @@ from typing import Any, cast
 from reco.config.serving import Publish
 from reco.errors import InputError
 from reco.progress import progress
+from reco.reports import record
 from reco.serving import wire
 from reco.serving.keys import Keys, shown
 from reco.serving.server import Server, connected
@@ -41,6 +42,9 @@ def publish(folder: ResultFolder, settings: Publish) -> dict[str, Any]:
     with connected(settings.redis) as server:
         if not server.client.exists(keys.ledger):
             _refuse_taken_name(server, keys, folder)
+        else:
+            where = f"published as {settings.name!r}"
+            settings.check_drop(_published_size(server, keys), folder.manifest.size, where)
         run = begin(server, keys, settings.ttl)
         written, blocked, first_blocked = _write_lists(server, run, folder)
         removed = _remove_others(server, run)
@@ -51,7 +55,23 @@ def publish(folder: ResultFolder, settings: Publish) -> dict[str, Any]:
             f"did not write, or that has been changed since. The first is {shown(first_blocked)}. "
             "Delete those keys and publish again, or choose another --name."
         )
+    record(outcome="published", counts={"lists": written, "removed": removed})
     return {"prefix": keys.list(b"").decode(), "lists": written, "removed": removed}
+
+
+def _published_size(server: Server, keys: Keys) -> dict[str, int]:
+    """Counted in the lists themselves, since some may have expired or been evicted."""
+    size, cursor = {"lists": 0, "rows": 0}, 0
+    while server.client.type(keys.ledger) == b"hash":  # If not, `begin` says what is wrong.
+        cursor, entries = server.client.hscan(keys.ledger, cursor, ":*", _KEYS_PER_CALL)
+        pipeline = server.client.pipeline(transaction=False)
+        for field in cast(dict[bytes, bytes], entries):
+            pipeline.zcard(keys.list(field[1:]))
+        lengths = [n for n in pipeline.execute(raise_on_error=False) if isinstance(n, int) and n]
+        size = {"lists": size["lists"] + len(lengths), "rows": size["rows"] + sum(lengths)}
+        if not cursor:
+            break
+    return size
 
 
 def _refuse_taken_name(server: Server, keys: Keys, folder: ResultFolder) -> None:

@@ -34,13 +34,15 @@ class ListsInMemory:
 
     @classmethod
     def load(cls, folder: ResultFolder) -> Self:
-        manifest, id_type = folder.manifest, folder.id_type
-        if manifest.job != "similar" or manifest.settings["of"] != "causes":
+        manifest = folder.manifest
+        if manifest.similar_of != "causes":
             raise InputError(
                 f"{files.shown(folder.uri)} does not hold similar causes, which are what a "
                 "visitor's recommendations add up. Open a result of `reco similar`."
             )
         names = [manifest.id_column, manifest.neighbour_column]
+        smallest = min(manifest.parts, key=lambda part: part.size)
+        id_type = ids.common_type(folder.read_part(smallest, names).schema.types)
         catalogue = pa.nulls(0, ids.key_type(id_type))
         for table in folder.tables(names):
             found = (keys.distinct(ids.to_keys(column, id_type)) for column in table.columns)

@@ -49,6 +49,16 @@ class Manifest:
     derived: list[str] = dataclasses.field(default_factory=list)
     """The settings that were left open, and whose values the job worked out from the data."""
 
+    @property
+    def similar_of(self) -> str | None:
+        """If these are similar causes or users, made here or imported, then which of the two."""
+        of: str | None = self.settings.get("of")
+        return None if of == "recommendations" else of
+
+    @property
+    def size(self) -> dict[str, int]:
+        return {"lists": sum(p.lists for p in self.parts), "rows": sum(p.rows for p in self.parts)}
+
     def to_json(self) -> bytes:
         content = {"format": "reco", "format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
         return json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode()

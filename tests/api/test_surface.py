@@ -11,7 +11,9 @@ def public(thing):
 
 def test_the_exports():
     calls = {
+        "diff",
         "generate",
+        "import_lists",
         "open",
         "publish",
         "pull",

@@ -13,10 +13,10 @@ import pytest
 
 import reco
 from reco.cli.commands import tune as tune_command
-from reco.cli.tuning import tuning_lines
 from reco.jobs.tune import job, sample, trials
 from reco.jobs.tune.scoring import Scores
 from reco.jobs.tune.search import Lists, Search, Trial
+from reco.jobs.tune.text import tuning_lines
 from reco.matrix.queries import RowPointers
 from tests.small_limits import squeezed
 

@@ -42,7 +42,7 @@ class Layout:
 
 def refuse_json(head: bytes, where: str) -> None:
     if _JSON.match(head):
-        raise InputError(f"{where} looks like JSON. Convert it to Parquet or CSV.")
+        raise InputError(f"{where} looks like JSON. Write one object on each line, or use Parquet.")
 
 
 def find_layout(

@@ -70,7 +70,7 @@ class PartRows:
 
 @dataclass(frozen=True)
 class EarlierResult:
-    """A result of `reco similar`, or of `reco recommend`."""
+    """Lists of similar causes or users, or a result of `reco recommend`."""
 
     folder: ResultFolder
 
@@ -80,7 +80,7 @@ class EarlierResult:
             folder = ResultFolder.open(files.absolute(location))
         except InputError as error:
             raise InputError(f"{flag}: {error}") from None
-        if folder.manifest.job != job:
+        if ("similar" if folder.manifest.similar_of else folder.manifest.job) != job:
             raise InputError(
                 f"{flag} needs a result of `reco {job}`, and {files.shown(location)} is one of "
                 f"`reco {folder.manifest.job}`."
@@ -99,16 +99,18 @@ class EarlierResult:
     @property
     def lists_of(self) -> str | None:
         manifest = self.folder.manifest
-        kind: str | None = manifest.settings["of" if manifest.job == "similar" else "lists_of"]
+        kind: str | None = manifest.similar_of or manifest.settings["lists_of"]
         return kind
 
     @property
     def id_types(self) -> dict[str, IdType]:
         """By role, for the roles that it has."""
         manifest = self.folder.manifest
-        if manifest.job == "similar":
-            return {_ROLES[str(self.lists_of)]: self.folder.id_type}
         listed_type = self._schema.field(manifest.neighbour_column).type
+        if manifest.similar_of:
+            return {
+                _ROLES[manifest.similar_of]: ids.common_type([self.folder.id_type, listed_type])
+            }
         return {"user": self.folder.id_type, "item": listed_type}
 
     def pieces(self, lists_of: str | None) -> list[PartRows]:
@@ -116,10 +118,10 @@ class EarlierResult:
         manifest = self.folder.manifest
         names = {manifest.id_column: "owner", manifest.neighbour_column: "cause", "score": "score"}
         roles = {"owner": "user", "cause": "item"}
-        if manifest.job == "similar" and lists_of == "users":
+        if manifest.similar_of == "users":
             names[manifest.neighbour_column] = "neighbour"
             roles["neighbour"] = "user"
-        elif manifest.job == "similar":
+        elif manifest.similar_of:
             roles["owner"] = "item"
         else:
             if "recommended_at" in self._schema.names:

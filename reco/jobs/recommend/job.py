@@ -36,7 +36,7 @@ from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
 from reco.matrix.side_inputs import SideInput, take_in
 from reco.matrix.user_ranges import UserShards, plan_user_ranges
-from reco.progress import say
+from reco.progress import say, warn
 from reco.storage import files, ids, keys
 from reco.storage.manifest import MANIFEST
 from reco.storage.output import claim
@@ -100,16 +100,17 @@ def _open_model(settings: Recommend, out: str) -> EarlierResult | Factors:
     made_with = lists.folder.manifest.settings
     if settings.quota and lists.lists_of != "users":
         raise InputError("--quota needs lists of users, from `reco similar --of users`.")
-    if settings.quota and made_with["measure"] not in _MEASURES_UP_TO_ONE:
+    if settings.quota and made_with.get("measure") not in _MEASURES_UP_TO_ONE:
         raise InputError(
             f"--quota needs a measure between 0 and 1, and these lists are by "
-            f"{made_with['measure']}. Make them with one of: {', '.join(_MEASURES_UP_TO_ONE)}."
+            f"{made_with.get('measure', 'import')}. "
+            f"Make them with one of: {', '.join(_MEASURES_UP_TO_ONE)}."
         )
     if settings.fill and lists.lists_of == "causes":
         for rule in ("exclude", "only"):
             if made_with.get(rule) and not getattr(settings, rule):
-                say(
-                    f"Warning: the lists were made with --{rule}, but --fill can bring back what "
+                warn(
+                    f"the lists were made with --{rule}, but --fill can bring back what "
                     f"that kept out. Give --{rule} here too."
                 )
     return lists
@@ -192,7 +193,7 @@ def _report_active(settings: Recommend, index: Index) -> None:
         events = f" whose event is one of {listed(settings.events)}" if settings.events else ""
         since = f" within --active-since {settings.active_since}" if settings.active_since else ""
         hint = " Check the spelling of --events." if settings.events else ""
-        say(f"So no one gets a new list: there is no row{events}{since}.{hint}")
+        warn(f"So no one gets a new list: there is no row{events}{since}.{hint}")
 
 
 def _with_side_inputs(opened: Opened, run: Run, read: Scan) -> tuple[Scan, Model, SideInput | None]:

@@ -26,7 +26,7 @@ from reco.matrix.padded_users import First, pad_users
 from reco.matrix.scan import Scan
 from reco.matrix.side_inputs import SideInput, take_in
 from reco.matrix.user_ranges import CostModel
-from reco.progress import say
+from reco.progress import warn
 from reco.storage import ids, keys
 from reco.types import Array, IdType, Keys, Mask
 
@@ -126,6 +126,6 @@ def _note_unlisted(sizes: Array, has_list: Mask) -> None:
     """Ids that are spelled another way in the lists, such as 7 for 007, would show nowhere else."""
     causes, listed = np.count_nonzero(sizes), np.count_nonzero(has_list[sizes > 0])
     if not listed:
-        say("None of the input's causes has a list in --lists. Is --item-column right?")
+        warn("None of the input's causes has a list in --lists. Is --item-column right?")
     elif listed < causes:
-        say(f"No list in --lists for {causes - listed:,} of the input's {causes:,} causes.")
+        warn(f"No list in --lists for {causes - listed:,} of the input's {causes:,} causes.")

@@ -39,7 +39,7 @@ def warn_of_rare(
     if "shrink" in MEASURES[settings.measure].parameters:
         remedies.append(f"--shrink {max(10, 2 * settings.shrink):g}")
     return [
-        f"Warning: {nouns} with only one or two {'members' if is_causes else 'memberships'} take "
+        f"{nouns} with only one or two {'members' if is_causes else 'memberships'} take "
         f"half or more of the first {_LEADING} places in {filled:,} of the {lists:,} lists. "
         f"Such pairs are mostly chance. Try {' or '.join(remedies)}."
     ]

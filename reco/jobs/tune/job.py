@@ -22,7 +22,7 @@ from reco.matrix.filters import plan_filters
 from reco.matrix.index import Index, IndexSpec, index_rows
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
-from reco.progress import say
+from reco.progress import warn
 from reco.types import Source
 from reco.units import counted
 
@@ -48,7 +48,7 @@ def tune(
 
     (winner, best), baseline = ranking[0], most_popular(sample, settings.at)
     if baseline.recall >= best.recall:
-        say("Warning: no setting beats the most popular causes. Try `reco recommend --fill`.")
+        warn("no setting beats the most popular causes. Try `reco recommend --fill`.")
     for_similar, for_recommend = settings.passed_on(given)
     return {
         "best": winner.lists.keywords() | for_similar,

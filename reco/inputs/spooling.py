@@ -1,0 +1,105 @@
+"""Inputs that can be read only once, kept in temporary files: stdin and Arrow streams."""
+
+import hashlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from reco.errors import InputError
+from reco.inputs import frames
+from reco.limits import limits
+from reco.storage import files
+from reco.storage.new_file import open_to_write
+
+STDIN = "-"
+_CHUNK_BYTES = 8 << 20
+
+
+@dataclass(frozen=True)
+class Spooled:
+    """Files that stand in for a source. A result does not record where they were."""
+
+    uris: list[str]
+    fingerprint: str
+    """Of the content, so that the same rows again count as the same input."""
+    on_driver: bool
+    """Whether the files are on a disk that only this machine has."""
+
+
+def is_stdin(source: object) -> bool:
+    """A file that is called `-` goes on being read as one."""
+    given = source if isinstance(source, list | tuple) else [source]
+    asked = any(isinstance(each, str) and each == STDIN for each in given)
+    if not asked or os.path.exists(STDIN):
+        return False
+    if len(given) > 1:
+        raise InputError("- reads stdin, and must be the only input.")
+    if sys.stdin is None or sys.stdin.isatty():
+        raise InputError("- reads stdin, but nothing is piped in.")
+    return True
+
+
+def spool_stdin(folder: str) -> Spooled:
+    digest, path = hashlib.sha256(), os.path.join(folder, "stdin")
+    with open_to_write(path) as file:
+        while chunk := sys.stdin.buffer.read(_CHUNK_BYTES):
+            digest.update(chunk)
+            file.write(chunk)
+    return Spooled([path], digest.hexdigest(), on_driver=True)
+
+
+def is_stream(source: object) -> bool:
+    """Whether it has Arrow's stream interface, and is not a table that is in memory already."""
+    in_memory = isinstance(source, pa.Table | pa.RecordBatch) or frames.library_of(source)
+    return frames.is_frame(source) and not in_memory
+
+
+def spool_stream(source: object, folder: str) -> Spooled | pa.Table:
+    """A stream that ends within `stream_bytes` becomes a table. No more than that is ever held."""
+    try:
+        tables = _tables(pa.RecordBatchReader.from_stream(source))
+        first, is_last = next(tables)
+        if is_last:
+            return first
+        written, rest = [], chain([first], (table for table, _ in tables))
+        del first
+        for number, table in enumerate(rest):
+            written.append(write_table(files.join(folder, f"part-{number}.parquet"), table))
+    except pa.ArrowException as error:
+        raise InputError(
+            f"The stream failed before its end, so nothing was done: {error}"
+        ) from None
+    return spooled_files(written, on_driver=True)
+
+
+def _tables(reader: pa.RecordBatchReader) -> Iterator[tuple[pa.Table, bool]]:
+    """The stream in tables of about `stream_bytes`, each with whether it is the last."""
+    batches, size = [], 0
+    for batch in reader:
+        batches.append(batch)
+        if (size := size + batch.nbytes) >= limits().stream_bytes:
+            yield pa.Table.from_batches(batches, reader.schema), False
+            batches, size = [], 0
+    yield pa.Table.from_batches(batches, reader.schema), True
+
+
+def write_table(uri: str, table: pa.Table) -> files.Stored:
+    """As Parquet. A column of a type that Parquet lacks, such as an interval, is left empty."""
+    for position, field in enumerate(table.schema):
+        try:
+            pq.write_table(table.select([position]).slice(0, 1), io.BytesIO())
+        except pa.ArrowNotImplementedError:
+            table = table.set_column(position, field.name, pa.nulls(len(table)))
+    pq.write_table(table, buffer := io.BytesIO())
+    return files.write(uri, [buffer.getbuffer()])
+
+
+def spooled_files(written: list[files.Stored], *, on_driver: bool) -> Spooled:
+    contents = repr([(each.size, each.crc32) for each in written]).encode()
+    return Spooled([each.uri for each in written], hashlib.sha256(contents).hexdigest(), on_driver)

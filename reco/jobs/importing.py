@@ -1,0 +1,127 @@
+"""`reco import`: rows of (id, id, score) from elsewhere, ranked and written as a result."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from reco.config.importing import Import
+from reco.engine.checkpoints import Checkpoint
+from reco.engine.delivery import deliver, refuse_repeated_names
+from reco.engine.runner import Job, Outcome
+from reco.engine.stages import Run
+from reco.errors import InputError
+from reco.inputs.columns import Column
+from reco.inputs.source import Input, open_input
+from reco.kernels.matrices import LARGEST_WEIGHT, TopN
+from reco.kernels.ragged import run_starts, stable_order
+from reco.matrix.scan import Roles, scan
+from reco.matrix.shards import Shard, read_shard
+from reco.matrix.shuffle import Shuffle
+from reco.progress import answer
+from reco.storage import files, ids, keys
+from reco.storage.manifest import Part
+from reco.storage.parts import part_name
+from reco.types import IdType, Source
+
+_UNNAMED = {
+    "causes": ("cause_id", "similar_cause_id"),
+    "users": ("user_id", "similar_user_id"),
+    "recommendations": ("user_id", "cause_id"),
+}
+_PART_BYTES_PER_ROW = 50
+"""Counted as wider keys, so that shards leave room for building their parts."""
+
+
+@dataclass(frozen=True)
+class ImportTask:
+    shard: Shard
+    uri: str
+    names: tuple[str, str]
+    id_types: dict[str, IdType]
+
+    @property
+    def label(self) -> str:
+        return self.shard.label
+
+
+def import_job(source: Source, settings: Import) -> Job:
+    return Job(
+        "import", asdict(settings), partial(_open, source, settings), partial(_rank, settings)
+    )
+
+
+def _open(source: Source, settings: Import) -> Input:
+    """The owner of a list has the role `user`, and its entries `item`."""
+
+    def with_score(chosen: str) -> Input:
+        columns = [
+            Column("user", "id", settings.from_column, None, 1, "--from-column"),
+            Column("item", "id", settings.to_column, None, 2, "--to-column"),
+            Column("weight", "weight", chosen, None, None, "--score-column"),
+        ]
+        return open_input(source, columns, settings)
+
+    if settings.score_column:
+        return with_score(settings.score_column)
+    try:
+        return with_score("score")
+    except InputError:  # Any other fault comes up again.
+        opened = with_score("3")
+    if opened.names["weight"].casefold() in ("rank", "position"):
+        raise InputError(
+            f"The third column is {opened.names['weight']!r}, but the best entry must have the "
+            "highest score. Choose a column of scores with --score-column."
+        )
+    return opened
+
+
+def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
+    owner, listed = source.names["user"], source.names["item"]
+    names = _UNNAMED[settings.of] if (owner, listed) == ("user", "item") else (owner, listed)
+    refuse_repeated_names(*names)
+    scanned = scan(run, source, Roles("item", "user", ("weight",)))
+    if run.dry:
+        answer(f"rows          {scanned.rows:,} ({scanned.skipped:,} skipped)")
+        return None
+    shuffle = Shuffle(run, replace(scanned, key_bytes=scanned.key_bytes + _PART_BYTES_PER_ROW))
+
+    def task(shard: Shard, _: str) -> ImportTask:
+        uri = files.join(run.staged, part_name(shard.number))
+        return ImportTask(shard, uri, names, scanned.id_types)
+
+    facts = [checkpoint.facts for checkpoint in shuffle.stage("rank", rank_shard, task)]
+    parts = [Part(**each["part"]) for each in facts]
+    counts = {
+        "rows_read": scanned.rows + scanned.skipped,
+        "rows_skipped": scanned.skipped,
+        "rows_merged": scanned.rows - sum(part.rows for part in parts),
+        "users": sum(part.lists for part in parts),
+        "causes": len(scanned.catalogue),
+    }
+    used = f"Ranked the entries by score. They name {counts['causes']:,} different ids."
+    longest = {"top": max(each["longest"] for each in facts)}
+    return Outcome(names[0], scanned.id_types["user"], names[1], counts, parts, used, longest)
+
+
+def rank_shard(task: ImportTask) -> Checkpoint:
+    rows, catalogue = read_shard(task.shard), task.shard.catalogue.load()
+    order = stable_order(rows.pairs)
+    pairs, scores = rows.pairs.take(order), rows.values["weight"].take(order) + 0.0
+    owners, columns = pairs >> rows.packing.cause_bits, rows.packing.causes(pairs)
+    if scores.max(initial=0) > LARGEST_WEIGHT:
+        raise InputError(f"A score is {scores.max():g}. Scale them to {LARGEST_WEIGHT:g} or less.")
+    is_new = run_starts(pairs)
+    if len(clashes := np.flatnonzero(~is_new & run_starts(scores))[:1]):
+        [owner] = ids.spelled(ids.from_keys(rows.keys_of(owners[clashes]), task.id_types["user"]))
+        [entry] = keys.names(catalogue, columns[clashes], task.id_types["item"])
+        raise InputError(f"The list of {owner!r} has {entry!r} twice, with two scores. Keep one.")
+
+    owners, columns, scores = owners[is_new], columns[is_new], scores[is_new]
+    order, starts = np.lexsort((-scores, owners)), np.flatnonzero(run_starts(owners))
+    lengths = np.diff(starts, append=len(owners))
+    lists = TopN(lengths, columns, scores, columns).with_entries(lengths, order)
+    owner_ids = ids.from_keys(rows.keys_of(owners.take(starts)), task.id_types["user"])
+    listed_ids = ids.from_keys(catalogue, task.id_types["item"])
+    written = deliver(task.uri, lists, task.names, owner_ids, listed_ids, {})
+    return replace(written, facts={"part": written.facts, "longest": int(lengths.max(initial=0))})
