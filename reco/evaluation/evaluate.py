@@ -46,8 +46,8 @@ class Evaluation:
     rules: Rules
     listed_role: str
     """The train rows' role that the lists' entries come from."""
-    listable: int
-    """How many ids could be listed, which is what coverage is a share of."""
+    listable: int | None
+    """What coverage is a share of: the ids that could be listed. None counts those of `train`."""
 
 
 def evaluate(evaluation: Evaluation, execution: Execution) -> Figures:
@@ -66,7 +66,10 @@ def evaluate(evaluation: Evaluation, execution: Execution) -> Figures:
         shuffle.discard()
 
         uris = [checkpoint.written[0].uri for checkpoint in collected]
-        popularity = Broadcast.write(run.uri("popularity"), _popularity(evaluation, scanned, uris))
+        members = _members(scanned, uris)
+        listable = evaluation.listable or int(np.count_nonzero(members))
+        popular = _popularity(evaluation, scanned, members)
+        popularity = Broadcast.write(run.uri("popularity"), popular)
         tasks = [
             MeasureTask(
                 shard_label(number, len(uris)),
@@ -80,7 +83,7 @@ def evaluate(evaluation: Evaluation, execution: Execution) -> Figures:
         ]
         measured = run.stage("measure", measure, len(tasks), lambda: tasks)
         everyone, known = (
-            _figures(evaluation, measured, groups, len(scanned.catalogue))
+            _figures(evaluation, measured, groups, len(scanned.catalogue), listable)
             for groups in (["known", "new"], ["known"])
         )
     if everyone is None:
@@ -99,10 +102,15 @@ def _all_rows(evaluation: Evaluation) -> Input:
     return concatenated(sources)
 
 
-def _popularity(evaluation: Evaluation, scanned: Scan, collected: Sequence[str]) -> Popularity:
+def _members(scanned: Scan, collected: Sequence[str]) -> Array:
+    """Each cause's members in the train rows."""
     members = np.zeros(len(scanned.catalogue), np.int64)
     for file in map(ArrayFile, collected):
         members[file.read("causes")] += file.read("members")
+    return members
+
+
+def _popularity(evaluation: Evaluation, scanned: Scan, members: Array) -> Popularity:
     if evaluation.train is None:
         return Popularity.of(members)
     listed_type = evaluation.train.id_type(evaluation.listed_role)
@@ -121,7 +129,11 @@ def _id_order(scanned: Scan, members: Array, listed_type: IdType) -> Array | Non
 
 
 def _figures(
-    evaluation: Evaluation, measured: Sequence[Checkpoint], groups: Sequence[str], causes: int
+    evaluation: Evaluation,
+    measured: Sequence[Checkpoint],
+    groups: Sequence[str],
+    causes: int,
+    listable: int,
 ) -> Figures | None:
     """The counts and the means for the users of these groups, or None if there are none."""
     counts = {
@@ -147,7 +159,7 @@ def _figures(
         is_offered = np.zeros(causes, bool)
         for offered in arrays("offered"):
             is_offered[offered] = True
-        coverage = int(np.count_nonzero(is_offered)) / max(evaluation.listable, 1)
+        coverage = int(np.count_nonzero(is_offered)) / max(listable, 1)
         return figures | {"coverage": min(coverage, 1.0)}
 
     return counts | means("result") | {"baseline": means("baseline") if evaluation.train else None}

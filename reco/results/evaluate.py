@@ -26,14 +26,16 @@ def evaluate_result(
         warn(
             f"--at {at} is past the lists' full length of {lists.full_length}. The rest are misses."
         )
+    opened, train = _open_lists(lists), _open_train(lists, source)
     evaluation = Evaluation(
-        lists=_open_lists(lists),
+        lists=opened,
         test=test_rows,
-        train=_open_train(lists, source),
+        train=train,
         at=at,
         rules=Rules(kind.lists_its_own_kind, kind.predicts_input_rows, kind.excludes_seen),
         listed_role=kind.listed.role,
-        listable=kind.listed.population,
+        # Imported lists know only the ids that they name, which would make any coverage look full.
+        listable=None if train and not kind.has_input else kind.listed.population,
     )
     return evaluate(evaluation, resources.execution(lists.folder.uri))
 

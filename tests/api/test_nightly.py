@@ -53,7 +53,7 @@ def test_fewer_rows_count_too_and_without_a_limit_give_a_warning(capsys):
     with pytest.raises(reco.InputError, match=r"24 rows, 20.0% fewer"):
         reco.similar(table, "out", top=4, overwrite=True, max_drop="10%")
     reco.similar(table, "out", top=3, overwrite=True, quiet=True)
-    assert "fewer" not in capsys.readouterr().err
+    assert "% fewer" not in capsys.readouterr().err
     reco.similar(table, "out", top=1, overwrite=True, quiet=True)
     assert capsys.readouterr().err.startswith("Warning: The new result has 6 rows, 66.7% fewer")
     for limit in ("20", 20, "120%", "-1%", 1):

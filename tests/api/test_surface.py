@@ -40,7 +40,7 @@ def test_a_result(tmp_path):
     result = reco.recommend(table, tmp_path / "out", lists=lists.path)
     assert public(result) == {
         *("path", "sources", "settings", "counts", "show", "to_arrow", "to_pandas"),
-        *("explain", "evaluate", "export", "report", "plot", "plot_neighbourhood"),
+        *("explain", "evaluate", "export", "report", "plot", "plot_neighbourhood", "recommend"),
     }
     assert "lists_of" not in result._repr_html_()
     again = reco.recommend(table, tmp_path / "again", **result.settings)

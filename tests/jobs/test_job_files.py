@@ -25,9 +25,9 @@ def data(tmp_path, monkeypatch):
 
 def test_for_each_user(data):
     reco.run(JOBS / "for-each-user.toml")
-    rows, lists = [(*row, 1) for row in ROWS], listed(reco.open("out/rp3beta"))
+    rows, lists = [(*row, 1) for row in ROWS], listed(reco.open("out/learned"))
     found = listed(reco.open("out/for-each-user"))
-    assert found == sums_oracle.recommend(rows, lists, normalize=True, fill=True)
+    assert found == sums_oracle.recommend(rows, lists, fill=True)
     assert [(cause, because) for user, cause, _, _, because in found if user == 3] == [
         ("B", "A"),
         ("C", "A"),

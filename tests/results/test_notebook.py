@@ -30,7 +30,10 @@ def test_it_runs_on_generated_data(notebook, tmp_path):
     shown = run(notebook, tmp_path)
     assert "Similar causes by cosine" in shown[0]["text/html"]
     assert sum("image/png" in data for data in shown) == 4
-    assert "is number 1 of 20" in shown[-2]["text/plain"]
+    explained, _, basket, tuned = (data["text/plain"] for data in shown[-4:])
+    assert "is number 1 of 20" in explained
+    assert "because" in basket
+    assert "learned" in tuned
     assert not list(tmp_path.iterdir())
 
 
@@ -42,6 +45,7 @@ def test_one_line_points_it_at_another_result(notebook, tmp_path):
     reco.similar(tmp_path / "sales.csv", tmp_path / "mine", measure="lift", shrink=5, **columns)
 
     notebook.cells[1].source = notebook.cells[1].source.replace("RESULT = None", 'RESULT = "mine"')
-    comparison = run(notebook, tmp_path)[-1]["text/plain"]
+    del notebook.cells[-2]  # `tune`, which does not look at the result.
+    comparison = run(notebook, tmp_path)[-2]["text/plain"]
     assert comparison.split()[0] == "lift"
     assert comparison.count("similar_sku") == 2
