@@ -58,7 +58,8 @@ def test_an_unknown_keyword_is_refused():
 @pytest.mark.parametrize("name", ["similar", "recommend", "suggest"])
 def test_every_flag_is_a_keyword(name):
     flags = {parameter.name for parameter in group.commands[name].params} - {"sources"}
-    assert flags == set(inspect.signature(getattr(reco, name)).parameters) - {"source"}
+    keywords = set(inspect.signature(getattr(reco, name)).parameters)
+    assert flags - {"as_json"} == keywords - {"source"}
 
 
 def test_help_loads_nothing_heavy():

@@ -124,7 +124,8 @@ def test_sigterm_inside_the_constructor_leaves_no_machine(data, tmp_path):
     assert "Traceback" not in log
 
 
-def test_overlapping_runs_leave_the_callers_settings_and_environment():
+def test_overlapping_runs_leave_the_callers_settings_and_environment(monkeypatch):
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)  # Any plain LocalCluster sets it.
     local = Definition.load(str(ROOT / "cluster/local.toml"))
     local = Definition(local.import_path, 1, arguments=local.arguments | {"n_workers": 1})
     before = process_state()

@@ -20,7 +20,11 @@ def to_twelve_digits(value):
 def test_nothing_released_is_gone_or_has_another_default(kind):
     today = surface.describe()[kind]
     for name, released in SURFACE[kind].items():
-        assert {key: today[name].get(key) for key in released} == released, name
+        for key, text in released.items():
+            # What was required may gain a default, in the same place.
+            assert today[name][key] == text or (
+                text.endswith("required") and today[name][key].split(",")[0] == text.split(",")[0]
+            ), (name, key)
 
 
 @pytest.mark.parametrize("kind", SURFACE)

@@ -140,10 +140,10 @@ def test_other_separators_inside_values(save, row):
     assert rows_of(save(row.format(1, 2) + row.format(3, 4))) == [(1, 2), (3, 4)]
 
 
-@pytest.mark.parametrize("text", ['{"user_id":1,"cause_id":2}\n' * 2, '[\n {"user_id": 1}\n]'])
-def test_json_is_not_taken_for_text_with_commas(save, text):
+def test_json_is_not_taken_for_text_with_commas(save):
+    assert rows_of(save('{"user_id":1,"cause_id":2}\n' * 2)) == [(1, 2), (1, 2)]
     with pytest.raises(InputError, match="looks like JSON"):
-        Read(save(text))
+        Read(save('[\n {"user_id": 1}\n]'))
 
 
 def test_each_file_has_its_own_layout(save):

@@ -78,4 +78,6 @@ def test_active_contacts_night_after_night(data, monkeypatch):
     assert night(0.5) == first
     second = night(2, ("cy", "faq", "order"))
     assert second == [*first, ("cy", "plans", 2), ("cy", "home", 2)]
-    assert night(4, ("ann", "plans", "order")) == [("ann", "faq", 4), *second[2:]]
+    with pytest.raises(reco.InputError, match="--max-drop 20% refuses"):
+        night(4, ("ann", "plans", "order"))
+    assert night(4, ("di", "home", "signup"))[:3] == [("ann", "faq", 4), *second[2:]]

@@ -10,6 +10,7 @@ import pytest
 
 import reco
 from tests.oracle import listed
+from tests.small_limits import squeezed
 
 
 def accuracy(data, folder, at, similar, **options):
@@ -50,7 +51,7 @@ def test_sar_top_ten(reference_data, tmp_path, name, measure, scale):
 
 
 @pytest.mark.filterwarnings("ignore:OpenBLAS is configured")
-def test_als_vectors_give_implicits_own_answers(need, tmp_path, squeezed):
+def test_als_vectors_give_implicits_own_answers(need, tmp_path):
     need(importlib.util.find_spec("implicit"), "install the `peers` extra")
     from implicit.cpu.als import AlternatingLeastSquares
     from scipy.sparse import csr_matrix

@@ -26,7 +26,7 @@ def test_a_new_option(tmp_path, monkeypatch, capsys):
         run_job(similar_job(MEMBERSHIPS, Later(top=3, **options)), str(tmp_path), Execution())
 
     reco.similar(MEMBERSHIPS, tmp_path, top=3)
-    monkeypatch.setitem(jobs._GROUPS, "similar", Later)
+    monkeypatch.setitem(jobs.OPTIONS, "similar", Later)
     run()
     assert "already complete" in capsys.readouterr().err
     with pytest.raises(reco.InputError, match=r"made with damping = 0\.5, not 0\.0"):

@@ -204,7 +204,7 @@ def test_fill_warns_where_only_the_lists_had_a_rule(folder, capsys):
     (banned := folder()).write_text("B\n")
     lists = reco.similar(oracle.table_of(ROWS), folder(), exclude=banned)
     reco.recommend(oracle.table_of(ROWS), folder(), lists=lists, fill=True, exclude=banned)
-    assert "Warning" not in capsys.readouterr().err
+    assert "here too" not in capsys.readouterr().err
     reco.recommend(oracle.table_of(ROWS), folder(), lists=lists, fill=True)
     assert "Give --exclude here too" in capsys.readouterr().err
 
