@@ -3,12 +3,10 @@
 Each call imports its own job. Otherwise `reco.open` would wait for Dask, and need the Redis extra.
 """
 
-import functools
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
 
 from reco.config.execution import Execution
 from reco.config.generating import Generate
@@ -21,6 +19,7 @@ from reco.config.signature import takes
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
+from reco.engine.sources import rereadable
 from reco.results.diff import diff as compare_results
 from reco.results.names import NamedLists
 from reco.results.result import Result
@@ -31,24 +30,8 @@ from reco.types import Location, Source
 if TYPE_CHECKING:
     from reco.engine.runner import Job
 
-Call = TypeVar("Call", bound=Callable[..., object])
-
-
-def _reading(call: Call) -> Call:
-    """Let a call take stdin, a stream or a Dask DataFrame as its source."""
-
-    @functools.wraps(call)
-    def with_source(source: Source, *arguments: object, **options: object) -> object:
-        from reco.engine.sources import rereadable
-
-        with rereadable(source, pick(Execution, options)) as readable:
-            return call(readable, *arguments, **options)
-
-    return cast(Call, with_source)
-
 
 @takes(Similar, Execution)
-@_reading
 def similar(source: Source, out: Location | None = None, **options: object) -> Result | None:
     """Write each cause's most similar causes to the folder `out`, and return the result.
 
@@ -58,12 +41,12 @@ def similar(source: Source, out: Location | None = None, **options: object) -> R
     """
     from reco.jobs.similar import similar_job
 
-    job = similar_job(source, pick(Similar, options))
-    return _run(job, _Destination(out), pick(Execution, options))
+    settings, execution = pick(Similar, options), pick(Execution, options)
+    with rereadable(source, execution) as source:
+        return _run(similar_job(source, settings), _Destination(out), execution)
 
 
 @takes(Recommend, Execution)
-@_reading
 def recommend(source: Source, out: Location | None = None, **options: object) -> Result | None:
     """Write the best causes that each user lacks to the folder `out`, and return the result.
 
@@ -75,12 +58,12 @@ def recommend(source: Source, out: Location | None = None, **options: object) ->
     results = {name: given for name, given in options.items() if isinstance(given, Result)}
     uris = {name: given._folder.uri for name, given in results.items()}  # With any credentials.
     settings, destination = pick(Recommend, options | uris), _Destination(out)
-    job, execution = recommend_job(source, destination.uri, settings, pick(Execution, options))
-    return _run(job, destination, execution)
+    with rereadable(source, execution := pick(Execution, options)) as source:
+        job, execution = recommend_job(source, destination.uri, settings, execution)
+        return _run(job, destination, execution)
 
 
 @takes(Suggest, Execution)
-@_reading
 def suggest(source: Source, out: Location | None = None, **options: object) -> Result | None:
     """Write each node's friends of friends to the folder `out`, and return the result.
 
@@ -89,28 +72,31 @@ def suggest(source: Source, out: Location | None = None, **options: object) -> R
     """
     from reco.jobs.suggest import suggest_job
 
-    job = suggest_job(source, pick(Suggest, options))
-    return _run(job, _Destination(out), pick(Execution, options))
+    settings, execution = pick(Suggest, options), pick(Execution, options)
+    with rereadable(source, execution) as source:
+        return _run(suggest_job(source, settings), _Destination(out), execution)
 
 
 @takes(Import, Execution)
-@_reading
 def import_lists(source: Source, out: Location | None = None, **options: object) -> Result | None:
     """Turn rows of (id, id, score), made or edited elsewhere, into a result in the folder `out`."""
     from reco.jobs.importing import import_job
 
-    job = import_job(source, pick(Import, options))
-    return _run(job, _Destination(out), pick(Execution, options))
+    settings, execution = pick(Import, options), pick(Execution, options)
+    with rereadable(source, execution) as source:
+        return _run(import_job(source, settings), _Destination(out), execution)
 
 
 class _Destination:
     """The folder of a result. A temporary one goes when this object does."""
 
     def __init__(self, out: Location | None) -> None:
+        self.is_temporary = out is None
         if out is None:
-            self._temporary = tempfile.mkdtemp(prefix="reco-")
-            weakref.finalize(self, shutil.rmtree, self._temporary, ignore_errors=True)
-        self.uri = files.join(self._temporary, "result") if out is None else files.absolute(out)
+            parent = tempfile.mkdtemp(prefix="reco-")
+            weakref.finalize(self, shutil.rmtree, parent, ignore_errors=True)
+            out = files.join(parent, "result")
+        self.uri = files.absolute(out)
 
 
 def _run(job: "Job", out: _Destination, execution: Execution) -> Result | None:
@@ -120,7 +106,7 @@ def _run(job: "Job", out: _Destination, execution: Execution) -> Result | None:
     if folder is None:
         return None
     result = Result(folder)
-    result._destination = out
+    result._temporary = out if out.is_temporary else None
     return result
 
 
@@ -136,21 +122,25 @@ def diff(
     old: Location | Result, new: Location | Result, names: Source | None = None
 ) -> dict[str, Any]:
     """What changed from the result `old` to `new`, as `reco diff --json` gives it."""
-    folders = (r._folder if isinstance(r, Result) else open(r)._folder for r in (old, new))
-    return compare_results(*(NamedLists(folder, names) for folder in folders))
+    return compare_results(NamedLists(_folder_of(old), names), NamedLists(_folder_of(new), names))
+
+
+def _folder_of(result: Location | Result) -> ResultFolder:
+    return (result if isinstance(result, Result) else open(result))._folder
 
 
 @takes(Split, Resources)
-@_reading
 def split(source: Source, out: Location, **options: object) -> tuple[str, str]:
     """Divide memberships between train.parquet and test.parquet in `out`. Returns the two paths."""
     from reco.evaluation.split import split
 
-    return split(source, files.absolute(out), pick(Split, options), pick(Resources, options))
+    folder = files.absolute(out)
+    settings, resources = pick(Split, options), pick(Resources, options)
+    with rereadable(source, resources.execution(folder)) as source:
+        return split(source, folder, settings, resources)
 
 
 @takes(Tune, TuneResources)
-@_reading
 def tune(source: Source, **options: object) -> dict[str, Any]:
     """Try measures and settings on rows held out of `source`, and return how each did.
 
@@ -159,7 +149,9 @@ def tune(source: Source, **options: object) -> dict[str, Any]:
     """
     from reco.jobs.tune import tune
 
-    return tune(source, pick(Tune, options), pick(TuneResources, options).as_execution(), options)
+    settings, execution = pick(Tune, options), pick(TuneResources, options).as_execution()
+    with rereadable(source, execution) as source:
+        return tune(source, settings, execution, options)
 
 
 @takes(Generate)
@@ -176,7 +168,7 @@ def generate(out: Location, **options: object) -> None:
 
 
 @takes(Publish)
-def publish(out: Location, **options: object) -> dict[str, Any]:
+def publish(out: Location | Result, **options: object) -> dict[str, Any]:
     """Write each list of the result in `out` to Redis, as the sorted set NAME:ID.
 
     Lists that an earlier result had under this name, and this one lacks, are removed. Returns the
@@ -185,7 +177,7 @@ def publish(out: Location, **options: object) -> dict[str, Any]:
     from reco.serving.publish import publish
 
     settings = pick(Publish, options)
-    return publish(ResultFolder.open(files.absolute(out)), settings)
+    return publish(_folder_of(out), settings)
 
 
 @takes(Pull)

@@ -15,8 +15,8 @@ from reco.engine.reuse import reusing_indexes
 from reco.errors import InputError
 from reco.jobs.tune.text import tuning_lines
 from reco.progress import answer, say, silenced
-from reco.reports import record, reporting_step
 from reco.results.text import figure_lines
+from reco.run_record import current_record, record, recording_step
 from reco.serving.summary import published, pulled
 from reco.storage import files
 from reco.storage.uris import redacted
@@ -25,6 +25,8 @@ from reco.types import Location
 
 @takes(Export)
 def export(out: str, file: str, names: str | None = None, **options: Any) -> None:
+    if file == "-" and current_record():
+        raise InputError("Stdout cannot hold both an export and --json. Export to a file.")
     api.open(out, names).export(file, **options)
 
 
@@ -92,7 +94,7 @@ def run(
     with silenced(quiet), reusing_indexes():
         for number, step in enumerate(steps, 1):
             heading = f"Step {number} of {len(steps)}: {step.command}"
-            with reporting_step(step.command):
+            with recording_step(step.command):
                 if dry_run:
                     record(outcome="dry run")
                     answer(heading, *step.describe())

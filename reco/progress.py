@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import TextIO
 
-from reco.reports import current_report
+from reco.run_record import current_record
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
 """Works as `progress` does."""
@@ -29,8 +29,8 @@ def printable(text: str) -> str:
 
 
 def answer(*lines: str) -> None:
-    """Print what the user asked for, on stdout. Under `--json`, the report alone goes there."""
-    if current_report():
+    """Print what the user asked for, on stdout. Under `--json`, the record alone goes there."""
+    if current_record():
         say(*lines)
     else:
         _write(sys.stdout, lines)
@@ -44,8 +44,8 @@ def say(*lines: str) -> None:
 
 def warn(text: str) -> None:
     """Print something that may make the result other than the user expects. Never silenced."""
-    if report := current_report():
-        report.warnings.append(text)
+    if kept := current_record():
+        kept.warnings.append(text)
     _to_stderr((f"Warning: {text}",))
 
 

@@ -24,7 +24,7 @@ from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
 from reco.errors import InputError
 from reco.progress import answer, say
-from reco.reports import Report, current_report, record, reporting
+from reco.run_record import RunRecord, current_record, record, recording
 from reco.serving.summary import published, pulled
 
 Paths = tuple[str, ...]
@@ -47,29 +47,29 @@ _source = click.option(
 commands = click.Group()
 
 
-def _reported(command: Callable[..., None]) -> Callable[..., None]:
+def _with_json(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command `--json`. The one object is printed however the command ends."""
 
     @click.option("--json", "as_json", is_flag=True, help="Print the outcome as one JSON object.")
     @functools.wraps(command)
-    def with_report(as_json: bool, **arguments: object) -> None:
+    def with_record(as_json: bool, **arguments: object) -> None:
         if not as_json:
             return command(**arguments)
-        report = Report(click.get_current_context().info_name or "")
+        kept = RunRecord(click.get_current_context().info_name or "")
         try:
-            with reporting(report):
+            with recording(kept):
                 return command(**arguments)
         finally:
-            answer(json.dumps(report.as_json()))
+            answer(json.dumps(kept.as_json()))
 
-    return with_report
+    return with_record
 
 
 @commands.command()
 @_inputs
 @_output
 @flags(Similar, Execution)
-@_reported
+@_with_json
 def similar(sources: Paths, out: str, **options: object) -> None:
     """List each cause's most similar causes, or each user's most similar users.
 
@@ -82,7 +82,7 @@ def similar(sources: Paths, out: str, **options: object) -> None:
 @_inputs
 @_output
 @flags(Recommend, Execution)
-@_reported
+@_with_json
 def recommend(sources: Paths, out: str, **options: object) -> None:
     """List the best causes that each user does not have yet.
 
@@ -95,7 +95,7 @@ def recommend(sources: Paths, out: str, **options: object) -> None:
 @_inputs
 @_output
 @flags(Suggest, Execution)
-@_reported
+@_with_json
 def suggest(sources: Paths, out: str, **options: object) -> None:
     """List each node's friends of friends in a directed graph.
 
@@ -111,7 +111,7 @@ def suggest(sources: Paths, out: str, **options: object) -> None:
 )
 @click.option("--dry-run", is_flag=True, help="Check the steps and print them.")
 @flags(Quiet)
-@_reported
+@_with_json
 def run(job_file: str, given: tuple[str, ...], dry_run: bool, quiet: bool) -> None:
     """Run the steps of a job file, in order."""
     if lacking := [each for each in given if "=" not in each]:
@@ -124,7 +124,7 @@ def run(job_file: str, given: tuple[str, ...], dry_run: bool, quiet: bool) -> No
 @_inputs
 @_output
 @flags(Import, Execution)
-@_reported
+@_with_json
 def import_lists(sources: Paths, out: str, **options: object) -> None:
     """Turn lists that were made or edited elsewhere into a result.
 
@@ -137,13 +137,13 @@ def import_lists(sources: Paths, out: str, **options: object) -> None:
 @click.argument("old")
 @click.argument("new")
 @_names
-@_reported
+@_with_json
 def diff(old: str, new: str, names: str | None) -> None:
     """Say what changed between two results."""
     from reco.results.diff import diff_lines
 
     record(**(found := reco.diff(old, new, names)))
-    if not current_report():
+    if not current_record():
         answer(*diff_lines(found))
 
 
@@ -210,28 +210,29 @@ def evaluate(out: str, test: str, source: Paths, as_json: bool, **options: objec
     from reco.results.text import figure_lines
 
     figures = reco.open(out).evaluate(test, source=source or None, **options)
-    answer(*(_json_lines(figures) if as_json else figure_lines(figures)))
+    answer(*(json.dumps(figures, indent=1).split("\n") if as_json else figure_lines(figures)))
 
 
 @commands.command()
 @_inputs
 @flags(Tune, TuneResources)
-@click.option("--json", "as_json", is_flag=True, help="Print every setting and figure as JSON.")
-def tune(sources: Paths, as_json: bool, **options: object) -> None:
+@_with_json
+def tune(sources: Paths, **options: object) -> None:
     """Choose the settings of `similar` and `recommend`, on rows held out of INPUT.
 
     With --time-column the latest memberships are held out, and otherwise random ones.
     """
     from reco.jobs.tune.text import tuning_lines
 
-    tuned = reco.tune(sources, **options)
-    answer(*(_json_lines(tuned) if as_json else tuning_lines(tuned, sources)))
+    record(**(tuned := reco.tune(sources, **options)))
+    if not current_record():
+        answer(*tuning_lines(tuned, sources))
 
 
 @commands.command()
 @_result
 @flags(Publish)
-@_reported
+@_with_json
 def publish(out: str, **options: object) -> None:
     """Write a result's lists to Redis, as sorted sets."""
     done = reco.publish(out, **options)
@@ -271,7 +272,3 @@ def demo() -> None:
         for cause in _DEMO_CAUSES:
             answer("", *list_lines(result.show(cause)))
     answer("", "For your own data: reco similar memberships.parquet -o out --measure cosine")
-
-
-def _json_lines(value: object) -> list[str]:
-    return json.dumps(value, indent=1).split("\n")

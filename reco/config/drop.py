@@ -47,3 +47,13 @@ class DropLimit(Options):
                 f"{fall} --max-drop {self.max_drop} refuses that, so nothing was changed. Check "
                 "the input. If the drop is meant, run once without --max-drop."
             )
+
+    def check_input_drop(self, old_rows: int, new_rows: int) -> None:
+        """Short lists stay full on a small part of the input, so `check_drop` can miss its loss."""
+        drop = 100 * (1 - Fraction(new_rows, old_rows or 1))
+        if self.max_drop and drop > 0 and drop >= Fraction(self.max_drop[:-1]):
+            warn(
+                f"The input has {new_rows:,} rows, {float(drop):.1f}% fewer than the {old_rows:,} "
+                "of the result that this replaces. The lists are still full enough for --max-drop. "
+                "Check the input."
+            )

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reco.engine.stages import Run
 from reco.progress import answer
-from reco.reports import record
+from reco.run_record import record
 from reco.units import counted, format_bytes
 
 

@@ -55,6 +55,7 @@ def check_replacement(output: Output, new: Manifest, execution: Execution) -> No
     with suppress(DamagedManifest):
         if old := output.existing():
             execution.check_drop(old.size, new.size, f"in {files.shown(output.uri)}")
+            execution.check_input_drop(old.counts["rows_read"], new.counts["rows_read"])
 
 
 def _difference(existing: Manifest, job: str, settings: dict[str, Any]) -> str:

@@ -23,7 +23,7 @@ from reco.errors import InputError, RunError
 from reco.inputs.source import Input
 from reco.limits import limits
 from reco.progress import say, warn
-from reco.reports import record
+from reco.run_record import record
 from reco.storage import files, ids
 from reco.storage.manifest import LISTS, Manifest, Part
 from reco.storage.output import claim
@@ -119,7 +119,11 @@ def _compute(
 ) -> tuple[Outcome | None, dict[str, float]]:
     output, pieces = workspace.output, source.pieces
     # The same files in another order, or parsed by another Arrow, are cut into other tasks.
-    layout = [[piece.estimated_rows, *map(files.shown, piece.uris)] for piece in pieces]
+    # Files that stand in for a stream have new names each time, and the fingerprint covers them.
+    layout = [
+        [piece.estimated_rows, *map(files.shown, piece.uris if source.sources else [])]
+        for piece in pieces
+    ]
     key = digest(fingerprint, layout, VERSION, np.__version__, pa.__version__)
     with _started(source, execution, [output.work, workspace.scratch]) as (workers, fresh):
         drifts = execution.memory is None and workers.budget is not None

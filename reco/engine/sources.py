@@ -41,17 +41,15 @@ def rereadable(source: Source, execution: Execution | None = None) -> Iterator[S
 def _spool_dask(frame: Any, folder: str, execution: Execution) -> spooling.Spooled:
     from reco.cluster.dataframes import write_partitions  # It loads `distributed`.
 
-    advice = "Give scratch= a folder or URI that every worker shares."
-    try:
-        written = write_partitions(frame, partial(_write_partition, folder), execution)
-    except FileNotFoundError:
-        where = files.shown(folder.rpartition("/")[0])
-        raise InputError(f"The DataFrame's workers cannot see {where}. {advice}") from None
+    written = write_partitions(frame, partial(_write_partition, folder), execution)
     return spooling.spooled_files(written, on_driver=False)
 
 
 def _write_partition(folder: str, number: int, partition: frames.Frame) -> files.Stored:
     if not files.exists(folder):
-        raise FileNotFoundError(folder)
+        raise InputError(
+            f"The DataFrame's workers cannot see {files.shown(folder.rpartition('/')[0])}. "
+            "Give scratch= a folder or URI that every worker shares."
+        )
     uri = files.join(folder, f"partition-{number}.parquet")
     return spooling.write_table(uri, frames.as_table(partition))

@@ -71,7 +71,14 @@ class Operand:
             return self.by_row(self.present & ((order == wanted[0]) | (order == wanted[-1])))
 
         equal = {value: self.order(value) == _EQUAL for value in condition.values}
-        equal = equal or {"true": self._is_true()}
+        if not equal:
+            equal = {"true": self._is_true()}
+            if (counts := self.present & (self.order("1") == _ABOVE)).any():
+                evidence.doubt(
+                    label,
+                    f"{label}: only true, yes and 1 meet it, and the column holds "
+                    f"{self._examples(counts)[0][:60]!r}. For a count, write {condition}>0.",
+                )
         matched = {value: bool((each & self.present).any()) for value, each in equal.items()}
         evidence.match(
             label, matched, () if all(matched.values()) else self._examples(self.present)

@@ -76,13 +76,17 @@ def whole_frame(frame: Frame, selection: Selection) -> FrameSpan:
     else:
         frame = frame if library_of(frame) else pa.table(frame)
         header = frame.columns if library_of(frame) else frame.column_names
-    columns: Sequence[Column] = selection.stored
     labels = [str(name) for name in header]
-    if any(each.chosen_position is not None and each.chosen in labels for each in columns):
-        columns = [replace(each, digits_are_a_name=True) for each in columns]
-    found = locate_by_header(columns, labels, {}, WHERE)
+    found = locate_by_header(by_label(selection.stored, labels), labels, {}, WHERE)
     table = pa.table({each.column.role: _column(frame, header, each) for each in found})
     return FrameSpan(table, found, selection)
+
+
+def by_label(columns: tuple[Column, ...], labels: Sequence[str]) -> tuple[Column, ...]:
+    """If a chosen number is one of a frame's labels, all the numbers are labels, not positions."""
+    if any(each.chosen_position is not None and each.chosen in labels for each in columns):
+        return tuple(replace(each, digits_are_a_name=True) for each in columns)
+    return columns
 
 
 def _from_sparse(matrix: Frame) -> pa.Table:

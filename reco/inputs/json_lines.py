@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -12,6 +12,7 @@ from reco.errors import InputError
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Found, locate_by_header
 from reco.inputs.conversion import BadRow, make_batches
+from reco.inputs.csv.layout import refuse_json
 from reco.inputs.csv.text_files import TextFile
 from reco.inputs.listing import folder_keys
 from reco.inputs.selection import Selection
@@ -66,16 +67,31 @@ def json_spans(entry: files.Entry, encoding: str, selection: Selection) -> list[
     """None unless the first line is a JSON object. The columns are the keys of the first lines."""
     file = TextFile(entry.uri, encoding, has_quotes=False, is_side_file=False)
     with file.opened() as stream:
-        if not re.match(rb'(\xef\xbb\xbf)?\s*+\{\s*+"', stream.read(256)):
+        if not re.match(rb'(\xef\xbb\xbf)?\s*+\{\s*+"', start := stream.read(256)):
+            refuse_json(start, file.where)  # An array may be one line, too long to look at later.
             return None
     if not _OBJECT.match(head := file.head()[0]):
         return None
     objects = [_object(file, line, 0) for line in _LINE.finditer(head)]
-    header = list(dict.fromkeys(key for each in objects for key in each))
+    # Writers leave out null keys, so the fullest object is the one that shows their order.
+    header = list(dict.fromkeys(key for each in [max(objects, key=len), *objects] for key in each))
     found = locate_by_header(selection.stored, header, folder_keys(entry.uri), file.where)
     keys = {each.column.role: header[each.position] for each in found if each.position is not None}
     rows = file.estimated_bytes(entry.size) * len(objects) // len(head) + 1
     return [JsonSpan(file, found, keys, selection, rows)]
+
+
+def check_key_order(spans: Sequence[JsonSpan]) -> None:
+    """Refuse files in which one position means different keys."""
+    first: dict[str, JsonSpan] = {}
+    for span in spans:
+        for role, key in span.keys.items():
+            other = first.setdefault(key, span)
+            if other.keys.get(role) != key:
+                raise InputError(
+                    f"{other.file.where} and {span.file.where} have the key {key!r} in different "
+                    "places. Choose the columns by name."
+                )
 
 
 def _object(file: TextFile, line: re.Match[bytes], offset: int) -> dict[str, Any]:

@@ -10,7 +10,10 @@ from reco.storage import files
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _ICEBERG_METADATA = (".metadata.json", ".metadata.json.gz")
 _MOST_REMOTE_FOLDERS = 16
-_REMEDY = "Export the table's live rows as plain Parquet, with the tool that wrote it."
+_REMEDY = (
+    "Give a Delta table by its own folder. "
+    "Export any other's live rows as plain Parquet, with the tool that wrote it."
+)
 
 
 def refuse_log(root: str, names: Sequence[str]) -> None:

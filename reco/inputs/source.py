@@ -5,9 +5,7 @@ import itertools
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-
-import pyarrow as pa
+from dataclasses import dataclass, replace
 
 from reco.config.reading import TextFormat
 from reco.errors import InputError
@@ -19,7 +17,7 @@ from reco.inputs.csv.delimited import TextSpan, check_together, notice_of, text_
 from reco.inputs.delta import LiveFile
 from reco.inputs.evidence import Evidence
 from reco.inputs.frames import FrameSpan
-from reco.inputs.json_lines import JsonSpan, json_spans
+from reco.inputs.json_lines import JsonSpan, check_key_order, json_spans
 from reco.inputs.parquet import ParquetSpan
 from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
@@ -45,11 +43,6 @@ class Piece:
     def parses_text(self) -> bool:
         """Whether reading it twice would be costly."""
         return any(span.parses_text for span in self.spans)
-
-    @property
-    def frame(self) -> pa.Table | None:
-        """A frame's rows as they came, with the columns named by role."""
-        return self.spans[0].table if isinstance(self.spans[0], FrameSpan) else None
 
     @property
     def uris(self) -> list[str]:
@@ -100,6 +93,8 @@ def open_input(
         spans, sources, fingerprint = whole.cut(piece_rows), [], frames.content_hash(whole.table)
         pieces, on_driver = [Piece((span,)) for span in spans], True
     else:
+        if isinstance(source, Spooled):
+            selection = replace(selection, stored=frames.by_label(selection.stored, source.labels))
         locations = source.uris if isinstance(source, Spooled) else _locations(source)
         entries = listing.list_data(locations)
         sources, fingerprint = list(map(files.shown, locations)), _fingerprint(entries)
@@ -184,6 +179,7 @@ def _file_spans(
     spans = list(itertools.chain.from_iterable(by_file))
     texts = [span for span in spans if isinstance(span, TextSpan)]
     check_together(texts)
+    check_key_order([span for span in spans if isinstance(span, JsonSpan)])
     warnings = {
         "lake table": lake_tables.warning(e.uri for e in entries if not isinstance(e, LiveFile)),
         "first lines": notice_of(texts),

@@ -30,6 +30,8 @@ class Spooled:
     """Of the content, so that the same rows again count as the same input."""
     on_driver: bool
     """Whether the files are on a disk that only this machine has."""
+    labels: tuple[str, ...] = ()
+    """The column labels, if it was a frame or a stream."""
 
 
 def is_stdin(source: object) -> bool:
@@ -102,4 +104,7 @@ def write_table(uri: str, table: pa.Table) -> files.Stored:
 
 def spooled_files(written: list[files.Stored], *, on_driver: bool) -> Spooled:
     contents = repr([(each.size, each.crc32) for each in written]).encode()
-    return Spooled([each.uri for each in written], hashlib.sha256(contents).hexdigest(), on_driver)
+    with files.open_file(written[0].uri) as first:
+        labels = tuple(pq.read_schema(first).names)
+    uris = [each.uri for each in written]
+    return Spooled(uris, hashlib.sha256(contents).hexdigest(), on_driver, labels)

@@ -1,9 +1,12 @@
 """`reco import`: rows of (id, id, score) from elsewhere, ranked and written as a result."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from reco.config.importing import Import
 from reco.engine.checkpoints import Checkpoint
@@ -15,7 +18,7 @@ from reco.inputs.columns import Column
 from reco.inputs.source import Input, open_input
 from reco.kernels.matrices import LARGEST_WEIGHT, TopN
 from reco.kernels.ragged import run_starts, stable_order
-from reco.matrix.scan import Roles, scan
+from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shards import Shard, read_shard
 from reco.matrix.shuffle import Shuffle
 from reco.progress import answer
@@ -23,12 +26,14 @@ from reco.storage import files, ids, keys
 from reco.storage.manifest import Part
 from reco.storage.parts import part_name
 from reco.types import IdType, Source
+from reco.units import counted
 
 _UNNAMED = {
     "causes": ("cause_id", "similar_cause_id"),
     "users": ("user_id", "similar_user_id"),
     "recommendations": ("user_id", "cause_id"),
 }
+_GUARDED = "^'[-+=@]"
 _PART_BYTES_PER_ROW = 50
 """Counted as wider keys, so that shards leave room for building their parts."""
 
@@ -68,10 +73,11 @@ def _open(source: Source, settings: Import) -> Input:
         return with_score("score")
     except InputError:  # Any other fault comes up again.
         opened = with_score("3")
-    if opened.names["weight"].casefold() in ("rank", "position"):
+    third = opened.names["weight"]
+    if third.casefold() in ("rank", "position") or list(opened.names.values()).count(third) > 1:
         raise InputError(
-            f"The third column is {opened.names['weight']!r}, but the best entry must have the "
-            "highest score. Choose a column of scores with --score-column."
+            f"The third column is {third!r}, which is no score: the best entry must have the "
+            "highest. Choose a column of scores with --score-column."
         )
     return opened
 
@@ -84,6 +90,9 @@ def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
     if run.dry:
         answer(f"rows          {scanned.rows:,} ({scanned.skipped:,} skipped)")
         return None
+    if settings.of != "recommendations":
+        id_type = ids.common_type(scanned.id_types.values())
+        scanned = scanned.retyped(dict.fromkeys(scanned.id_types, id_type))
     shuffle = Shuffle(run, replace(scanned, key_bytes=scanned.key_bytes + _PART_BYTES_PER_ROW))
 
     def task(shard: Shard, _: str) -> ImportTask:
@@ -101,7 +110,29 @@ def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
     }
     used = f"Ranked the entries by score. They name {counts['causes']:,} different ids."
     longest = {"top": max(each["longest"] for each in facts)}
-    return Outcome(names[0], scanned.id_types["user"], names[1], counts, parts, used, longest)
+    owner_type, warnings = scanned.id_types["user"], _warnings(scanned, facts, settings)
+    return Outcome(names[0], owner_type, names[1], counts, parts, used, longest, warnings)
+
+
+def _warnings(scanned: Scan, facts: Sequence[dict[str, Any]], settings: Import) -> list[str]:
+    warnings = []
+    if not keys.is_integer(scanned.catalogue):
+        guarded = scanned.catalogue.filter(pc.match_substring_regex(scanned.catalogue, _GUARDED))
+        if len(guarded):
+            warnings.append(
+                f"The id {guarded[0].as_py().decode(errors='replace')!r} was kept with its "
+                "apostrophe. `reco export` adds one for spreadsheets, but not with --pairs or to "
+                "a .jsonl file."
+            )
+    if settings.of != "recommendations":
+        if not any(each["owners_listed"] for each in facts):
+            warnings.append(
+                "No id that has a list is in any list. If these are each user's recommendations, "
+                "add --of recommendations."
+            )
+        if selves := sum(each["selves"] for each in facts):
+            warnings.append(f"In {counted(selves, 'list')}, the list's own id is an entry.")
+    return warnings
 
 
 def rank_shard(task: ImportTask) -> Checkpoint:
@@ -121,7 +152,13 @@ def rank_shard(task: ImportTask) -> Checkpoint:
     order, starts = np.lexsort((-scores, owners)), np.flatnonzero(run_starts(owners))
     lengths = np.diff(starts, append=len(owners))
     lists = TopN(lengths, columns, scores, columns).with_entries(lengths, order)
-    owner_ids = ids.from_keys(rows.keys_of(owners.take(starts)), task.id_types["user"])
+    owner_keys = rows.keys_of(owners.take(starts))
+    owner_ids = ids.from_keys(owner_keys, task.id_types["user"])
     listed_ids = ids.from_keys(catalogue, task.id_types["item"])
     written = deliver(task.uri, lists, task.names, owner_ids, listed_ids, {})
-    return replace(written, facts={"part": written.facts, "longest": int(lengths.max(initial=0))})
+    facts = {"part": written.facts, "longest": int(lengths.max(initial=0))}
+    if task.id_types["user"] == task.id_types["item"]:
+        as_entries = keys.positions(catalogue, owner_keys)
+        facts["owners_listed"] = int(np.count_nonzero(as_entries >= 0))
+        facts["selves"] = int(np.count_nonzero(as_entries.repeat(lengths) == columns))
+    return replace(written, facts=facts)

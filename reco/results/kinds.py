@@ -45,10 +45,15 @@ def kind_of(manifest: Manifest) -> Kind:
 
 
 def _similar(manifest: Manifest) -> Kind:
+    kind = _similar_ones(manifest, manifest.counts[manifest.settings["of"]])
+    return replace(kind, title=f"{kind.title} by {manifest.settings['measure']}")
+
+
+def _similar_ones(manifest: Manifest, population: int) -> Kind:
     role, default = ("user", "user") if manifest.settings["of"] == "users" else ("item", "cause")
-    side = Side(role, noun_of(manifest.id_column, default), manifest.counts[f"{default}s"])
+    side = Side(role, noun_of(manifest.id_column, default), population)
     return Kind(
-        title=f"Similar {side.nouns} by {manifest.settings['measure']}",
+        title=f"Similar {side.nouns}",
         owner=side,
         listed=side,
         named_columns=(manifest.id_column, manifest.neighbour_column),
@@ -88,14 +93,9 @@ def _suggest(manifest: Manifest) -> Kind:
 
 def _imported(manifest: Manifest) -> Kind:
     """Like the result that reco would have made, but with no input behind it."""
-    settings, counts = manifest.settings, manifest.counts
-    if settings["of"] == "recommendations":
-        kind = _recommend(manifest)
-    else:
-        counts = dict.fromkeys(("users", "causes"), counts["causes"])
-        kind = _similar(replace(manifest, settings=settings | {"measure": ""}, counts=counts))
-    title = kind.title.removesuffix(" by ")
-    return replace(kind, title=f"{title}, imported", has_input=False)
+    listed_ids = manifest.counts["causes"]
+    kind = _similar_ones(manifest, listed_ids) if manifest.similar_of else _recommend(manifest)
+    return replace(kind, title=f"{kind.title}, imported", has_input=False)
 
 
 _KINDS: dict[str, Callable[[Manifest], Kind]] = {

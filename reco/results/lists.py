@@ -37,11 +37,11 @@ class Lists:
 
     @property
     def rows(self) -> int:
-        return sum(part.rows for part in self.manifest.parts)
+        return self.manifest.size["rows"]
 
     @property
     def count(self) -> int:
-        return sum(part.lists for part in self.manifest.parts)
+        return self.manifest.size["lists"]
 
     @property
     def headline(self) -> str:

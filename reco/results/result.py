@@ -17,6 +17,7 @@ from reco.config.jobs import defaults
 from reco.config.options import names as option_names
 from reco.config.options import pick, refuse_unknown
 from reco.engine.sources import rereadable
+from reco.errors import InputError
 from reco.progress import silenced
 from reco.results.explain import explain
 from reco.results.explanation import Explanation
@@ -42,7 +43,7 @@ class Result:
     def __init__(self, folder: ResultFolder, names: Source | None = None) -> None:
         self._folder = folder
         self._lists = NamedLists(folder, names)
-        self._destination: object = None
+        self._temporary: object = None
         """Keeps a temporary folder alive."""
         self._in_memory: ListsInMemory | None = None
 
@@ -133,6 +134,8 @@ class Result:
         """Write one HTML page, by default beside the result, and return its path."""
         from reco.results.report import write_report
 
+        if file is None and self._temporary:
+            raise InputError("This result is temporary, so give the report a file of its own.")
         base, mark, query = self._folder.uri.partition("?")
         beside = f"{self._folder.uri}.html" if files.is_local(base) else f"{base}.html{mark}{query}"
         uri = beside if file is None else files.absolute(file)

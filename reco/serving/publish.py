@@ -13,7 +13,7 @@ from typing import Any, cast
 from reco.config.serving import Publish
 from reco.errors import InputError
 from reco.progress import progress
-from reco.reports import record
+from reco.run_record import record
 from reco.serving import wire
 from reco.serving.keys import Keys, shown
 from reco.serving.server import Server, connected
@@ -49,13 +49,13 @@ def publish(folder: ResultFolder, settings: Publish) -> dict[str, Any]:
         written, blocked, first_blocked = _write_lists(server, run, folder)
         removed = _remove_others(server, run)
         server.script("ledger", "finish")([keys.ledger], [run.token, run.ttl])
+    record(outcome="published", counts={"lists": written, "removed": removed})
     if blocked:
         raise InputError(
             f"Published {written:,} lists but not {blocked:,}, whose keys hold something that reco "
             f"did not write, or that has been changed since. The first is {shown(first_blocked)}. "
             "Delete those keys and publish again, or choose another --name."
         )
-    record(outcome="published", counts={"lists": written, "removed": removed})
     return {"prefix": keys.list(b"").decode(), "lists": written, "removed": removed}
 
 
@@ -138,7 +138,7 @@ def _write_lists(server: Server, run: Run, folder: ResultFolder) -> tuple[int, i
 
     written, blocked, first_blocked = 0, 0, b""
     try:
-        with progress("publish", sum(part.lists for part in folder.manifest.parts)) as advance:
+        with progress("publish", folder.manifest.size["lists"]) as advance:
             for replaced, replies in wire.pipelined(server.client, commands(run, folder)):
                 refused = [id for position, id in replaced.items() if not replies[position]]
                 if refused and not blocked:

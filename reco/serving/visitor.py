@@ -41,8 +41,7 @@ class ListsInMemory:
                 "visitor's recommendations add up. Open a result of `reco similar`."
             )
         names = [manifest.id_column, manifest.neighbour_column]
-        smallest = min(manifest.parts, key=lambda part: part.size)
-        id_type = ids.common_type(folder.read_part(smallest, names).schema.types)
+        id_type = folder.id_type
         catalogue = pa.nulls(0, ids.key_type(id_type))
         for table in folder.tables(names):
             found = (keys.distinct(ids.to_keys(column, id_type)) for column in table.columns)

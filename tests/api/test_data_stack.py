@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import dask.dataframe as dd
 import duckdb
@@ -16,6 +17,7 @@ from distributed import Client, LocalCluster
 
 import reco
 from reco.limits import Limits, use_limits
+from reco.storage.output import Output
 from tests import oracle
 from tests.oracle import listed
 from tests.postgres_server import postgres  # noqa: F401
@@ -31,6 +33,8 @@ def test_a_temporary_result_is_quiet_and_goes_with_its_object(capsys):
     assert listed(lists) == EXPECTED
     assert listed(picks)
     assert capsys.readouterr() == ("", "")
+    with pytest.raises(reco.InputError, match="temporary"):
+        lists.report()
     folder = Path(lists.path).parent
     del lists
     gc.collect()
@@ -68,6 +72,28 @@ def test_a_stream_is_not_held_whole_and_one_that_breaks_changes_nothing(tmp_path
         reco.similar(stream, tmp_path / "out")
     assert max(held) - held[0] < 4 * 10**6
     assert not (tmp_path / "out").exists()
+
+
+def test_a_stream_in_files_is_read_as_the_table_would_be(tmp_path, capsys, monkeypatch):
+    table = TABLE.add_column(0, "0", [[7] * len(ROWS)]).rename_columns(["0", "1", "2"])
+    options = {"user_column": "1", "item_column": "2", "top": 3}
+    stream = table.to_reader(10)
+    with pytest.raises(reco.InputError, match="cosin"):
+        reco.similar(stream, measure="cosin")
+    with use_limits(Limits(stream_bytes=200)):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(Output, "commit", Mock(side_effect=KeyboardInterrupt))
+            reco.similar(stream, tmp_path / "out", **options)
+        assert listed(reco.similar(table.to_reader(10), tmp_path / "out", **options)) == EXPECTED
+    assert "afresh" not in capsys.readouterr().err
+
+
+def test_the_order_of_json_keys_never_turns_edges_round(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"to":5}\n{"from":1,"to":2}\n{"from":2,"to":3}\n')
+    assert listed(reco.suggest(tmp_path / "a.jsonl", cutoff=0)) == [(1, 3, 1, 1)]
+    (tmp_path / "b.jsonl").write_text('{"to":4,"from":3}\n')
+    with pytest.raises(reco.InputError, match="Choose the columns by name"):
+        reco.suggest(tmp_path)
 
 
 def test_a_sparse_matrix():

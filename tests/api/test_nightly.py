@@ -161,7 +161,7 @@ def test_imported_lists_work_as_recos_own(redis_server):  # noqa: F811
     assert their_picks.evaluate(test, source=table) == picks.evaluate(test, source=table)
     assert their_picks.evaluate(test)["baseline"] is None
     assert "number 1 of 2" in theirs.explain("A", "B").verdict
-    assert "imported" in Path(theirs.report()).read_text()
+    assert "imported" in Path(theirs.report("theirs.html")).read_text()
     assert reco.publish("theirs", redis=redis_server.url, name="s")["lists"] == 3
 
 
@@ -178,6 +178,50 @@ def test_what_import_refuses(text, message):
     with pytest.raises(reco.InputError, match=message):
         reco.import_lists("in.csv", "out")
     assert not Path("out").exists()
+
+
+def test_import_takes_no_id_for_a_score():
+    Path("in.csv").write_text("similarity,sku,other\n0.5,1,2\n")
+    with pytest.raises(reco.InputError, match="'other', which is no score"):
+        reco.import_lists("in.csv", from_column="sku", to_column="other")
+
+
+@pytest.mark.parametrize(
+    ("rows", "warning"),
+    [
+        ("A,B,1\nB,A,1", ""),
+        ("A,'-B,1\n'-B,A,1", "apostrophe"),
+        ("ann,A,1\nbob,B,1", "add --of recommendations"),
+        ("1,2,1\n2,1,1\n2,2,3", "In 1 list, the list's own id"),
+    ],
+)
+def test_what_import_doubts(rows, warning):
+    Path("in.csv").write_text(rows)
+    found = reported("import", "in.csv", "-o", "out", "--no-header")["warnings"]
+    assert [warning in each for each in found] == [True] * bool(warning)
+
+
+def test_lost_input_behind_full_lists_gets_a_warning(capsys):
+    reco.similar(oracle.table_of([(user, cause) for user in range(9) for cause in "AB"]), "out")
+    reco.similar(oracle.table_of([(1, "A"), (1, "B")]), "out", overwrite=True, max_drop="20%")
+    assert "Warning: The input has 2 rows, 88.9% fewer" in capsys.readouterr().err
+
+
+def test_a_count_is_not_taken_for_a_flag_in_silence(capsys):
+    Path("items.csv").write_text("id,in_stock\n0,1\n1,7\n")
+    assert [
+        row[1] for row in listed(reco.similar(pairs(1), items="items.csv", only="in_stock"))
+    ] == [0]
+    assert "For a count, write in_stock>0" in capsys.readouterr().err
+
+
+def test_imported_similar_lists_have_one_id_type():
+    Path("in.csv").write_text("a,b,s\n1,x,0.5\n10,1,0.5\n9,1,0.5\n")
+    assert [row[:2] for row in listed(reco.import_lists("in.csv"))] == [
+        ("1", "x"),
+        ("10", "1"),
+        ("9", "1"),
+    ]
 
 
 JOB = """

@@ -142,7 +142,7 @@ def test_frames(make):
     columns = {"cause_id": ["a", "b", None, "c"], "User_ID": [17850.0, None, 2.0, 3.0]}
     assert rows_of(make(columns)) == [(17850, "a"), (3, "c")]
     whole, cut = opened(make(columns)), opened(make(columns), 3)
-    assert ([piece.frame.num_rows for piece in cut.pieces], cut.sources) == ([3, 1], [])
+    assert ([piece.estimated_rows for piece in cut.pieces], cut.sources) == ([3, 1], [])
     other = opened(make({**columns, "cause_id": ["a", "b", None, "d"]}))
     assert whole.fingerprint == cut.fingerprint != other.fingerprint
 

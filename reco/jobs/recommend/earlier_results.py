@@ -108,9 +108,7 @@ class EarlierResult:
         manifest = self.folder.manifest
         listed_type = self._schema.field(manifest.neighbour_column).type
         if manifest.similar_of:
-            return {
-                _ROLES[manifest.similar_of]: ids.common_type([self.folder.id_type, listed_type])
-            }
+            return {_ROLES[manifest.similar_of]: self.folder.id_type}
         return {"user": self.folder.id_type, "item": listed_type}
 
     def pieces(self, lists_of: str | None) -> list[PartRows]:

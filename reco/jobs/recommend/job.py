@@ -193,7 +193,7 @@ def _report_active(settings: Recommend, index: Index) -> None:
         events = f" whose event is one of {listed(settings.events)}" if settings.events else ""
         since = f" within --active-since {settings.active_since}" if settings.active_since else ""
         hint = " Check the spelling of --events." if settings.events else ""
-        warn(f"So no one gets a new list: there is no row{events}{since}.{hint}")
+        warn(f"No one gets a new list: there is no row{events}{since}.{hint}")
 
 
 def _with_side_inputs(opened: Opened, run: Run, read: Scan) -> tuple[Scan, Model, SideInput | None]:

@@ -26,7 +26,7 @@ from reco.matrix.padded_users import First, pad_users
 from reco.matrix.scan import Scan
 from reco.matrix.side_inputs import SideInput, take_in
 from reco.matrix.user_ranges import CostModel
-from reco.progress import warn
+from reco.progress import say, warn
 from reco.storage import ids, keys
 from reco.types import Array, IdType, Keys, Mask
 
@@ -128,4 +128,4 @@ def _note_unlisted(sizes: Array, has_list: Mask) -> None:
     if not listed:
         warn("None of the input's causes has a list in --lists. Is --item-column right?")
     elif listed < causes:
-        warn(f"No list in --lists for {causes - listed:,} of the input's {causes:,} causes.")
+        say(f"No list in --lists for {causes - listed:,} of the input's {causes:,} causes.")

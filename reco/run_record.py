@@ -9,11 +9,11 @@ from reco.errors import InputError
 
 
 @dataclass
-class Report:
+class RunRecord:
     command: str
     facts: dict[str, object] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
-    steps: list["Report"] = field(default_factory=list)
+    steps: list["RunRecord"] = field(default_factory=list)
 
     def as_json(self) -> dict[str, object]:
         """The warnings of the steps are the whole command's too."""
@@ -23,23 +23,23 @@ class Report:
         return first | self.facts | {"warnings": warnings} | steps
 
 
-_current: ContextVar[Report | None] = ContextVar("report", default=None)
+_current: ContextVar[RunRecord | None] = ContextVar("record", default=None)
 
 
-def current_report() -> Report | None:
+def current_record() -> RunRecord | None:
     return _current.get()
 
 
 def record(**facts: object) -> None:
-    """Add to the report, if one is being kept."""
-    if report := _current.get():
-        report.facts |= facts
+    """Add to the record, if one is being kept."""
+    if kept := _current.get():
+        kept.facts |= facts
 
 
 @contextmanager
-def reporting(report: Report) -> Iterator[None]:
-    """Fill in `report`, with the error too if the block raises one."""
-    token = _current.set(report)
+def recording(kept: RunRecord) -> Iterator[None]:
+    """Fill in `kept`, with the error too if the block raises one."""
+    token = _current.set(kept)
     try:
         yield
     except Exception as error:
@@ -53,10 +53,10 @@ def reporting(report: Report) -> Iterator[None]:
 
 
 @contextmanager
-def reporting_step(command: str) -> Iterator[None]:
+def recording_step(command: str) -> Iterator[None]:
     if (whole := _current.get()) is None:
         yield
         return
-    whole.steps.append(step := Report(command))
-    with reporting(step):
+    whole.steps.append(step := RunRecord(command))
+    with recording(step):
         yield
