@@ -248,12 +248,13 @@ def _named_position(column: Column, names: Sequence[str], where: str) -> int | N
 
 
 def _absent(columns: Sequence[Column], names: Sequence[str], where: str) -> InputError:
-    wanted = " or ".join(
+    asked = (
         str(each.chosen_position)
         if each.chosen_position is not None
         else repr(each.name or each.role)
         for each in columns
     )
+    wanted = " or ".join(dict.fromkeys(asked))
     flags = " and ".join(dict.fromkeys(each.flag for each in columns))
     remedy = (
         f"Choose with {flags}, by name or by position from 1."

@@ -108,7 +108,10 @@ def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
         "users": sum(part.lists for part in parts),
         "causes": len(scanned.catalogue),
     }
-    used = f"Ranked the entries by score. They name {counts['causes']:,} different ids."
+    used = (
+        f"Ranked the {names[1]} of each {names[0]} by {source.names['weight']}. "
+        f"The lists name {counts['causes']:,} different ids."
+    )
     longest = {"top": max(each["longest"] for each in facts)}
     owner_type, warnings = scanned.id_types["user"], _warnings(scanned, facts, settings)
     return Outcome(names[0], owner_type, names[1], counts, parts, used, longest, warnings)

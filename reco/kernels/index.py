@@ -1,6 +1,6 @@
 """Turning each user's causes into the two matrices whose product compares causes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,7 @@ class MemberLists:
     lengths: Array
     """How many causes the member has on the right side, in the narrowest unsigned type."""
     weights: Array | None
+    """In the narrowest type that holds them exactly."""
 
 
 def member_cells(lengths: Array, *, one_sided: bool) -> Array:
@@ -38,7 +39,8 @@ def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, 
     """
     lengths = (left if right is None else right).lengths
     cells = member_cells(lengths, one_sided=right is None)
-    padded = pad_rows(left if right is None else right, causes, left_out=cells == 0)
+    left = _with_narrow_values(left)
+    padded = pad_rows(left if right is None else _with_narrow_values(right), causes, cells == 0)
     first_cell, longest = offsets_of(cells)[:-1], int(lengths.max(initial=0))
     length_bits = longest.bit_length()
     pointers = first_cell << length_bits | lengths
@@ -56,6 +58,17 @@ def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, 
     lengths &= (1 << length_bits) - 1
     pointers >>= length_bits
     return padded, MemberLists(offsets, pointers.astype(np.uint32), lengths, weights)
+
+
+def _with_narrow_values(matrix: Csr) -> Csr:
+    """In the smallest type that changes none. Quantities and ratings then miss the cache less."""
+    if matrix.values is not None:
+        for dtype in (np.uint8, np.uint16, np.float32):
+            with np.errstate(all="ignore"):
+                narrow = matrix.values.astype(dtype)
+            if np.array_equal(narrow, matrix.values):
+                return replace(matrix, values=narrow)
+    return matrix
 
 
 def _transpose_in_one_sort(

@@ -75,7 +75,7 @@ class PaddedRows:
     columns: Array
     """uint16 or uint32: see `blank_cell`."""
     values: Array | None = None
-    """float64, or None where every entry is 1."""
+    """float64 or a narrower type that holds them exactly, or None where every entry is 1."""
     rough_values: Array | None = None
     """`values` in float32, which a kernel's `prepare` may add for a first pass."""
 
@@ -214,7 +214,7 @@ def pad_rows(matrix: Csr, columns: int, left_out: Mask | None = None) -> PaddedR
     if left_out is not None:  # They are written past the end, which is cheaper than a filter.
         first_cell[left_out], spare = blank + 1, cell_count[left_out].max(initial=0)
     table = blank_table(blank + 1 + spare, columns)
-    values = None if matrix.values is None else np.zeros(table.shape)
+    values = None if matrix.values is None else np.zeros(table.shape, matrix.values.dtype)
     for rows in slices_within(lengths, _ENTRIES_AT_ONCE):
         places, some = spans(first_cell[rows] * CELL, lengths[rows]), matrix.rows(rows)
         table.ravel()[places] = some.columns.astype(table.dtype, copy=False)

@@ -45,30 +45,41 @@ class ShardedMatrix:
     cells: tuple[int, ...]
     """In each shard, the blank one at its end included."""
     columns: int
-    has_values: bool
+    value_type: np.dtype[Any] | None
+    """One that holds the values of every shard, if they have any."""
 
     @staticmethod
     def facts_of(padded: PaddedRows) -> dict[str, Any]:
-        return {"cells": len(padded), "has_values": padded.values is not None}
+        value_type = None if padded.values is None else padded.values.dtype.name
+        return {"cells": len(padded), "value_type": value_type}
 
     @classmethod
     def of(cls, checkpoints: Sequence[Checkpoint], columns: int) -> "ShardedMatrix":
         """From tasks whose first file has the tables, and whose facts include `facts_of` them."""
         shards = tuple(checkpoint.written[0] for checkpoint in checkpoints)
         cells = tuple(checkpoint.facts["cells"] for checkpoint in checkpoints)
-        return cls(shards, cells, columns, any(c.facts["has_values"] for c in checkpoints))
+        types = {checkpoint.facts["value_type"] for checkpoint in checkpoints} - {None}
+        return cls(shards, cells, columns, np.result_type(*types) if types else None)
 
     @property
     def starts(self) -> Array:
         return offsets_of(np.array(self.cells))
 
     def blank(self) -> PaddedRows:
-        values = np.zeros((1, CELL)) if self.has_values else None
+        values = None if self.value_type is None else np.zeros((1, CELL), self.value_type)
         return PaddedRows(blank_table(1, self.columns), values)
 
     def map_shard(self, uri: str) -> PaddedRows:
         file = ArrayFile(uri)
-        return PaddedRows(file.map("columns"), file.map("values") if self.has_values else None)
+        values = None if self.value_type is None else file.map("values")
+        return PaddedRows(file.map("columns"), values)
+
+    def take(self, shard: PaddedRows, cells: Array | slice) -> PaddedRows:
+        """Some cells of a shard, in the types that all the shards share."""
+        some = shard.take(cells)
+        if some.values is None:
+            return some
+        return replace(some, values=some.values.astype(self.value_type, copy=False))
 
 
 @dataclass(frozen=True)
@@ -165,7 +176,8 @@ class _Gathering:
                 for some in slices_within(counts, _CELLS_AT_ONCE):
                     sources = spans(part.first_cell.take(entries[some]) - start, counts[some])
                     targets = spans(places.take(entries[some]), counts[some])
-                    for name, table in self._kernel.prepare(shard.take(sources)).tables().items():
+                    cells = self._kernel.prepare(self._matrix.take(shard, sources))
+                    for name, table in cells.tables().items():
                         _as_items(into.tables()[name])[targets] = _as_items(table)
             filled = int(places[-1])
             yield replace(part, first_cell=places[:-1].astype(np.min_scalar_type(len(into))))
@@ -211,8 +223,8 @@ class _Gathering:
                 joined[name] = stack.enter_context(open(descriptor, "wb"))
                 joined[name].seek(start * blank.nbytes)
             for begin in range(0, len(shard), _CELLS_AT_ONCE):
-                cells = self._kernel.prepare(shard.take(slice(begin, begin + _CELLS_AT_ONCE)))
-                for name, table in cells.tables().items():
+                cells = self._matrix.take(shard, slice(begin, begin + _CELLS_AT_ONCE))
+                for name, table in self._kernel.prepare(cells).tables().items():
                     joined[name].write(table.reshape(-1).data)
 
 

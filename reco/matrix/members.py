@@ -46,7 +46,7 @@ class MemberQueries:
             if self.alpha is not None:
                 weights = _powers(lengths, -self.alpha)
             elif "member_weights" in file:
-                weights = file.read("member_weights", *members)
+                weights = file.read("member_weights", *members).astype(np.float64, copy=False)
             cells = member_cells(lengths, one_sided=self.one_sided).astype(np.uint32)
             yield QueryRows(
                 offsets - offsets[0], file.read("first_cell", *members) + start, cells, weights

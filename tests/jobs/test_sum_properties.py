@@ -16,6 +16,8 @@ from tests.small_limits import squeezed
 
 # Their sums depend on the order of adding.
 WEIGHTS = [0.0, 0.1, 0.2, 0.3, 1.0, 1 / 3, 1e16]
+# The index stores these in fewer bytes, and not alike in every shard.
+QUANTITIES = [*[1.0, 2.0, 200.0] * 20, 300.0, 0.5, 2.0**24 + 1]
 DAY, START = 86400, 1_700_000_000
 memories = st.sampled_from([None, 1500, 6000])
 tops = st.sampled_from([1, 2, 5, 2**31])
@@ -29,7 +31,8 @@ def logs(draw, as_text=None):
     ends = (random.random((2, count)) ** 1.5 * spread).astype(int) - 2
     if draw(st.booleans()) if as_text is None else as_text:
         ends = np.char.add("é", ends.astype(str))
-    return list(zip(*ends.tolist(), random.choice(WEIGHTS, count).tolist(), strict=True))
+    weights = random.choice(draw(st.sampled_from([WEIGHTS, QUANTITIES])), count)
+    return list(zip(*ends.tolist(), weights.tolist(), strict=True))
 
 
 def table_of(rows, **more):

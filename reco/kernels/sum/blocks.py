@@ -89,7 +89,7 @@ class Block:
         """weight × value in float64, by slot. Without values, a blank has its entry's weight."""
         if self.matrix.values is None:
             return self.by_slot(self.weights_or_ones())
-        terms = gather(self.matrix.values, self.cells)
+        terms = gather(self.matrix.values, self.cells).astype(np.float64, copy=False)
         if self.weights is not None:
             terms *= self.by_slot(self.weights)
         return terms
@@ -102,6 +102,7 @@ class Block:
         positions *= CELL
         positions += slots & (CELL - 1)
         terms = self.matrix.values.reshape(-1).take(positions, mode="wrap")
+        terms = terms.astype(np.float64, copy=False)
         if self.weights is not None:
             terms *= self.at_slots(self.weights, slots)
         return terms
