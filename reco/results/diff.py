@@ -111,7 +111,8 @@ class _Comparison:
 
     def counts(self) -> dict[str, int]:
         old, new = self._lengths
-        figures = (old > 0, new > 0, old == 0, new == 0, len(self._changed), old, new, self._kept)
+        lists: list[Array] = [old > 0, new > 0, old == 0, new == 0, np.ones_like(self._changed)]
+        figures: list[Array] = [*lists, old, new, self._kept]
         return {name: int(np.sum(each)) for name, each in zip(_COUNTS, figures, strict=True)}
 
     def examples(self, kind: str, count: int) -> list[str]:
