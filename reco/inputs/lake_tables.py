@@ -11,8 +11,8 @@ _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
 _ICEBERG_METADATA = (".metadata.json", ".metadata.json.gz")
 _MOST_REMOTE_FOLDERS = 16
 _REMEDY = (
-    "Give a Delta table by its own folder. "
-    "Export any other's live rows as plain Parquet, with the tool that wrote it."
+    "For Delta, give the table's own folder. "
+    "Otherwise export its live rows as plain Parquet, with the tool that wrote it."
 )
 
 
