@@ -72,8 +72,9 @@ class Operand:
 
         equal = {value: self.order(value) == _EQUAL for value in condition.values}
         if not equal:
-            equal = {"true": self._is_true()}
-            if (counts := self.present & (self.order("1") == _ABOVE)).any():
+            beside_one = self.order("1")
+            equal = {"true": self._is_true(beside_one == _EQUAL)}
+            if (counts := self.present & (beside_one == _ABOVE)).any():
                 evidence.doubt(
                     label,
                     f"{label}: only true, yes and 1 meet it, and the column holds "
@@ -140,8 +141,7 @@ class Operand:
         floats[is_number] = buffers.to_numpy(numbers.cast(pa.float64()))
         return texts, floats
 
-    def _is_true(self) -> Mask:
-        is_one: Mask = self.order("1") == _EQUAL
+    def _is_true(self, is_one: Mask) -> Mask:
         if not ids.is_text(self.values.type):
             return is_one
         words = pc.is_in(pc.ascii_lower(self.values), buffers.from_texts(["true", "yes"]))

@@ -106,9 +106,9 @@ class EarlierResult:
     def id_types(self) -> dict[str, IdType]:
         """By role, for the roles that it has."""
         manifest = self.folder.manifest
-        listed_type = self._schema.field(manifest.neighbour_column).type
         if manifest.similar_of:
             return {_ROLES[manifest.similar_of]: self.folder.id_type}
+        listed_type = self._schema.field(manifest.neighbour_column).type
         return {"user": self.folder.id_type, "item": listed_type}
 
     def pieces(self, lists_of: str | None) -> list[PartRows]:
