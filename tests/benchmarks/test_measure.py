@@ -25,7 +25,7 @@ def test_memory_is_summed_over_the_tree_with_shared_pages_counted_once(tmp_path,
     need(sys.platform == "linux", "only Linux reports PSS")
     command = [sys.executable, "-c", FAMILY]
     usage = measure(command, watch_memory=True, environment={"FOLDER": str(tmp_path)})
-    assert 280e6 < usage.peak_bytes < 360e6
+    assert 295e6 < usage.peak_bytes < 360e6
 
 
 def test_the_callers_tuning_is_dropped(monkeypatch):
