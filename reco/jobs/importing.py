@@ -141,7 +141,7 @@ def _warnings(scanned: Scan, facts: Sequence[dict[str, Any]], settings: Import) 
 def rank_shard(task: ImportTask) -> Checkpoint:
     rows, catalogue = read_shard(task.shard), task.shard.catalogue.load()
     order = stable_order(rows.pairs)
-    pairs, scores = rows.pairs.take(order), rows.values["weight"].take(order) + 0.0
+    pairs, scores = rows.pairs.take(order), rows.values["weight"].take(order) + np.float64(0)
     owners, columns = pairs >> rows.packing.cause_bits, rows.packing.causes(pairs)
     if scores.max(initial=0) > LARGEST_WEIGHT:
         raise InputError(f"A score is {scores.max():g}. Scale them to {LARGEST_WEIGHT:g} or less.")

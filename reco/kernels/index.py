@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reco.kernels.matrices import Csr, PaddedRows, cells_for, pad_rows
-from reco.kernels.ragged import offsets_of, slices_within, stable_order
+from reco.kernels.narrow import narrowest, sort_with
+from reco.kernels.ragged import offsets_of, slices_within
 from reco.types import Array
 
 _ENTRIES_AT_ONCE = 1 << 16
@@ -47,13 +48,13 @@ def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, 
     pointer_bits = len(padded).bit_length() + length_bits
 
     if left.values is None and causes.bit_length() + pointer_bits < 64:
-        offsets, pointers = _transpose_in_one_sort(left, pointers, pointer_bits, causes)
-        weights = None
+        # Pointers never fall from one user to the next, and users with equal ones are alike.
+        offsets, pointers, weights = _transposed(left, pointers, pointer_bits, causes)
     else:
-        order = stable_order(left.columns)
-        offsets = offsets_of(np.bincount(left.columns, minlength=causes))
-        pointers = np.repeat(pointers, left.lengths).take(order)
-        weights = None if left.values is None else left.values.take(order)
+        offsets, users, weights = _transposed(
+            left, np.arange(len(left)), len(left).bit_length(), causes
+        )
+        pointers = pointers.take(users, mode="wrap")
     lengths = pointers.astype(np.min_scalar_type(longest))
     lengths &= (1 << length_bits) - 1
     pointers >>= length_bits
@@ -61,26 +62,19 @@ def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, 
 
 
 def _with_narrow_values(matrix: Csr) -> Csr:
-    """In the smallest type that changes none. Quantities and ratings then miss the cache less."""
-    if matrix.values is not None:
-        for dtype in (np.uint8, np.uint16, np.float32):
-            with np.errstate(all="ignore"):
-                narrow = matrix.values.astype(dtype)
-            if np.array_equal(narrow, matrix.values):
-                return replace(matrix, values=narrow)
-    return matrix
+    return matrix if matrix.values is None else replace(matrix, values=narrowest(matrix.values))
 
 
-def _transpose_in_one_sort(
-    matrix: Csr, pointers: Array, pointer_bits: int, causes: int
-) -> tuple[Array, Array]:
-    """Each entry's pointer rides below its cause. Pointers never fall from one user to the next."""
+def _transposed(
+    matrix: Csr, labels: Array, bits: int, causes: int
+) -> tuple[Array, Array, Array | None]:
+    """Each cause's offsets, and the labels of its users, ascending, with the entries' values."""
     packed, lengths = np.empty(len(matrix.columns), np.int64), matrix.lengths
     for users in slices_within(lengths, _ENTRIES_AT_ONCE):
         entries = slice(matrix.offsets[users.start], matrix.offsets[users.stop])
-        np.left_shift(matrix.columns[entries], pointer_bits, out=packed[entries], dtype=np.int64)
-        packed[entries] |= np.repeat(pointers[users], lengths[users])
-    packed.sort()
-    offsets = packed.searchsorted(np.arange(causes + 1) << pointer_bits)
-    packed &= (1 << pointer_bits) - 1
-    return offsets, packed
+        np.left_shift(matrix.columns[entries], bits, out=packed[entries], dtype=np.int64)
+        packed[entries] |= np.repeat(labels[users], lengths[users])
+    packed, values = sort_with(packed, {} if matrix.values is None else {"": matrix.values}, bits)
+    offsets = packed.searchsorted(np.arange(causes + 1) << bits)
+    packed &= (1 << bits) - 1
+    return offsets, packed, values.get("")

@@ -105,7 +105,7 @@ class QueryRows:
     first_cell: Array
     cell_count: Array
     weights: Array | None = None
-    """float64 and not negative, or None where every entry weighs 1."""
+    """Not negative, and float64 unless the values are whole too. None where all weigh 1."""
     labels: Array | None = None
     """What `because` reports of the entry that gave a sum's largest term."""
     quotas: Array | None = None

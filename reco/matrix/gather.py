@@ -20,6 +20,7 @@ from reco.engine.checkpoints import Checkpoint
 from reco.engine.node_cache import has_room, nearby, once_each
 from reco.engine.stages import Run
 from reco.kernels.matrices import CELL, Kernel, PaddedRows, QueryRows, TopN, blank_table
+from reco.kernels.narrow import is_whole
 from reco.kernels.ragged import offsets_of, slices_within, spans, stable_order
 from reco.limits import limits
 from reco.matrix.queries import Queries, merge_parts
@@ -28,6 +29,9 @@ from reco.storage.array_files import ArrayFile
 from reco.types import Array
 
 _CELLS_AT_ONCE = 1 << 15
+# Linux can cache and map a file in 2 MB pages where one write covers them. Cells are read at
+# random, and with small pages nearly every one would miss the TLB as well as the cache.
+_BYTES_PER_WRITE = 16 << 20
 # Each batch reads through every shard, so batches are as large as is still quick to allocate.
 _MOST_COPIED_BYTES = 2_000_000_000
 # An entry's own arrays, and the kernel's working copies of them.
@@ -47,11 +51,16 @@ class ShardedMatrix:
     columns: int
     value_type: np.dtype[Any] | None
     """One that holds the values of every shard, if they have any."""
+    whole_bits: int
+    """The length of the largest value, if all are whole numbers. Otherwise 0."""
 
     @staticmethod
     def facts_of(padded: PaddedRows) -> dict[str, Any]:
-        value_type = None if padded.values is None else padded.values.dtype.name
-        return {"cells": len(padded), "value_type": value_type}
+        facts = {"cells": len(padded), "value_type": None, "whole_bits": 0}
+        if (values := padded.values) is None:
+            return facts
+        bits = int(values.max(initial=1)).bit_length() if is_whole(values) else 0
+        return facts | {"value_type": values.dtype.name, "whole_bits": bits}
 
     @classmethod
     def of(cls, checkpoints: Sequence[Checkpoint], columns: int) -> "ShardedMatrix":
@@ -59,7 +68,9 @@ class ShardedMatrix:
         shards = tuple(checkpoint.written[0] for checkpoint in checkpoints)
         cells = tuple(checkpoint.facts["cells"] for checkpoint in checkpoints)
         types = {checkpoint.facts["value_type"] for checkpoint in checkpoints} - {None}
-        return cls(shards, cells, columns, np.result_type(*types) if types else None)
+        bits = [checkpoint.facts["whole_bits"] for checkpoint in checkpoints]
+        whole_bits = max(bits, default=0) if all(bits) else 0
+        return cls(shards, cells, columns, np.result_type(*types) if types else None, whole_bits)
 
     @property
     def starts(self) -> Array:
@@ -220,7 +231,7 @@ class _Gathering:
             joined = {}
             for name, blank in self._blank.tables().items():
                 descriptor = os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o666)
-                joined[name] = stack.enter_context(open(descriptor, "wb"))
+                joined[name] = stack.enter_context(open(descriptor, "wb", _BYTES_PER_WRITE))
                 joined[name].seek(start * blank.nbytes)
             for begin in range(0, len(shard), _CELLS_AT_ONCE):
                 cells = self._matrix.take(shard, slice(begin, begin + _CELLS_AT_ONCE))

@@ -10,7 +10,7 @@ from reco.engine.node_cache import nearby
 from reco.engine.stages import Run
 from reco.kernels.index import member_cells
 from reco.kernels.matrices import QueryRows
-from reco.kernels.ragged import slices_within
+from reco.kernels.ragged import slices_within, sum_by_row
 from reco.matrix.gather import ShardedMatrix
 from reco.matrix.index import Index
 from reco.storage.array_files import ArrayFile, write_arrays
@@ -35,6 +35,11 @@ class MemberQueries:
     def of(cls, index: Index, alpha: float | None = None) -> "MemberQueries":
         return cls(index.padded, index.sizes, index.member_cells, not index.has_two_sides, alpha)
 
+    @property
+    def has_whole_weights(self) -> bool:
+        """On one side, the members' weights are the padded rows' values."""
+        return self.alpha is None and self.one_sided and self.padded.whole_bits > 0
+
     def parts(self, rows: slice) -> Iterator[QueryRows]:
         starts = self.padded.starts
         starts = starts.astype(np.uint32 if starts[-1] < 1 << 32 else np.int64)
@@ -46,7 +51,8 @@ class MemberQueries:
             if self.alpha is not None:
                 weights = _powers(lengths, -self.alpha)
             elif "member_weights" in file:
-                weights = file.read("member_weights", *members).astype(np.float64, copy=False)
+                dtype = self.padded.value_type if self.has_whole_weights else np.float64
+                weights = file.read("member_weights", *members).astype(dtype, copy=False)
             cells = member_cells(lengths, one_sided=self.one_sided).astype(np.uint32)
             yield QueryRows(
                 offsets - offsets[0], file.read("first_cell", *members) + start, cells, weights
@@ -91,8 +97,12 @@ def sum_member_weights(run: Run, stage: str, members: MemberQueries, power: int)
 
 def add_weights(task: WeightsTask) -> Checkpoint:
     sums = np.zeros(task.causes.stop - task.causes.start)
+    whole_sums = np.zeros(len(sums), np.int64)
     for part in task.members.parts(task.causes):
         assert part.weights is not None
-        causes = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
-        np.add.at(sums, causes, part.weights**task.power)
-    return Checkpoint([write_arrays(task.uri, {"sums": sums})], {})
+        if task.members.has_whole_weights:
+            whole_sums += sum_by_row(part.weights.astype(np.int64) ** task.power, part.offsets)
+        else:
+            causes = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
+            np.add.at(sums, causes, part.weights**task.power)
+    return Checkpoint([write_arrays(task.uri, {"sums": sums + whole_sums})], {})

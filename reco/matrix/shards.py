@@ -48,6 +48,7 @@ class ShardRows:
     users: Keys | None
     """The key of each code, or None where the code is the key less `packing.user_base`."""
     values: dict[str, Array]
+    """A "weight" may be in any type that holds it exactly."""
 
     def keys_of(self, codes: Array) -> Keys:
         if self.users is None:

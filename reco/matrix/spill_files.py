@@ -13,7 +13,8 @@ from dataclasses import astuple, dataclass
 
 import numpy as np
 
-from reco.kernels.ragged import run_starts, sorted_distinct, stable_order
+from reco.kernels.narrow import narrowest, sort_with
+from reco.kernels.ragged import run_starts, sorted_distinct
 from reco.limits import limits
 from reco.matrix import tables
 from reco.matrix.run_lengths import run_length_encode
@@ -173,12 +174,13 @@ def _packed(uri: str, batches: Sequence[Columns], packing: Packing) -> tuple[Col
         users, causes = to_numpy(batch.pop("users")), to_numpy(batch.pop("causes"))
         packing.pack(users, causes, packed[filled : filled + len(users)])
         filled += len(users)
+        if "weight" in batch:
+            batch["weight"] = narrowest(batch["weight"])
     values = tables.concatenate(batches)
     for batch in batches:
         batch.clear()
     if values:
-        order = stable_order(packed >> packing.cause_bits)
-        packed, values = packed.take(order), tables.take(values, order)
+        packed, values = sort_with(packed, values, packing.cause_bits)
     else:  # Repeats merge already here, since one guest id can hold half the rows of an event log.
         packed = sorted_distinct(packed)
 

@@ -7,7 +7,8 @@ import numpy as np
 from reco.errors import InputError
 from reco.inputs.columns import LEFT, RIGHT
 from reco.kernels.matrices import LARGEST_WEIGHT, MOST_HALF_LIVES, Csr
-from reco.kernels.ragged import offsets_of, run_starts, sorted_distinct, stable_order, sum_by_row
+from reco.kernels.narrow import is_whole, sort_with
+from reco.kernels.ragged import offsets_of, run_starts, sorted_distinct, sum_by_row
 from reco.matrix.shards import Shard, ShardRows, read_shard
 from reco.matrix.tables import Columns
 from reco.storage import keys
@@ -102,12 +103,10 @@ def user_matrix_of(rows: ShardRows, weighing: Weighing) -> tuple[UserMatrix, int
         pairs, values = pairs.take(order), {role: a.take(order) for role, a in values.items()}
     row_count = len(pairs)
     if values:
-        order = stable_order(pairs)
-        pairs, values = pairs.take(order), {role: a.take(order) for role, a in values.items()}
-        del order
+        pairs, values = sort_with(pairs, values)
         is_new = run_starts(pairs)
         attributes = _merged(_weighed(values, weighing), is_new)
-        pairs = pairs[is_new]
+        pairs = pairs if is_new.all() else pairs[is_new]
     else:
         pairs = sorted_distinct(pairs)
 
@@ -127,7 +126,7 @@ def _weighed(values: dict[str, Array], weighing: Weighing) -> dict[str, Array]:
     """Each row's attributes, and whether it makes its user active. Only left rows count."""
     found = {name: values[name] for name in _ATTRIBUTES if name in values}
     if "weight" in found:
-        _check_weights(found["weight"], weighing.smallest_weight)
+        found["weight"] = _checked(found["weight"], weighing.smallest_weight)
     if weighing.half_life is not None:
         half_lives = (weighing.age_from - values["time"]) / weighing.half_life
         decay = np.exp2(-np.clip(half_lives, 0, MOST_HALF_LIVES))
@@ -144,13 +143,18 @@ def _weighed(values: dict[str, Array], weighing: Weighing) -> dict[str, Array]:
     return found
 
 
-def _check_weights(weights: Array, least: float) -> None:
+def _checked(weights: Array, least: float) -> Array:
+    """In float64, and with no −0."""
+    if is_whole(weights):
+        return weights.astype(np.float64)
+    weights = weights + np.float64(0)
     outside = weights[(weights > LARGEST_WEIGHT) | ((weights > 0) & (weights < least))]
     if len(outside):
         raise InputError(
             f"--weight-column holds {outside.max():g}. Here a weight above 0 must be from "
             f"{least:g} to {LARGEST_WEIGHT:g}; scale or round that column."
         )
+    return weights
 
 
 def _merged(rows: dict[str, Array], is_new: Mask) -> dict[str, Array]:
@@ -159,7 +163,7 @@ def _merged(rows: dict[str, Array], is_new: Mask) -> dict[str, Array]:
     Weights are added smallest first, so that the order of the input cannot change their sum.
     """
     if is_new.all():
-        return {name: a + 0.0 if name == "weight" else a for name, a in rows.items()}  # No −0.
+        return rows
     starts = np.flatnonzero(is_new)
     merged = {n: np.maximum.reduceat(a, starts) for n, a in rows.items() if n != "weight"}
     if (weights := rows.get("weight")) is not None:

@@ -229,6 +229,32 @@ def test_measures(path, is_cosine, random, weights, norms, top):
     assert product.run(kernel, path) == expected_measure(product, **options)
 
 
+@pytest.mark.parametrize("path", PATHS)
+@settings(max_examples=25)
+@given(seeds, st.sampled_from([1, 5, 255, 20_000, 65_535]), st.sampled_from([1, 2_000]), tops)
+def test_whole_weights_give_the_sums_of_floats(path, random, largest, spread, top):
+    """The largest need 64-bit keys, overflow a dense row's int32, or do not fit beside a number."""
+
+    def weights(random, count):
+        return random.choice([0, 1, largest // 2, largest], count).astype(np.uint16)
+
+    product, causes = Product.drawn(random, 12, weights, weights, spread), 40 * spread
+    squares = product.queries.weights.astype(float) ** 2, product.lists.values.astype(float) ** 2
+    rows = np.repeat(np.arange(12), np.diff(product.queries.offsets))
+    options = {
+        "is_cosine": True,
+        "own": np.bincount(rows, squares[0], causes),
+        "theirs": np.bincount(product.lists.columns, squares[1], causes),
+        "shrink": random.choice([0, 0.5, 1e45]),
+        "top": top,
+        "min_common": random.choice([1, 1, 3]),
+        "min_score": None,
+        "allowed": some_rules(random, causes),
+    }
+    kernel = MeasureKernel.build(**options, tuning=PATHS[path], whole_bits=largest.bit_length())
+    assert product.run(kernel, path) == expected_measure(product, **options)
+
+
 @pytest.mark.parametrize("values", [None, NUMBERS["ties"]])
 def test_measures_over_columns_that_leave_32_bits_no_room_for_a_tag(values):
     random, spread = np.random.default_rng(5), 60_000

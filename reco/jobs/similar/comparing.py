@@ -81,6 +81,7 @@ def plan_product(
         theirs = index.right_sizes.astype(np.float64) ** settings.beta
     summing = MeasureKernel.build(
         is_cosine=is_cosine,
+        whole_bits=index.padded.whole_bits if members.has_whole_weights else 0,
         own=own,
         theirs=theirs,
         shrink=settings.shrink,

@@ -118,6 +118,13 @@ def gather(table: Array, cells: Array) -> Array:
     return table.take(cells, axis=0, mode="wrap").reshape(-1)
 
 
+def split_off_values(columns: Array, value_bits: int) -> Array:
+    """The values that ride in the low bits of `columns`, which are left without them."""
+    values = columns & ((1 << value_bits) - 1)
+    columns >>= value_bits
+    return values
+
+
 def slices_of_like_width(widths: Array, begin: int, end: int, block_cells: int) -> Iterator[slice]:
     """Cut the ascending `widths[begin:end]` into blocks of about `block_cells`."""
     while begin < end:

@@ -141,9 +141,8 @@ class SummingKernel(RowSums):
         return np.flatnonzero(sums >= cuts[:, None])
 
     def _of_large_rows(self, rows: Iterable[tuple[int, Pieces]]) -> Iterator[Contenders]:
-        sums = np.empty(self.columns + CELL)
         for row, pieces in rows:
-            dense.add_up(sums, pieces, self.tuning)
+            sums = dense.sums(self.columns + CELL, pieces, self.tuning)
             sums[self.excluded.rows(slice(row, row + 1)).columns] = 0
             kept = self._best_places(sums[None, : self.columns])
             labels = dense.labels_of_largest(kept, len(sums), pieces, self.tuning)
