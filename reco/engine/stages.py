@@ -12,6 +12,7 @@ from reco.engine.partition_plan import PartitionPlan
 from reco.limits import limits
 from reco.progress import Progress, progress, say
 from reco.storage import files
+from reco.storage.concurrently import concurrently, remove_scratch
 
 T = TypeVar("T", bound=Task)
 
@@ -97,17 +98,22 @@ class Run:
         """Remove a stage that is no longer needed. Its files are in a folder of its name."""
         self._note_peak()
         files.remove(self.uri("checkpoints", name))
-        files.remove(self.uri(name))
+        remove_scratch(self.uri(name))
 
     def keep_first_files(self, name: str, checkpoints: list[Checkpoint]) -> None:
         """Free the disk of all but each task's first file, and leave the stage finished."""
         self._note_peak()
-        for number, checkpoint in enumerate(checkpoints):
+
+        def trimmed(number: int) -> Checkpoint:
+            checkpoint = checkpoints[number]
             if spent := checkpoint.written[1:]:
-                checkpoints[number] = Checkpoint(checkpoint.written[:1], checkpoint.facts)
-                self._checkpoint_file(name, number).store(checkpoints[number])
+                checkpoint = Checkpoint(checkpoint.written[:1], checkpoint.facts)
+                self._checkpoint_file(name, number).store(checkpoint)
                 for each in spent:
                     files.remove(each.uri)
+            return checkpoint
+
+        checkpoints[:] = list(concurrently(trimmed, range(len(checkpoints))))
 
     def scratch_bytes(self) -> int:
         return sum(entry.size for entry in files.list_files(self.scratch))

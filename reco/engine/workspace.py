@@ -15,6 +15,7 @@ from reco.engine.partition_plan import PartitionPlan
 from reco.errors import InputError, RecoError, RunError
 from reco.progress import say, warn
 from reco.storage import files
+from reco.storage.concurrently import remove_scratch
 from reco.storage.output import Output
 
 SCRATCH_FILES = ("reco-scratch-0/scratch/README.txt", "reco-scratch-0/scratch/plan.json")
@@ -101,7 +102,7 @@ class Workspace:
     def remove(self) -> None:
         self._remove_scratch_elsewhere()
         for folder in self._folders:
-            files.remove(folder)
+            remove_scratch(folder)
 
     def _remove_scratch_elsewhere(self) -> bool:
         """Remove an earlier attempt's files, if it had another `--scratch`. Say if it had."""

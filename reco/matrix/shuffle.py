@@ -28,6 +28,7 @@ from reco.matrix.scan import (
 from reco.matrix.shards import RowChoice, Shard
 from reco.matrix.spill_files import BlockIndex, Packing
 from reco.storage import keys
+from reco.storage.concurrently import concurrently
 from reco.types import Array, IdType, Keys
 
 # The peak of the index stage, which needs the most.
@@ -114,14 +115,15 @@ class Shuffle:
 
     def _sliced(self) -> tuple[list[BlockIndex], Array]:
         """The spill files, and the shards' rows in them, shaped (files, start and stop, shards)."""
-        indexes = list(map(BlockIndex.read, self.scanned.spill_files))
+        indexes = list(concurrently(BlockIndex.read, self.scanned.spill_files))
         prefixes, extremes = keys.prefixes(self.splitters), np.iinfo(np.int64)
         ranges = np.insert(prefixes, 0, extremes.min), np.append(prefixes, extremes.max)
         bounds = np.array([index.bounds(*ranges) for index in indexes])
         if indexes and np.diff(bounds, axis=1).sum() <= _MOST_READS_PER_ROW * self.scanned.rows:
             return indexes, bounds
         self.run.keep_first_files("scan", self.scanned.checkpoints)
-        indexes, numbers = list(map(BlockIndex.read, self._second_pass())), np.arange(self.count)
+        indexes = list(concurrently(BlockIndex.read, self._second_pass()))
+        numbers = np.arange(self.count)
         return indexes, np.array([index.bounds(numbers, numbers) for index in indexes])
 
     def _packings(self, indexes: list[BlockIndex]) -> list[Packing | None]:
