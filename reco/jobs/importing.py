@@ -17,7 +17,8 @@ from reco.errors import InputError
 from reco.inputs.columns import Column
 from reco.inputs.source import Input, open_input
 from reco.kernels.matrices import LARGEST_WEIGHT, TopN
-from reco.kernels.ragged import run_starts, stable_order
+from reco.kernels.narrow import sort_with
+from reco.kernels.ragged import run_starts
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shards import Shard, read_shard
 from reco.matrix.shuffle import Shuffle
@@ -140,8 +141,8 @@ def _warnings(scanned: Scan, facts: Sequence[dict[str, Any]], settings: Import) 
 
 def rank_shard(task: ImportTask) -> Checkpoint:
     rows, catalogue = read_shard(task.shard), task.shard.catalogue.load()
-    order = stable_order(rows.pairs)
-    pairs, scores = rows.pairs.take(order), rows.values["weight"].take(order) + np.float64(0)
+    pairs, values = sort_with(rows.pairs, rows.values)
+    scores = values["weight"] + np.float64(0)
     owners, columns = pairs >> rows.packing.cause_bits, rows.packing.causes(pairs)
     if scores.max(initial=0) > LARGEST_WEIGHT:
         raise InputError(f"A score is {scores.max():g}. Scale them to {LARGEST_WEIGHT:g} or less.")

@@ -21,6 +21,7 @@ LARGEST_WEIGHT = 1e50
 MOST_HALF_LIVES = 500
 """Older rows decay no further: a weight that rounded to 0 would cost its user their list."""
 _ENTRIES_AT_ONCE = 1 << 16
+_RENUMBERED_AT_ONCE = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Csr:
     offsets: Array
     columns: Array
     values: Array | None = None
-    """float64, or None where every entry is 1."""
+    """float64 or a narrower type that holds them exactly, or None where every entry is 1."""
 
     @classmethod
     def empty(cls, rows: int) -> "Csr":
@@ -69,7 +70,8 @@ class PaddedRows:
     """A sparse matrix whose rows lie in consecutive *cells*: rows of tables shaped (cells, CELL).
 
     A row's last cell is padded with blanks, whose columns are past the last real one and whose
-    values are 0. The last cell of the whole table is all blanks.
+    values are 0. The last cell of the whole table is all blanks. A kernel's `prepare` may recode
+    the tables, and then only that kernel can read them.
     """
 
     columns: Array
@@ -85,6 +87,14 @@ class PaddedRows:
     def tables(self) -> dict[str, Array]:
         """The tables that it has, by the names of their fields."""
         return _arrays_of(self)
+
+    def renumbered(self, numbers: Array) -> Array:
+        """A new table of `numbers[columns]`."""
+        table = np.empty(self.columns.shape, numbers.dtype)
+        for begin in range(0, len(table), _RENUMBERED_AT_ONCE):  # `take` widens indexes to int64.
+            some = slice(begin, begin + _RENUMBERED_AT_ONCE)
+            numbers.take(self.columns[some], out=table[some], mode="clip")
+        return table
 
     def take(self, cells: Array | slice) -> Self:
         if isinstance(cells, slice):

@@ -31,9 +31,9 @@ def sort_with(
 ) -> tuple[Array, dict[str, Array]]:
     """int64 `keys` that are not negative, ascending, and the `values` beside them in that order.
 
-    It may overwrite `keys`, and leave those that differ only in their lowest `unsorted_bits` in the
-    order given. Whole numbers ride below the keys where they fit, which saves a cache miss for each
-    key and each value.
+    It may overwrite `keys`. Those that are equal, or differ only in their lowest `unsorted_bits`,
+    come in no set order. Whole numbers ride below the keys where they fit, which saves a cache miss
+    for each key and each value.
     """
     bits = {name: int(a.max(initial=0)).bit_length() for name, a in values.items() if is_whole(a)}
     room = 63 - int(keys.max(initial=0)).bit_length() if bits else 0

@@ -127,6 +127,7 @@ class _Gathering:
         spare = resources.memory - gather.working_bytes
 
         self._joined, self._cell_bytes = None, 0
+        self._write_bytes = min(_BYTES_PER_WRITE, max(gather.working_bytes // 4, mmap.PAGESIZE))
         if gather.joined_bytes(kernel) <= (spare * resources.sharers if most is None else most):
             folder = gather.folder
             if resources.local_folder:
@@ -231,7 +232,7 @@ class _Gathering:
             joined = {}
             for name, blank in self._blank.tables().items():
                 descriptor = os.open(os.path.join(folder, name), os.O_WRONLY | os.O_CREAT, 0o666)
-                joined[name] = stack.enter_context(open(descriptor, "wb", _BYTES_PER_WRITE))
+                joined[name] = stack.enter_context(open(descriptor, "wb", self._write_bytes))
                 joined[name].seek(start * blank.nbytes)
             for begin in range(0, len(shard), _CELLS_AT_ONCE):
                 cells = self._matrix.take(shard, slice(begin, begin + _CELLS_AT_ONCE))

@@ -1,7 +1,7 @@
 """Each cause's members in the index: the left matrix of `reco similar`."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from reco.engine.node_cache import nearby
 from reco.engine.stages import Run
 from reco.kernels.index import member_cells
 from reco.kernels.matrices import QueryRows
-from reco.kernels.ragged import slices_within, sum_by_row
+from reco.kernels.ragged import slices_within
 from reco.matrix.gather import ShardedMatrix
 from reco.matrix.index import Index
 from reco.storage.array_files import ArrayFile, write_arrays
@@ -83,7 +83,7 @@ def sum_member_weights(run: Run, stage: str, members: MemberQueries, power: int)
 
     Tasks take ranges of causes, since totals of shards would round differently as shards change.
     """
-    unsized = MemberQueries(members.padded, np.empty(0), np.empty(0), True, members.alpha)
+    unsized = replace(members, entries=np.empty(0), cells=np.empty(0))
     total = int(members.entries.sum())
     count = run.plan.count(total, most=5 * _MEMBERS_PER_TASK, least=_MEMBERS_PER_TASK)
     tasks = [
@@ -97,12 +97,9 @@ def sum_member_weights(run: Run, stage: str, members: MemberQueries, power: int)
 
 def add_weights(task: WeightsTask) -> Checkpoint:
     sums = np.zeros(task.causes.stop - task.causes.start)
-    whole_sums = np.zeros(len(sums), np.int64)
     for part in task.members.parts(task.causes):
         assert part.weights is not None
-        if task.members.has_whole_weights:
-            whole_sums += sum_by_row(part.weights.astype(np.int64) ** task.power, part.offsets)
-        else:
-            causes = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
-            np.add.at(sums, causes, part.weights**task.power)
-    return Checkpoint([write_arrays(task.uri, {"sums": sums + whole_sums})], {})
+        # As the kernel adds a large row, so that equal causes score 1 even where sums round.
+        causes = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
+        np.add.at(sums, causes, part.weights.astype(np.float64, copy=False) ** task.power)
+    return Checkpoint([write_arrays(task.uri, {"sums": sums})], {})

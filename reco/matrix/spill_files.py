@@ -132,6 +132,9 @@ def write_spill_file(uri: str, batches: Sequence[Columns], splitters: Keys | Non
 
     With `splitters`, a user's shard number takes the place of its key prefix.
     """
+    for batch in batches:
+        if "weight" in batch:
+            batch["weight"] = narrowest(batch["weight"])
     if splitters is None and (packing := _packing(batches)):
         columns, index = _packed(uri, batches, packing)
     else:
@@ -174,8 +177,6 @@ def _packed(uri: str, batches: Sequence[Columns], packing: Packing) -> tuple[Col
         users, causes = to_numpy(batch.pop("users")), to_numpy(batch.pop("causes"))
         packing.pack(users, causes, packed[filled : filled + len(users)])
         filled += len(users)
-        if "weight" in batch:
-            batch["weight"] = narrowest(batch["weight"])
     values = tables.concatenate(batches)
     for batch in batches:
         batch.clear()

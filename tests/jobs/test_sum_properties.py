@@ -138,3 +138,25 @@ def test_weighted_similar(folder, rows, measure, chosen, memory, excluding):
     with squeezed(memory):
         cut = reco.similar(table_of(rows[::-1]), folder(), top=3, min_score=least, **options)
     assert listed(cut) == [row for row in found if row[2] <= 3 and row[3] >= least]
+
+
+@pytest.mark.parametrize("odd", [300.0, 0.5, 70_000.0])
+@pytest.mark.parametrize("joined", [False, True])
+def test_cosine_over_shards_that_store_weights_in_different_types(folder, odd, joined):
+    rows = [(n // 3, n * n % 7 + n % 3 * 7, 1.0 + n % 5) for n in range(150)]
+    rows += [(50, 0, odd), (50, 1, 2.0), (-1, 1, 65_535.0)]
+    expected = sums_oracle.similar_scores(rows, measure="cosine")
+    options = {"measure": "cosine", "weight_column": "weight"}
+    with squeezed(joined=joined):
+        found = listed(reco.similar(table_of(rows), folder(), **options))
+    scores = {pair: score for pair, (score, _) in expected.items()}
+    assert {row[:2]: row[3] for row in found} == pytest.approx(scores, 1e-12, 0)
+    assert found == listed(reco.similar(table_of(rows), folder(), **options))
+
+
+def test_equal_causes_score_1_where_sums_of_whole_weights_pass_53_bits(folder):
+    users = np.arange(4_400_000) // 2
+    weights = np.full(len(users), 65_535)
+    table = pa.table({"user_id": users, "cause_id": np.arange(len(users)) % 2, "weight": weights})
+    found = listed(reco.similar(table, folder(), measure="cosine", weight_column="weight"))
+    assert [row[3] for row in found] == [1.0, 1.0]

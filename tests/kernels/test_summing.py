@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 from reco.kernels.allowed import Allowed
 from reco.kernels.matrices import Csr, QueryRows, TopN, cells_for, pad_rows
 from reco.kernels.ragged import offsets_of
-from reco.kernels.sum import MeasureKernel, SummingKernel, SumTuning
+from reco.kernels.sum import MeasureKernel, Numbering, SummingKernel, SumTuning
 from tests import sums_oracle
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 PATHS = {
     "sorted": SumTuning(),
     "small tiles": SumTuning(block_cells=60, tile_cells=9, ranked_at_once=20),
-    "mixed": SumTuning(block_cells=20, tile_cells=3, sorted_cells=(9, 9)),
-    "dense": SumTuning(block_cells=5, tile_cells=2, sorted_cells=(0, 0)),
+    "mixed": SumTuning(block_cells=20, tile_cells=3, dense_tile_cells=3, sorted_cells=(9, 9)),
+    "dense": SumTuning(block_cells=5, dense_tile_cells=2, sorted_cells=(0, 0)),
     "pieces": SumTuning(),
 }
 NUMBERS = {
@@ -166,7 +166,7 @@ def test_a_score_that_float32_puts_last_still_wins():
     product = Product([[1], [2], [3]], [np.arange(3)], 4, None, sums[1:])
     options = {"is_cosine": False, "own": np.ones(4), "theirs": theirs, "shrink": 0, "top": 1}
     options |= {"min_common": 1, "min_score": None, "allowed": Allowed(theirs > 0)}
-    assert product.run(MeasureKernel.build(**options, tuning=SumTuning())) == [(0, 3, sums[3], 1)]
+    assert product.run(measure_kernel(options, SumTuning())) == [(0, 3, sums[3], 1)]
 
 
 def expected_measure(product, *, is_cosine, own, theirs, shrink, top, min_common, **rules):
@@ -198,6 +198,13 @@ def allows(allowed, row, column):
     )
 
 
+def measure_kernel(options, tuning, whole_bits=0):
+    sizes = np.random.default_rng(0).integers(9, size=len(options["theirs"]))
+    return MeasureKernel.build(
+        **options, tuning=tuning, numbering=Numbering.build(sizes, whole_bits)
+    )
+
+
 def some_rules(random, causes):
     same, different = random.integers(-1, 2, (2, causes), np.int32)
     listable = random.random(causes) < 0.8
@@ -225,7 +232,7 @@ def test_measures(path, is_cosine, random, weights, norms, top):
         "min_score": random.choice([None, None, 1.0]),
         "allowed": some_rules(random, 40),
     }
-    kernel = pickle.loads(pickle.dumps(MeasureKernel.build(**options, tuning=PATHS[path])))
+    kernel = pickle.loads(pickle.dumps(measure_kernel(options, PATHS[path])))
     assert product.run(kernel, path) == expected_measure(product, **options)
 
 
@@ -251,7 +258,7 @@ def test_whole_weights_give_the_sums_of_floats(path, random, largest, spread, to
         "min_score": None,
         "allowed": some_rules(random, causes),
     }
-    kernel = MeasureKernel.build(**options, tuning=PATHS[path], whole_bits=largest.bit_length())
+    kernel = measure_kernel(options, PATHS[path], largest.bit_length())
     assert product.run(kernel, path) == expected_measure(product, **options)
 
 
@@ -265,5 +272,5 @@ def test_measures_over_columns_that_leave_32_bits_no_room_for_a_tag(values):
     norms = np.ones(40 * spread)
     options = {"is_cosine": values is not None, "own": norms, "theirs": norms, "shrink": 0}
     options |= {"top": 7, "min_common": 1, "min_score": None, "allowed": Allowed(norms > 0)}
-    kernel = MeasureKernel.build(**options, tuning=SumTuning())
+    kernel = measure_kernel(options, SumTuning())
     assert product.run(kernel) == expected_measure(product, **options)

@@ -19,7 +19,7 @@ from reco.kernels.allowed import Allowed
 from reco.kernels.count import CountingKernel
 from reco.kernels.matrices import Kernel, TopN
 from reco.kernels.measures import MEASURES, Scorer
-from reco.kernels.sum import MeasureKernel
+from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
 from reco.matrix.gather import Gather
 from reco.matrix.index import Index
@@ -79,9 +79,10 @@ def plan_product(
     else:
         own = index.sizes.astype(np.float64) ** settings.alpha
         theirs = index.right_sizes.astype(np.float64) ** settings.beta
+    whole_bits = index.padded.whole_bits if members.has_whole_weights else 0
     summing = MeasureKernel.build(
         is_cosine=is_cosine,
-        whole_bits=index.padded.whole_bits if members.has_whole_weights else 0,
+        numbering=Numbering.build(index.right_sizes, whole_bits),
         own=own,
         theirs=theirs,
         shrink=settings.shrink,

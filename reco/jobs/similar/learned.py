@@ -28,7 +28,7 @@ from reco.kernels.learned.kernel import LearnedKernel
 from reco.kernels.learned.regression import default_ridge
 from reco.kernels.matrices import CELL, Csr, PaddedRows, TopN, blank_cell, cells_for, pad_rows
 from reco.kernels.ragged import offsets_of, sum_by_row
-from reco.kernels.sum import MeasureKernel
+from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
 from reco.matrix.gather import Gather, ShardedMatrix
 from reco.matrix.index import Index
@@ -118,6 +118,7 @@ def store_gram(
     def kernel(top: int, min_common: int, allowed: Allowed) -> MeasureKernel:
         return MeasureKernel.build(
             is_cosine=False,
+            numbering=Numbering.build(sizes),
             own=own,
             theirs=theirs,
             shrink=0,

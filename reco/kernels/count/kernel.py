@@ -16,8 +16,6 @@ from reco.kernels.matrices import CELL, PaddedRows, Pieces, QueryRows, TopN
 from reco.kernels.measures import Scorer
 from reco.types import Array
 
-_CELLS_AT_ONCE = 1 << 12
-
 
 @dataclass(frozen=True)
 class CountingKernel:
@@ -56,12 +54,7 @@ class CountingKernel:
 
     def prepare(self, cells: PaddedRows) -> PaddedRows:
         """Replace cause indexes by neighbour numbers. The dtype may narrow to uint16."""
-        numbers = self.selection.neighbours.numbers
-        table = np.empty(cells.columns.shape, numbers.dtype)
-        for begin in range(0, len(table), _CELLS_AT_ONCE):  # `take` widens its indexes to int64.
-            some = slice(begin, begin + _CELLS_AT_ONCE)
-            numbers.take(cells.columns[some], out=table[some], mode="clip")
-        return PaddedRows(table)
+        return PaddedRows(cells.renumbered(self.selection.neighbours.numbers))
 
     def top_n(self, matrix: PaddedRows, queries: QueryRows, first_row: int) -> TopN:
         """Beyond the result, memory is 8 bytes an entry, a few blocks and the packed rows."""

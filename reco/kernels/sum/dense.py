@@ -70,8 +70,8 @@ def _tiles(
             weights = np.ones(len(cell_count)) if row.weights is None else row.weights[some]
             weights = weights.astype(dtype, copy=False).repeat(cell_count)
             labels = None if row.labels is None else row.labels[some].repeat(cell_count)
-            for begin in range(0, len(cells), tuning.tile_cells):
-                tile = slice(begin, begin + tuning.tile_cells)
+            for begin in range(0, len(cells), tuning.dense_tile_cells):
+                tile = slice(begin, begin + tuning.dense_tile_cells)
                 columns, terms = gather(matrix.columns, cells[tile]), weights[tile].repeat(CELL)
                 if value_bits:
                     terms *= split_off_values(columns, value_bits)

@@ -60,14 +60,9 @@ class MeasureKernel(RowSums):
         min_score: float | None,
         allowed: Allowed,
         tuning: SumTuning,
-        whole_bits: int = 0,
+        numbering: Numbering,
     ) -> Self:
-        """`own` and `theirs` are float64, with one value for each cause.
-
-        Where cosine's weights are all whole numbers below 2¹⁶, `whole_bits` is the length of the
-        largest. They are then added as integers, which gives the same sums.
-        """
-        numbering = Numbering.build(theirs, whole_bits)
+        """`own` and `theirs` are float64, with one value for each cause."""
         divisors = np.full(len(theirs) + CELL, np.inf)
         listable = np.flatnonzero(allowed.listable & (theirs > 0))
         divisors[listable] = np.sqrt(theirs[listable]) if is_cosine else theirs[listable]

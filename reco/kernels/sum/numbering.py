@@ -6,9 +6,8 @@ from typing import Self
 import numpy as np
 
 from reco.kernels.matrices import CELL, PaddedRows, blank_cell
+from reco.kernels.ragged import stable_order
 from reco.types import Array
-
-_CELLS_AT_ONCE = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -27,20 +26,21 @@ class Numbering:
     """If not 0, a whole-number value rides in so many bits below its number, in one uint32."""
 
     @classmethod
-    def build(cls, sizes: Array, whole_bits: int) -> Self:
-        """`whole_bits` is the length of the largest weight, or 0 unless all are whole numbers."""
+    def build(cls, sizes: Array, whole_bits: int = 0) -> Self:
+        """`sizes` are int64. `whole_bits` is the length of the matrix's largest value, where all
+        values and weights are whole numbers below 2¹⁶, and otherwise 0.
+        """
         count = len(sizes) + CELL
-        causes = np.append(np.argsort(sizes), np.arange(len(sizes), count)).astype(np.int32)
-        numbers = np.empty(count, blank_cell(len(sizes)).dtype)
+        value_bits = whole_bits if count << whole_bits <= 1 << 32 else 0
+        causes = np.append(stable_order(sizes), np.arange(len(sizes), count)).astype(np.int32)
+        numbers = np.empty(count, np.uint32 if value_bits else blank_cell(len(sizes)).dtype)
         numbers[causes] = np.arange(count)
-        return cls(numbers, causes, whole_bits if count << whole_bits <= 1 << 32 else 0)
+        return cls(numbers, causes, value_bits)
 
     def renumbered(self, cells: PaddedRows) -> PaddedRows:
-        table = np.empty(cells.columns.shape, np.uint32 if self.value_bits else self.numbers.dtype)
-        for begin in range(0, len(table), _CELLS_AT_ONCE):  # `take` widens its indexes to int64.
-            some = slice(begin, begin + _CELLS_AT_ONCE)
-            table[some] = self.numbers.take(cells.columns[some], mode="wrap")
-            if self.value_bits and cells.values is not None:
-                table[some] <<= self.value_bits
-                table[some] |= cells.values[some]
-        return PaddedRows(table, None if self.value_bits else cells.values)
+        table = cells.renumbered(self.numbers)
+        if not self.value_bits or cells.values is None:
+            return PaddedRows(table, cells.values)
+        table <<= self.value_bits
+        table |= cells.values
+        return PaddedRows(table)

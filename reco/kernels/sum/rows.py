@@ -1,7 +1,8 @@
 """What both summing kernels do: send each row down the path for its size, and rank the outcome.
 
 A sum of floats depends on the order of its terms. Every path adds them one after another, in the
-order of the row's entries, so that no choice of blocks, pieces or ranges can change a bit.
+order of the row's entries, so that no choice of blocks, pieces or ranges can change a bit. Whole
+numbers are added in any order, but only while their sums stay exact.
 """
 
 from abc import ABC, abstractmethod

@@ -15,7 +15,8 @@ class KeyLayout(NamedTuple):
     """A sort key is a column above a *tag*, which says where in its row the term came from.
 
     Columns [7, 3, 7] sort to (3, tag 1), (7, tag 0), (7, tag 2), so a run keeps its terms in the
-    order of adding. Keys take 32 bits where they fit, and then sort twice as fast.
+    order of adding. A whole-number term needs no order, and is its own tag. Keys take 32 bits where
+    they fit, and then sort twice as fast.
     """
 
     tag_bits: int
@@ -57,7 +58,9 @@ def exact_sums(terms: Array, edges: Mask) -> Array:
     """Each run's float64 `terms`, added one after another. `add.reduceat` would add in pairs."""
     runs = edges[:-1].astype(np.intp)
     runs[0] = 0
-    return np.bincount(runs.cumsum(out=runs), terms)
+    sums = np.zeros(runs.cumsum(out=runs)[-1] + 1)
+    np.add.at(sums, runs, terms)  # Faster than `bincount`.
+    return sums
 
 
 def rough_sums(terms: Array, joined: Mask) -> list[Mask]:
