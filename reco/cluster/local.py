@@ -13,7 +13,6 @@ from reco.cluster.budget import Budget
 from reco.cluster.machine import keep_freed_memory, return_freed_memory
 from reco.cluster.supervisor import Supervisor
 from reco.cluster.task_resources import TaskResources
-from reco.cluster.threads import map_on_threads
 from reco.cluster.workers import R, Results, T
 from reco.progress import say
 
@@ -75,6 +74,8 @@ class LocalWorkers:
                 self.start_cluster()
             if self.cluster:
                 return self.cluster.map(stage, function, tasks, label)
+        from reco.cluster.threads import map_on_threads  # It loads Dask: see `start_cluster`.
+
         threads = min(self.count, _MOST_THREADS)
         return map_on_threads(stage, function, tasks, threads, self._resources)
 
@@ -89,7 +90,7 @@ class LocalWorkers:
         # What tasks on threads have freed belongs to the workers' share of the budget now.
         pa.default_memory_pool().release_unused()
         return_freed_memory()
-        # `distributed` loads here while the supervisor loads it on another core, or not at all.
+        # Dask loads only here, while the supervisor loads it on another core.
         from reco.cluster.client import ClusterClient, loopback_client
 
         address, dashboard_port = supervisor.wait_for_scheduler()

@@ -25,8 +25,6 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self
 
-import dask.config
-
 from reco.errors import RunError
 
 WORKER_ENVIRONMENT = {
@@ -141,6 +139,8 @@ def _start(server: _Server, argument: object) -> BaseProcess:
 
 
 def _serve(server: _Server, argument: object) -> None:
+    import dask.config  # The driver starts this process first, and loads Dask meanwhile.
+
     gc.enable()
     logging.disable()
     dask.config.set(_CONFIG)

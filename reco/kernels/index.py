@@ -6,7 +6,7 @@ import numpy as np
 
 from reco.kernels.matrices import Csr, PaddedRows, cells_for, pad_rows
 from reco.kernels.narrow import narrowest, sort_with
-from reco.kernels.ragged import offsets_of, slices_within
+from reco.kernels.ragged import offsets_of, repeated, slices_within
 from reco.types import Array
 
 _ENTRIES_AT_ONCE = 1 << 16
@@ -73,7 +73,7 @@ def _transposed(
     for users in slices_within(lengths, _ENTRIES_AT_ONCE):
         entries = slice(matrix.offsets[users.start], matrix.offsets[users.stop])
         np.left_shift(matrix.columns[entries], bits, out=packed[entries], dtype=np.int64)
-        packed[entries] |= np.repeat(labels[users], lengths[users])
+        packed[entries] |= repeated(labels[users], lengths[users])
     packed, values = sort_with(packed, {} if matrix.values is None else {"": matrix.values}, bits)
     offsets = packed.searchsorted(np.arange(causes + 1) << bits)
     packed &= (1 << bits) - 1

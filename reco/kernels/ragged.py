@@ -6,6 +6,8 @@ import numpy as np
 
 from reco.types import Array, Mask
 
+_LONG_ROW = 8
+
 
 def offsets_of(lengths: Array) -> Array:
     """Where each row starts, and the total at the end: [2, 0, 3] gives [0, 2, 2, 5], as int64."""
@@ -31,6 +33,15 @@ def spans(starts: Array, lengths: Array) -> Array:
     return np.cumsum(steps, out=steps)
 
 
+def repeated(values: Array, lengths: Array) -> Array:
+    """`np.repeat` of int64 values, by the method of `spans`, and so faster for short rows."""
+    filled = np.flatnonzero(lengths)
+    offsets = offsets_of(lengths.take(filled))
+    steps = np.zeros(offsets[-1], np.int64)
+    steps[offsets[:-1]] = np.diff(values.take(filled), prepend=0)
+    return np.cumsum(steps, out=steps)
+
+
 def row_numbers(lengths: Array) -> Array:
     """The row of every value, for rows that are not empty: [2, 1] gives [0, 0, 1], as int64."""
     offsets = offsets_of(lengths)
@@ -41,7 +52,11 @@ def row_numbers(lengths: Array) -> Array:
 
 def sum_by_row(values: Array, offsets: Array) -> Array:
     """Each row's integer total. Unlike `add.reduceat`, an empty row gives 0."""
-    return np.diff(offsets_of(values).take(offsets))
+    if offsets[-1] - offsets[0] < _LONG_ROW * len(offsets):
+        return np.diff(offsets_of(values).take(offsets))
+    totals, filled = np.zeros(len(offsets) - 1, np.int64), np.flatnonzero(np.diff(offsets))
+    totals[filled] = np.add.reduceat(values[: offsets[-1]], offsets.take(filled), dtype=np.int64)
+    return totals
 
 
 def normalized(lengths: Array, scores: Array) -> Array:

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reco.kernels.ragged import offsets_of, slices_within, spans, stable_order
+from reco.kernels.ragged import offsets_of, repeated, slices_within, spans, stable_order, sum_by_row
 
 
 @given(st.lists(st.tuples(st.integers(0, 2**32 - 1), st.integers(0, 5))))
@@ -25,3 +25,12 @@ def test_stable_order(values):
 def test_a_row_over_capacity_stands_alone():
     found = slices_within(np.array([2, 3, 9, 1, 4, 1]), 5)
     assert [(each.start, each.stop) for each in found] == [(0, 2), (2, 3), (3, 5), (5, 6)]
+
+
+@given(st.lists(st.tuples(st.integers(-(2**50), 2**50), st.sampled_from([0, 0, 1, 3, 60]))))
+def test_rows_repeated_and_summed_again(rows):
+    values, lengths = np.array(rows, np.int64).reshape(-1, 2).T
+    flat = repeated(values, lengths)
+    assert flat.tolist() == [value for value, length in rows for _ in range(length)]
+    totals = sum_by_row(np.append(flat, 7), offsets_of(lengths))
+    assert totals.tolist() == [value * length for value, length in rows]
