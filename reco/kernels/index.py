@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reco.kernels.matrices import Csr, PaddedRows, cells_for, pad_rows
+from reco.kernels.matrices import CELL, Csr, PaddedRows, cells_for, pad_rows
 from reco.kernels.narrow import narrowest, sort_with
 from reco.kernels.ragged import offsets_of, repeated, slices_within
 from reco.types import Array
@@ -17,20 +17,19 @@ class MemberLists:
     """Each cause's members in user order, as pointers to their padded rows. Ragged by `offsets`."""
 
     offsets: Array
-    first_cell: Array
-    """uint32."""
-    lengths: Array
-    """How many causes the member has on the right side, in the narrowest unsigned type."""
+    pointers: Array
+    """uint32: the member's first cell × CELL, plus the place of its last cause in its last cell."""
+    cell_count: Array
+    """In the narrowest unsigned type. On one side, a single cause makes no pair and has no cell."""
     weights: Array | None
     """In the narrowest type that holds them exactly."""
 
 
-def member_cells(lengths: Array, *, one_sided: bool) -> Array:
-    """The cells of users with so many causes. On one side, a single cause makes no pair."""
-    cells = cells_for(lengths)
-    if one_sided:
-        cells *= lengths > 1
-    return cells
+def member_lengths(pointers: Array, cell_count: Array) -> Array:
+    """How many causes each member has on the right side, as int64, and at least 1."""
+    lengths: Array = (np.maximum(cell_count, 1, dtype=np.int64) - 1) * CELL + 1
+    lengths += pointers & (CELL - 1)
+    return lengths
 
 
 def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, MemberLists]:
@@ -39,26 +38,31 @@ def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, 
     Without `right`, both sides are `left`. Peaks at about 30 bytes a membership, or 60 with values.
     """
     lengths = (left if right is None else right).lengths
-    cells = member_cells(lengths, one_sided=right is None)
+    cells = cells_for(lengths)
+    if right is None:
+        cells *= lengths > 1
     left = _with_narrow_values(left)
     padded = pad_rows(left if right is None else _with_narrow_values(right), causes, cells == 0)
-    first_cell, longest = offsets_of(cells)[:-1], int(lengths.max(initial=0))
-    length_bits = longest.bit_length()
-    pointers = first_cell << length_bits | lengths
-    pointer_bits = len(padded).bit_length() + length_bits
+    pointers = offsets_of(cells)[:-1] * CELL + (np.maximum(lengths - 1, 0) & (CELL - 1))
+    most_cells, pointer_bits = int(cells.max(initial=0)), padded.columns.size.bit_length()
+    assert pointer_bits <= 32, "A shard is planned with far fewer rows."
+    count_bits = most_cells.bit_length()
+    labels, bits = pointers << count_bits | cells, pointer_bits + count_bits
 
-    if left.values is None and causes.bit_length() + pointer_bits < 64:
-        # Pointers never fall from one user to the next, and users with equal ones are alike.
-        offsets, pointers, weights = _transposed(left, pointers, pointer_bits, causes)
+    if left.values is None and causes.bit_length() + bits < 64:
+        # Labels never fall from one user to the next, and users with equal ones are alike.
+        offsets, labels, weights = _transposed(left, labels, bits, causes)
     else:
-        offsets, users, weights = _transposed(
-            left, np.arange(len(left)), len(left).bit_length(), causes
-        )
-        pointers = pointers.take(users, mode="wrap")
-    lengths = pointers.astype(np.min_scalar_type(longest))
-    lengths &= (1 << length_bits) - 1
-    pointers >>= length_bits
-    return padded, MemberLists(offsets, pointers.astype(np.uint32), lengths, weights)
+        bits = len(left).bit_length()
+        offsets, users, weights = _transposed(left, np.arange(len(left)), bits, causes)
+        users &= (1 << bits) - 1
+        labels = labels.take(users, mode="wrap")
+    cell_count = labels.astype(np.min_scalar_type(most_cells))
+    cell_count &= (1 << count_bits) - 1
+    pointers = np.empty(len(labels), np.uint32)
+    np.right_shift(labels, count_bits, out=pointers, casting="unsafe")
+    pointers &= (1 << pointer_bits) - 1
+    return padded, MemberLists(offsets, pointers, cell_count, weights)
 
 
 def _with_narrow_values(matrix: Csr) -> Csr:
@@ -68,13 +72,14 @@ def _with_narrow_values(matrix: Csr) -> Csr:
 def _transposed(
     matrix: Csr, labels: Array, bits: int, causes: int
 ) -> tuple[Array, Array, Array | None]:
-    """Each cause's offsets, and the labels of its users, ascending, with the entries' values."""
+    """Each cause's offsets, and the labels of its users, ascending, with the entries' values.
+
+    Each label still has its cause above its `bits`.
+    """
     packed, lengths = np.empty(len(matrix.columns), np.int64), matrix.lengths
     for users in slices_within(lengths, _ENTRIES_AT_ONCE):
         entries = slice(matrix.offsets[users.start], matrix.offsets[users.stop])
         np.left_shift(matrix.columns[entries], bits, out=packed[entries], dtype=np.int64)
         packed[entries] |= repeated(labels[users], lengths[users])
     packed, values = sort_with(packed, {} if matrix.values is None else {"": matrix.values}, bits)
-    offsets = packed.searchsorted(np.arange(causes + 1) << bits)
-    packed &= (1 << bits) - 1
-    return offsets, packed, values.get("")
+    return packed.searchsorted(np.arange(causes + 1) << bits), packed, values.get("")

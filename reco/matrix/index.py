@@ -12,7 +12,7 @@ import numpy as np
 
 from reco.engine.checkpoints import Checkpoint
 from reco.inputs.columns import LEFT, RIGHT
-from reco.kernels.index import build_index, member_cells
+from reco.kernels.index import build_index
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import sum_by_row
 from reco.matrix.filters import Filters
@@ -128,11 +128,10 @@ def index_shard(task: IndexTask) -> Checkpoint:
     if task.spec.by_cause:
         padded, members = build_index(left, right, causes)
         arrays |= padded.tables() | {"member_offsets": narrowed(members.offsets)}
-        arrays |= {"first_cell": members.first_cell, "lengths": members.lengths}
+        arrays |= {"pointers": members.pointers, "cell_count": members.cell_count}
         arrays |= {} if members.weights is None else {"member_weights": members.weights}
-        cells = member_cells(members.lengths, one_sided=right is None)
         totals["sizes"] = np.diff(members.offsets)
-        totals["member_cells"] = sum_by_row(cells, members.offsets)
+        totals["member_cells"] = sum_by_row(members.cell_count, members.offsets)
         facts |= ShardedMatrix.facts_of(padded)
     else:
         totals["sizes"] = np.bincount(left.columns, minlength=causes)

@@ -8,8 +8,8 @@ import numpy as np
 from reco.engine.checkpoints import Checkpoint
 from reco.engine.node_cache import nearby
 from reco.engine.stages import Run
-from reco.kernels.index import member_cells
-from reco.kernels.matrices import QueryRows
+from reco.kernels.index import member_lengths
+from reco.kernels.matrices import CELL, QueryRows
 from reco.kernels.ragged import slices_within
 from reco.matrix.gather import ShardedMatrix
 from reco.matrix.index import Index
@@ -47,23 +47,21 @@ class MemberQueries:
             file = ArrayFile(uri)
             offsets = file.read("member_offsets", rows.start, rows.stop + 1).astype(np.int64)
             members = offsets[0], offsets[-1]
-            lengths, weights = file.read("lengths", *members), None
+            pointers, cells = file.read("pointers", *members), file.read("cell_count", *members)
+            weights = None
             if self.alpha is not None:
-                weights = _powers(lengths, -self.alpha)
+                weights = _powers(member_lengths(pointers, cells), -self.alpha)
             elif "member_weights" in file:
                 dtype = self.padded.value_type if self.has_whole_weights else np.float64
                 weights = file.read("member_weights", *members).astype(dtype, copy=False)
-            cells = member_cells(lengths, one_sided=self.one_sided).astype(np.uint32)
-            yield QueryRows(
-                offsets - offsets[0], file.read("first_cell", *members) + start, cells, weights
-            )
+            first_cell = pointers // CELL + start
+            yield QueryRows(offsets - offsets[0], first_cell, cells.astype(np.uint32), weights)
 
 
 def _powers(lengths: Array, exponent: float) -> Array:
-    """Each length to this power. A member with no right causes adds nothing, and counts as 1."""
     powers: Array
     if (longest := int(lengths.max(initial=0))) > len(lengths):
-        powers = np.maximum(lengths, 1).astype(np.float64) ** exponent
+        powers = lengths.astype(np.float64) ** exponent
     else:
         powers = (np.maximum(np.arange(longest + 1.0), 1) ** exponent).take(lengths)
     return powers

@@ -10,6 +10,9 @@ from reco.kernels.matrices import TopN
 from reco.kernels.ragged import slices_within, sorted_distinct, spans
 from reco.types import Array
 
+_TILE_CELLS = 1 << 12
+"""Few enough to leave most of the processor's cache to the counters."""
+
 
 @dataclass(frozen=True)
 class Bands:
@@ -48,8 +51,10 @@ def count_into(
     """Add 1 to `counters` (width,) for each number in these cells, `block_cells` at a time."""
     one = counters.dtype.type(1)  # `add.at` is only fast when the dtypes match.
     for some in slices_within(cell_count, block_cells):
-        numbers = table.take(spans(first_cell[some], cell_count[some]), axis=0, mode="wrap")
-        np.add.at(counters, numbers.ravel().astype(np.intp), one)
+        cells = spans(first_cell[some], cell_count[some])
+        for begin in range(0, len(cells), _TILE_CELLS):
+            numbers = table.take(cells[begin : begin + _TILE_CELLS], axis=0, mode="wrap")
+            np.add.at(counters, numbers.ravel().astype(np.intp), one)
 
 
 def clear_forbidden(counters: Array, cause: Array, neighbours: Neighbours) -> None:
