@@ -1,5 +1,6 @@
 """Job files: steps in TOML, each one Python call. All are checked before the first runs."""
 
+import difflib
 import inspect
 import re
 import tomllib
@@ -12,9 +13,9 @@ from reco.config.inspecting import Evaluate, Export, Resources, Writing
 from reco.config.options import pick, refuse_unknown
 from reco.config.signature import GROUPS, takes
 from reco.engine.reuse import reusing_indexes
-from reco.errors import InputError
+from reco.errors import InputError, RecoError
 from reco.jobs.tune.text import tuning_lines
-from reco.progress import answer, say, silenced
+from reco.progress import answer, say, silenced, warn
 from reco.results.text import figure_lines
 from reco.run_record import current_record, record, recording_step
 from reco.serving.summary import published, pulled
@@ -100,7 +101,12 @@ def run(
                     answer(heading, *step.describe())
                 else:
                     say(heading)
-                    step.run()
+                    try:
+                        step.run()
+                    except (RecoError, OSError):
+                        if number > 1:  # Its own error may say that nothing was changed.
+                            warn(f"{heading} stops the job. What earlier steps wrote stays.")
+                        raise
     record(outcome="dry run" if dry_run else "done", counts={"steps": len(steps)})
 
 
@@ -155,6 +161,8 @@ def _filled_in(value: Any, variables: Mapping[str, object]) -> Any:
         return variables[whole[1]]
 
     def text_of(found: re.Match[str]) -> str:
+        if found[1] not in variables and (close := difflib.get_close_matches(found[1], variables)):
+            warn(f"{found[0]} is not in [vars], so it stays as it is. Did you mean {close[0]!r}?")
         given = variables.get(found[1], found[0])
         return str(given).lower() if isinstance(given, bool) else str(given)
 

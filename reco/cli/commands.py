@@ -23,7 +23,7 @@ from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
 from reco.errors import InputError
-from reco.progress import answer, say
+from reco.progress import answer, say, silenced
 from reco.run_record import RunRecord, current_record, record, recording
 from reco.serving.summary import published, pulled
 
@@ -184,10 +184,11 @@ def report(out: str, file: str | None, names: str | None, overwrite: bool) -> No
 @_result
 @click.argument("file")
 @_names
-@flags(Export)
-def export(out: str, file: str, names: str | None, pairs: bool, overwrite: bool) -> None:
+@flags(Export, Quiet)
+def export(out: str, file: str, names: str | None, quiet: bool, **options: bool) -> None:
     """Write all the lists to one .csv or .jsonl file, or with - as CSV to stdout."""
-    reco.open(out, names).export(file, pairs=pairs, overwrite=overwrite)
+    with silenced(quiet):
+        reco.open(out, names).export(file, **options)
 
 
 @commands.command()

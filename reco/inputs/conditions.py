@@ -15,7 +15,12 @@ from reco.errors import InputError
 from reco.inputs.evidence import MOST_VALUES, Evidence
 from reco.inputs.id_values import BadValue, is_missing, trimmed
 from reco.inputs.times import parse_time
-from reco.inputs.values import grouped_by_points, with_decimal_points
+from reco.inputs.values import (
+    grouped_by_points,
+    grouping_doubt,
+    read_as_fraction,
+    with_decimal_points,
+)
 from reco.storage import buffers, ids
 from reco.types import Array, Mask
 
@@ -63,10 +68,10 @@ class Operand:
                 )
             elif self._has_commas and (grouped := grouped_by_points(self.values)):
                 evidence.doubt(
-                    label,
-                    f"{label}: beside decimal commas, {grouped!r} was read as a fraction. If its "
-                    "point groups digits, write the numbers with no digit grouping.",
+                    label, f"{label}: beside decimal commas, {read_as_fraction(grouped)}"
                 )
+            elif ids.is_text(self.values.type) and (doubt := grouping_doubt(self.values)):
+                evidence.doubt(label, f"{label}: {doubt}")
             wanted = _MEETS[condition.operator]
             return self.by_row(self.present & ((order == wanted[0]) | (order == wanted[-1])))
 

@@ -220,6 +220,8 @@ class _Conversion:
         column = self.found[role].column
         match column.kind:
             case "weight":
+                if ids.is_text(array.type) and (doubt := values.grouping_doubt(array)):
+                    self.evidence.doubt(f"{role} grouping", f"{self._place(role)}: {doubt}")
                 return values.weights(array)
             case "time":
                 return self._times(array, role)

@@ -103,7 +103,8 @@ def open_input(
         if isinstance(source, Spooled):
             sources, fingerprint, on_driver = [], source.fingerprint, source.on_driver
     if not spans:
-        raise EmptyInput(f"The input is empty: no rows in {', '.join(sources) or 'the table'}.")
+        place = f" in {', '.join(sources)}" if sources else ""
+        raise EmptyInput(f"The input is empty: no rows{place}.")
     own_names = {found.column.role: found.name for found in spans[0].found}
     names = {column.role: own_names.get(column.role, column.role) for column in columns}
     return Input(pieces, names, sources, fingerprint, sum(span.rows for span in spans), on_driver)

@@ -9,7 +9,9 @@ from reco.storage import buffers, ids
 
 # With three digits after it, a comma might as well group thousands.
 _DECIMAL_COMMA = r"^(?:(0),([0-9]+)|([0-9]+),([0-9]{1,2}|[0-9]{4,}))$"
+_GROUPED = r"^[1-9][0-9]{0,2}\.[0-9]{3}\b"
 _UNCLEAR = "is unclear. Write all weights like 1234.5, with no digit grouping."
+_TRIED_FIRST = 256
 
 
 def first_refused(texts: pa.Array, target: pa.DataType) -> str:
@@ -26,7 +28,7 @@ def first_refused(texts: pa.Array, target: pa.DataType) -> str:
 
 def weights(array: pa.Array) -> pa.Array:
     """Finite float64 values from 0 up."""
-    rule = "A weight is a finite number from 0 up; correct or remove that row."
+    rule = "A weight is a finite number from 0 up; correct that row, or leave it out by --where."
     kind = array.type
     if array.null_count:
         raise BadValue(f"a weight is missing. {rule}")
@@ -50,8 +52,24 @@ def with_decimal_points(texts: pa.Array) -> pa.Array:
 
 def grouped_by_points(texts: pa.Array) -> str | None:
     """The first value like `1.200`, which beside decimal commas may well be 1200."""
-    grouped = texts.filter(pc.match_substring_regex(texts, r"^[1-9][0-9]{0,2}\.[0-9]{3}\b"))
+    grouped = texts.filter(pc.match_substring_regex(texts, _GROUPED))
     return str(grouped[0].as_py())[:60] if len(grouped) else None
+
+
+def grouping_doubt(texts: pa.Array) -> str | None:
+    """A warning, if some values have a point and every one of those is like `1.200`."""
+    for some in (texts[:_TRIED_FIRST], texts):  # Real fractions nearly always show at once.
+        pointed = trimmed(some.filter(pc.match_substring(some, ".")).cast(pa.string()))
+        if pc.match_substring_regex(pointed, _GROUPED).false_count:
+            return None
+    return read_as_fraction(pointed[0].as_py()[:60]) if len(pointed) else None
+
+
+def read_as_fraction(value: str) -> str:
+    return (
+        f"{value!r} was read as a fraction. If its point groups digits, write the numbers with no "
+        "digit grouping."
+    )
 
 
 def _numbers(texts: pa.Array, rule: str) -> pa.Array:

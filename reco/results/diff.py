@@ -59,10 +59,16 @@ def _shared_types(old: NamedLists, new: NamedLists) -> tuple[IdType, IdType]:
     """Of the owners and of the entries. Both results must order their owners alike."""
     own = old.folder.id_type, new.folder.id_type
     if ids.is_numeric(own[0]) != ids.is_numeric(own[1]):
+        owners = old.manifest.id_column, new.manifest.id_column
+        advice = (
+            "If a word such as NULL got among the numbers, remove it. With --text-ids both can be "
+            "text."
+            if owners[0] == owners[1]
+            else f"One has a list for each {owners[0]}, and the other for each {owners[1]}."
+        )
         raise InputError(
             f"The lists of {files.shown(old.folder.uri)} belong to {own[0]} ids, and those of "
-            f"{files.shown(new.folder.uri)} to {own[1]} ids, so they cannot be matched. If a word "
-            "such as NULL got among the numbers, remove it. With --text-ids both can be text."
+            f"{files.shown(new.folder.uri)} to {own[1]} ids, so they cannot be matched. {advice}"
         )
     return ids.common_type(own), ids.common_type([old.listed_type, new.listed_type])
 

@@ -290,3 +290,38 @@ def test_tune_as_a_step(capsys):
     Path("job.toml").write_text('[[step]]\ncommand = "tune"\nsource = "data"\nmin_members = 20')
     reco.run("job.toml")
     assert "reco similar data" in capsys.readouterr().out
+
+
+def test_a_job_tells_of_a_mistyped_variable_and_of_what_a_failed_step_leaves():
+    pq.write_table(pairs(3), "rows.parquet")
+    step = '[[step]]\ncommand = "similar"\nsource = "{}"\nout = "{}"\n'
+    steps = step.format("{events}", "first") + step.format("{event}", "second")
+    Path("job.toml").write_text(f'[vars]\nevents = "rows.parquet"\n{steps}')
+    typo, left = reported("run", "job.toml", status=2)["warnings"]
+    assert "{event} is not in [vars]" in typo
+    assert left == "Step 2 of 2: similar stops the job. What earlier steps wrote stays."
+    assert reco.open("first").counts["lists"] == 6
+
+
+def test_diff_names_the_owners_of_results_of_two_kinds():
+    rows = pa.table({"user_id": [1, 1, 2], "cause_id": ["a", "b", "a"]})
+    reco.recommend(rows, "picks", lists=reco.similar(rows, "lists").path)
+    error = reported("diff", "picks", "lists", status=2)["error"]
+    assert error.endswith("a list for each user_id, and the other for each cause_id.")
+
+
+def test_a_quiet_export_prints_nothing():
+    reco.similar(pairs(2), "out")
+    assert CliRunner().invoke(command, ["export", "out", "out.csv", "--quiet"]).output == ""
+    assert len(Path("out.csv").read_text().splitlines()) == 5
+
+
+@pytest.mark.parametrize("flags", [["--weight-column", "n"], ["--where", "n>=1"]])
+@pytest.mark.parametrize(
+    ("last", "warned"), [("2.000", True), ("7", True), ("0.250", False), ("2.5", False)]
+)
+def test_points_that_may_group_thousands_get_a_warning(flags, last, warned):
+    rows = "1;2;900\n" * 300 + f"1;1;1.500\n2;1;{last}\n2;2;3\n"
+    Path("rows.csv").write_text(f"user_id;cause_id;n\n{rows}")
+    warnings = reported("similar", "rows.csv", "-o", "out", "--measure", "cosine", *flags)
+    assert ("'1.500' was read as a fraction" in str(warnings["warnings"])) == warned

@@ -28,9 +28,9 @@ _OTHER_FORMATS = {
     rb"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV.",
     rb"PAR1": "compressed Parquet. Decompress it first.",
     rb"\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18": "compressed by xz, 7z or LZ4. Decompress it first.",
-    rb"\x1f\x8b": "compressed by gzip. End its name in .gz.",
-    rb"BZh[1-9]1AY": "compressed by bzip2. End its name in .bz2.",
-    rb"\x28\xb5\x2f\xfd": "compressed by Zstandard. End its name in .zst.",
+    rb"\x1f\x8b": "compressed by gzip. End its name in .gz, or decompress it first.",
+    rb"BZh[1-9]1AY": "compressed by bzip2. End its name in .bz2, or decompress it first.",
+    rb"\x28\xb5\x2f\xfd": "compressed by Zstandard. End its name in .zst, or decompress it first.",
 }
 SAMPLE_LINES = 40
 
