@@ -113,7 +113,7 @@ class Run:
                     files.remove(each.uri)
             return checkpoint
 
-        checkpoints[:] = list(concurrently(trimmed, range(len(checkpoints))))
+        checkpoints[:] = concurrently(trimmed, range(len(checkpoints)))
 
     def scratch_bytes(self) -> int:
         return sum(entry.size for entry in files.list_files(self.scratch))

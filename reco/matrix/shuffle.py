@@ -115,14 +115,14 @@ class Shuffle:
 
     def _sliced(self) -> tuple[list[BlockIndex], Array]:
         """The spill files, and the shards' rows in them, shaped (files, start and stop, shards)."""
-        indexes = list(concurrently(BlockIndex.read, self.scanned.spill_files))
+        indexes = concurrently(BlockIndex.read, self.scanned.spill_files)
         prefixes, extremes = keys.prefixes(self.splitters), np.iinfo(np.int64)
         ranges = np.insert(prefixes, 0, extremes.min), np.append(prefixes, extremes.max)
         bounds = np.array([index.bounds(*ranges) for index in indexes])
         if indexes and np.diff(bounds, axis=1).sum() <= _MOST_READS_PER_ROW * self.scanned.rows:
             return indexes, bounds
         self.run.keep_first_files("scan", self.scanned.checkpoints)
-        indexes = list(concurrently(BlockIndex.read, self._second_pass()))
+        indexes = concurrently(BlockIndex.read, self._second_pass())
         numbers = np.arange(self.count)
         return indexes, np.array([index.bounds(numbers, numbers) for index in indexes])
 

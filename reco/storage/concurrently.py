@@ -1,7 +1,7 @@
 """Many small jobs on files at once, so that workers do not wait while the driver does them."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
@@ -15,13 +15,11 @@ _AT_ONCE = 16
 _SLOW_TO_REMOVE_BYTES = 1 << 20
 
 
-def concurrently(function: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-    """Like `map`. Only a few results are held ahead of the caller."""
+def concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """The results in order. Each call sees the caller's context variables."""
+    context = copy_context()
     with ThreadPoolExecutor(_AT_ONCE) as threads:
-        for begin in range(0, len(items), _AT_ONCE):
-            some = items[begin : begin + _AT_ONCE]
-            for future in [threads.submit(copy_context().run, function, item) for item in some]:
-                yield future.result()
+        return list(threads.map(lambda item: context.copy().run(function, item), items))
 
 
 def remove_scratch(folder: str) -> None:
@@ -29,5 +27,5 @@ def remove_scratch(folder: str) -> None:
     if files.is_local(folder) and not os.path.islink(folder):
         paths = (os.path.join(at, name) for at, _, names in os.walk(folder) for name in names)
         large = [path for path in paths if os.lstat(path).st_size >= _SLOW_TO_REMOVE_BYTES]
-        list(concurrently(files.remove, large))
+        concurrently(files.remove, large)
     files.remove(folder)
