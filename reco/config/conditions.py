@@ -67,9 +67,17 @@ def condition_text(value: object) -> str:
     return str(Condition.parse(value))
 
 
-def conditions_option(help: str) -> Any:
+def conditions_option(help: str, **declared: Any) -> Any:
     """A repeatable option of conditions. Annotate its field as `list[str] | None`."""
-    return option(None, help, metavar="CONDITION", parse=condition_text, repeatable=True)
+    return option(
+        None,
+        help,
+        metavar="CONDITION",
+        parse=condition_text,
+        repeatable=True,
+        narrows=True,
+        **declared,
+    )
 
 
 def parse_event_weights(value: object) -> dict[str, float]:

@@ -27,6 +27,7 @@ class DropLimit(Options):
         "Refuse to replace a result by one with this much fewer lists or rows, such as 20%.",
         metavar="PERCENT",
         parse=_percentage,
+        decides="nothing",
     )
 
     def check_drop(self, old: Mapping[str, int], new: Mapping[str, int], where: str) -> None:

@@ -11,4 +11,4 @@ class EdgeFormat(TextFormat):
     from_column: str | None = column_option("Name, or position from 1. [default: 1]")
     to_column: str | None = column_option("Name, or position from 1. [default: 2]")
     weight_column: str | None = column_option("Weight of each edge. Repeated edges add up.")
-    undirected: bool = option(False, "Add each edge's reverse.")
+    undirected: bool = option(False, "Add each edge's reverse.", decides="index")

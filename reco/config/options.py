@@ -29,20 +29,17 @@ class Declaration:
     """Replaces the check by type. Raises ValueError, and accepts its own results."""
     repeatable: bool = False
     """Whether the flag may be given several times. The value is then a list, or None if empty."""
+    decides: Literal["index", "rows", "nothing"] = "rows"
+    """The earliest thing that the value changes. Jobs whose "index" options agree share one."""
+    is_data: bool = False
+    """Whether the value only names data, such as a file or a moment, which differs each night."""
+    narrows: bool = False
+    """Whether a value other than the default can leave an id without a list."""
 
 
-def option(
-    default: Any,
-    help: str,
-    *,
-    metavar: str | None = None,
-    minimum: float | None = None,
-    maximum: float | None = None,
-    parse: Callable[[Any], Any] | None = None,
-    repeatable: bool = False,
-) -> Any:
-    declaration = Declaration(help, metavar, minimum, maximum, parse, repeatable)
-    return dataclasses.field(default=default, metadata={"option": declaration})
+def option(default: Any, help: str, **declared: Any) -> Any:
+    """A field of an option group. The keywords are the fields of `Declaration`."""
+    return dataclasses.field(default=default, metadata={"option": Declaration(help, **declared)})
 
 
 REQUIRED: Any = dataclasses.MISSING
@@ -83,6 +80,10 @@ def value_type(field: dataclasses.Field[Any]) -> Any:
 
 def names(*groups: type[Options]) -> list[str]:
     return [field.name for group in groups for field in dataclasses.fields(group)]
+
+
+def declarations(group: type[Options]) -> dict[str, Declaration]:
+    return {field.name: field.metadata["option"] for field in dataclasses.fields(group)}
 
 
 def refuse_unknown(given: Iterable[str], known: Iterable[str], what: str = "option") -> None:

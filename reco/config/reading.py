@@ -62,7 +62,7 @@ def time_or_age(value: object) -> str:
 
 
 def column_option(help: str) -> Any:
-    return option(None, help, metavar="COLUMN", parse=name_or_position)
+    return option(None, help, metavar="COLUMN", parse=name_or_position, decides="index")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,14 +74,23 @@ class TextFormat(Options):
         "Field separator of text input, such as ';' or tab. [default: detected]",
         metavar="TEXT",
         parse=_separator,
+        decides="index",
     )
-    no_header: bool = option(False, "Text input has no header line.")
-    encoding: str = option("utf-8", "Encoding of text input.", metavar="NAME", parse=_encoding)
+    no_header: bool = option(False, "Text input has no header line.", decides="index")
+    encoding: str = option(
+        "utf-8", "Encoding of text input.", metavar="NAME", parse=_encoding, decides="index"
+    )
     layout: Literal["rows", "baskets", "adjacency"] = option(
-        "rows", "A line of text is: a row; one user's causes; or a user and then its causes."
+        "rows",
+        "A line of text is: a row; one user's causes; or a user and then its causes.",
+        decides="index",
     )
-    text_ids: bool = option(False, "Keep ids in text input as typed, even 1.0 or 123.170.")
-    no_quotes: bool = option(False, "In text input, a quote is an ordinary character.")
+    text_ids: bool = option(
+        False, "Keep ids in text input as typed, even 1.0 or 123.170.", decides="index"
+    )
+    no_quotes: bool = option(
+        False, "In text input, a quote is an ordinary character.", decides="index"
+    )
 
     def check(self) -> None:
         super().check()
@@ -102,18 +111,33 @@ class MembershipFormat(TextFormat):
 class RowFilter(Options):
     """Which rows of the input count, and what each kind of event weighs."""
 
-    where: list[str] | None = conditions_option("Only rows that meet this, such as rating>=7.")
+    where: list[str] | None = conditions_option(
+        "Only rows that meet this, such as rating>=7.", decides="index"
+    )
     since: str | None = option(
-        None, "Only rows from this time, or age such as 90d.", metavar="WHEN", parse=time_or_age
+        None,
+        "Only rows from this time, or age such as 90d.",
+        metavar="WHEN",
+        parse=time_or_age,
+        decides="index",
+        is_data=True,
+        narrows=True,
     )
     until: str | None = option(
-        None, "Only rows before this time or age.", metavar="WHEN", parse=time_or_age
+        None,
+        "Only rows before this time or age.",
+        metavar="WHEN",
+        parse=time_or_age,
+        decides="index",
+        is_data=True,
+        narrows=True,
     )
     time_column: str | None = column_option("Time of each row.")
     time_format: str | None = option(
         None,
         "How times are written: a pattern such as '%d/%m/%Y %H:%M', or s, ms, us or ns since 1970.",
         metavar="FORMAT",
+        decides="index",
     )
     event_column: str | None = column_option("Kind of each row.")
     event_weights: str | None = option(
@@ -121,6 +145,8 @@ class RowFilter(Options):
         "Weight of each kind of row, such as view=1,purchase=5. Other kinds are dropped.",
         metavar="A=1,B=5",
         parse=event_weights_text,
+        decides="index",
+        narrows=True,
     )
 
     def check(self) -> None:

@@ -43,9 +43,14 @@ def _events(value: Any) -> tuple[str, ...]:
 
 @dataclass(frozen=True, kw_only=True)
 class Recommend(ListingRules, RowFilter, MembershipFormat):
-    lists: str | None = option(None, "Result of `reco similar` to add up.", metavar="DIR")
+    lists: str | None = option(
+        None, "Result of `reco similar` to add up.", metavar="DIR", is_data=True
+    )
     factors: str | None = option(
-        None, "In place of --lists: folder of users.parquet and causes.parquet.", metavar="DIR"
+        None,
+        "In place of --lists: folder of users.parquet and causes.parquet.",
+        metavar="DIR",
+        is_data=True,
     )
     top: int = option(10, "Length of each list.", minimum=1)
     normalize: bool = option(False, "Scale each of the lists to sum to 1 first.")
@@ -74,18 +79,28 @@ class Recommend(ListingRules, RowFilter, MembershipFormat):
         "Only users with a row since then get a list: a time, or an age such as 24h.",
         metavar="WHEN",
         parse=time_or_age,
+        is_data=True,
+        narrows=True,
     )
     now: str | None = option(
         None,
         "The present. [default: the clock; for --half-life, the newest row]",
         metavar="TIME",
         parse=time_or_duration,
+        is_data=True,
     )
     events: tuple[str, ...] | None = option(
-        None, "Only rows of these kinds make a user active.", metavar="A,B", parse=_events
+        None,
+        "Only rows of these kinds make a user active.",
+        metavar="A,B",
+        parse=_events,
+        narrows=True,
     )
     previous: str | None = option(
-        None, "Earlier result to merge into; it may be OUT. Adds recommended_at.", metavar="DIR"
+        None,
+        "Earlier result to merge into; it may be OUT. Adds recommended_at.",
+        metavar="DIR",
+        is_data=True,
     )
     keep: int | None = option(
         None,

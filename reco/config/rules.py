@@ -13,15 +13,25 @@ _RULES = ("only", "same", "different")
 
 def rule_option(help: str) -> Any:
     return option(
-        None, f"{help} of --items.", metavar="COLUMN", parse=name_or_position, repeatable=True
+        None,
+        f"{help} of --items.",
+        metavar="COLUMN",
+        parse=name_or_position,
+        repeatable=True,
+        narrows=True,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ListingRules(Options):
-    exclude: str | None = option(None, "File of ids never to list.", metavar="FILE")
+    exclude: str | None = option(
+        None, "File of ids never to list.", metavar="FILE", is_data=True, narrows=True
+    )
     items: str | None = option(
-        None, "The catalogue: a file with an id and any columns, for rules.", metavar="FILE"
+        None,
+        "The catalogue: a file with an id and any columns, for rules.",
+        metavar="FILE",
+        is_data=True,
     )
     only: list[str] | None = conditions_option(
         "List only what meets this in --items, such as in_stock or price<100."

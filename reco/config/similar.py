@@ -27,7 +27,7 @@ def typed_id(value: Any) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Similar(ListingRules, RowFilter, MembershipFormat):
-    of: Literal["causes", "users"] = option("causes", "What to compare.")
+    of: Literal["causes", "users"] = option("causes", "What to compare.", decides="index")
     measure: MeasureName = option("common", "How to score a pair.")
     top: int = option(100, "Length of each list.", minimum=1)
     shrink: float = option(
@@ -53,22 +53,34 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
         maximum=10**6,
     )
     weight_column: str | None = column_option("cosine: weight of each row. Repeated rows add up.")
-    min_common: int = option(1, "Fewest members in common for a pair to be listed.", minimum=1)
-    min_score: float | None = option(None, "Lowest score to list.")
-    min_members: int = option(1, "Drop causes with fewer members.", minimum=1)
-    max_memberships: int | None = option(None, "Drop users with more memberships.", minimum=1)
+    min_common: int = option(
+        1, "Fewest members in common for a pair to be listed.", minimum=1, narrows=True
+    )
+    min_score: float | None = option(None, "Lowest score to list.", narrows=True)
+    min_members: int = option(
+        1, "Drop causes with fewer members.", minimum=1, decides="index", narrows=True
+    )
+    max_memberships: int | None = option(
+        None, "Drop users with more memberships.", minimum=1, decides="index", narrows=True
+    )
     same: list[str] | None = rule_option("List only neighbours with the same value in this column")
     different: list[str] | None = rule_option(
         "List only neighbours with another value in this column"
     )
     from_where: list[str] | None = conditions_option(
-        "The rows that make a user a member of the listed cause, such as event=view."
+        "The rows that make a user a member of the listed cause, such as event=view.",
+        decides="index",
     )
     to_where: list[str] | None = conditions_option(
-        "The rows that make a user a member of a neighbour, such as event=purchase."
+        "The rows that make a user a member of a neighbour, such as event=purchase.",
+        decides="index",
     )
-    begin_at: str | None = option(None, "First id to get a list.", metavar="ID", parse=typed_id)
-    end_at: str | None = option(None, "Last id to get a list.", metavar="ID", parse=typed_id)
+    begin_at: str | None = option(
+        None, "First id to get a list.", metavar="ID", parse=typed_id, narrows=True
+    )
+    end_at: str | None = option(
+        None, "Last id to get a list.", metavar="ID", parse=typed_id, narrows=True
+    )
 
     def check(self) -> None:
         super().check()

@@ -6,8 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from reco.config.options import names as option_names
-from reco.config.reading import MembershipFormat, RowFilter
+from reco.config.options import declarations
 from reco.config.similar import Similar
 from reco.engine.delivery import refuse_repeated_names
 from reco.engine.dry_run import print_projection
@@ -38,10 +37,6 @@ from reco.types import IdType, Keys, Source
 
 _SMALLEST_WEIGHT = 1e-50
 """Cosine takes fourth powers of the weights, which must not round to 0."""
-_DECIDING_THE_INDEX = (
-    *option_names(MembershipFormat, RowFilter),
-    *("of", "weight_column", "from_where", "to_where", "min_members", "max_memberships"),
-)
 
 
 def similar_job(source: Source, settings: Similar) -> Job:
@@ -106,7 +101,9 @@ def _compute(settings: Similar, run: Run, source: Input) -> Outcome | None:
 
 def _index_key(run: Run, source: Input, settings: Similar) -> str:
     """Of all that decides the index, or whether this run's workers can use it."""
-    deciding = {name: getattr(settings, name) for name in _DECIDING_THE_INDEX}
+    deciding = {
+        n: getattr(settings, n) for n, d in declarations(Similar).items() if d.decides == "index"
+    }
     return digest(source.fingerprint, deciding, asdict(run.plan), run.workers.budget is None)
 
 
