@@ -33,7 +33,7 @@ def _separator(value: object) -> str:
     return names.get(value.lower(), value.strip(" ") or " ")
 
 
-def _encoding(value: Any) -> str:
+def encoding_name(value: Any) -> str:
     try:
         "a".encode(value)  # Unlike the look-up, this refuses codecs that are not for text.
     except (LookupError, TypeError, ValueError):
@@ -78,7 +78,7 @@ class TextFormat(Options):
     )
     no_header: bool = option(False, "Text input has no header line.", decides="index")
     encoding: str = option(
-        "utf-8", "Encoding of text input.", metavar="NAME", parse=_encoding, decides="index"
+        "utf-8", "Encoding of text input.", metavar="NAME", parse=encoding_name, decides="index"
     )
     layout: Literal["rows", "baskets", "adjacency"] = option(
         "rows",
@@ -86,10 +86,22 @@ class TextFormat(Options):
         decides="index",
     )
     text_ids: bool = option(
-        False, "Keep ids in text input as typed, even 1.0 or 123.170.", decides="index"
+        False, "Keep ids as typed, even 1.0, 123.170, NA or guest.", decides="index"
     )
     no_quotes: bool = option(
         False, "In text input, a quote is an ordinary character.", decides="index"
+    )
+    item_separator: str | None = option(
+        None,
+        "Separator between several items in one cell, such as ','.",
+        metavar="TEXT",
+        parse=_separator,
+        decides="index",
+    )
+    decimal_mark: Literal[".", ","] | None = option(
+        None,
+        "Decimal mark in numbers such as 1.234, where their column does not show it.",
+        decides="index",
     )
 
     def check(self) -> None:
@@ -152,7 +164,7 @@ class RowFilter(Options):
     def check(self) -> None:
         """Also turn ages into times, so that the settings alone say which rows were read."""
         super().check()
-        for name in ("since", "until", "time_format"):
+        for name in ("since", "until"):
             if getattr(self, name) and not self.time_column:
                 raise InputError(f"{flag(name)} needs --time-column.")
         if self.event_weights and not self.event_column:

@@ -6,12 +6,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.inputs.columns import Column
 from reco.storage import buffers, ids
 from reco.types import Mask
 
 MAX_ID_BYTES = 4096
 
 MISSING_TEXTS = ["", "\\N"]
+"""Missing even with `--text-ids`."""
+MISSING_WORDS = (
+    *("", "\\n", "null", "(null)", "<null>", "[null]", "na", "n/a", "<na>", "nan", "nat", "nil"),
+    *("none", "(none)", "undefined", "(not set)"),
+    *("#n/a", "#null!", "#ref!", "#value!", "#name?", "#div/0!", "#num!"),
+)
+"""What other tools write for a missing value, in lower case."""
+_UNKNOWN_USERS = ("guest", "anonymous")
 _WHOLE = "(0|-?[1-9][0-9]*)"
 _FRACTION = r"^[-+]?(([0-9]+\.[0-9]*|\.[0-9]+)|[0-9]+([.,][0-9]+)?[eE][-+]?[0-9]+)$"
 _NOT_EXACT = (
@@ -29,6 +38,42 @@ class Ids:
     array: pa.Array
     fault: str | None = None
     """Why these ids are refused unless the column holds real text somewhere else."""
+
+
+def ids_of(array: pa.Array, column: Column, is_typed: bool) -> Ids:
+    """The ids of a decoded array. `is_typed` says that it comes from text, not from a schema."""
+    if not ids.is_text(array.type):
+        return stored_ids(array)
+    if not is_typed or column.keeps_spelling:
+        return stored_ids(_without_words(trimmed(array) if is_typed else array, column))
+    if (integers := _as_integers(array)) is not None:
+        return Ids(integers)
+    return typed_ids(_without_words(trimmed(array), column))
+
+
+def lacks_id(array: pa.Array, column: Column, is_typed: bool) -> Mask:
+    """Where `ids_of` would give null. No id is checked."""
+    if ids.is_text(array.type):
+        array = _without_words(trimmed(array) if is_typed else array, column)
+    return is_missing(array)
+
+
+def _without_words(texts: pa.Array, column: Column) -> pa.Array:
+    """Null in place of each word for "missing", in any letter case."""
+    offsets, data = buffers.offsets_and_bytes(texts)
+    if column.keeps_spelling or not len(data):
+        return texts
+    words = [*MISSING_WORDS[2:], *_UNKNOWN_USERS * (column.flag == "--user-column")]
+    # Hashing every id would cost as much as reading it. Two bytes rule out nearly all.
+    may_start, may_end = np.zeros((2, 256), bool)
+    for word in (*words, *map(str.upper, words)):
+        may_start[ord(word[0])] = may_end[ord(word[-1])] = True
+    rows = np.flatnonzero(may_end.take(data.take(offsets[1:] - 1, mode="clip")))
+    rows = rows[may_start.take(data.take(offsets[rows], mode="clip"))]
+    suspects = pc.ascii_lower(texts.take(buffers.from_numpy(rows)))
+    is_word = np.zeros(len(texts), bool)
+    is_word[rows] = buffers.to_numpy(pc.is_in(suspects, buffers.from_texts(words)))
+    return _without(texts, buffers.from_numpy(is_word))
 
 
 def stored_ids(array: pa.Array) -> Ids:
@@ -114,8 +159,6 @@ def typed_ids(texts: pa.Array) -> Ids:
     What an id becomes never depends on its neighbours. An integer turns back into the same text
     if the column proves to be text, so the result is the same however the input is cut.
     """
-    if (integers := _as_integers(texts)) is not None:
-        return Ids(integers)
     texts = _checked_texts(trimmed(texts))
     if (buffers.offsets_and_bytes(texts)[1] == ord(".")).any():
         texts = without_zero_fractions(texts)

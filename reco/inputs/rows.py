@@ -88,7 +88,7 @@ class Rows:
             if batch.rows:
                 yield batch.arrays
                 if self.with_reverses:
-                    yield reversed_edges(batch.arrays)
+                    yield batch.mirrored().arrays
 
     def _keyed(self, arrays: Arrays) -> pa.Table:
         return pa.table(arrays | {role: self._keys(arrays, role) for role in ID_ROLES})

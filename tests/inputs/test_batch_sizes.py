@@ -20,6 +20,7 @@ ROWS = 20_000
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     monkeypatch.setattr(sizes, "BATCH_BYTES", LIMIT)
+    monkeypatch.setattr("reco.inputs.batches.BATCH_BYTES", LIMIT)
 
 
 @pytest.fixture(params=[0, 1 << 30], ids=["large chunks", "small chunks"])
