@@ -6,16 +6,18 @@ Each call imports its own job. Otherwise `reco.open` would wait for Dask, and ne
 import shutil
 import tempfile
 import weakref
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from reco.config.execution import Execution
 from reco.config.generating import Generate
 from reco.config.importing import Import
 from reco.config.inspecting import Resources, Split
-from reco.config.options import pick
+from reco.config.options import Group, pick, takes
 from reco.config.recommend import Recommend
 from reco.config.serving import Publish, Pull
-from reco.config.signature import takes
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
@@ -26,6 +28,7 @@ from reco.results.result import Result
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 from reco.types import Location, Source
+from reco.units import parse_duration
 
 if TYPE_CHECKING:
     from reco.engine.runner import Job
@@ -41,9 +44,7 @@ def similar(source: Source, out: Location | None = None, **options: object) -> R
     """
     from reco.jobs.similar import similar_job
 
-    settings, execution = pick(Similar, options), pick(Execution, options)
-    with rereadable(source, execution) as source:
-        return _run(similar_job(source, settings), _Destination(out), execution)
+    return _run(similar_job, Similar, source, _Destination(out), options)
 
 
 @takes(Recommend, Execution)
@@ -55,12 +56,9 @@ def recommend(source: Source, out: Location | None = None, **options: object) ->
     """
     from reco.jobs.recommend import recommend_job
 
-    results = {name: given for name, given in options.items() if isinstance(given, Result)}
-    uris = {name: given._folder.uri for name, given in results.items()}  # With any credentials.
-    settings, destination = pick(Recommend, options | uris), _Destination(out)
-    with rereadable(source, execution := pick(Execution, options)) as source:
-        job, execution = recommend_job(source, destination.uri, settings, execution)
-        return _run(job, destination, execution)
+    destination = _Destination(out)
+    build = partial(recommend_job, out=destination.uri)
+    return _run(build, Recommend, source, destination, options)
 
 
 @takes(Suggest, Execution)
@@ -72,9 +70,7 @@ def suggest(source: Source, out: Location | None = None, **options: object) -> R
     """
     from reco.jobs.suggest import suggest_job
 
-    settings, execution = pick(Suggest, options), pick(Execution, options)
-    with rereadable(source, execution) as source:
-        return _run(suggest_job(source, settings), _Destination(out), execution)
+    return _run(suggest_job, Suggest, source, _Destination(out), options)
 
 
 @takes(Import, Execution)
@@ -82,9 +78,7 @@ def import_lists(source: Source, out: Location | None = None, **options: object)
     """Turn rows of (id, id, score), made or edited elsewhere, into a result in the folder `out`."""
     from reco.jobs.importing import import_job
 
-    settings, execution = pick(Import, options), pick(Execution, options)
-    with rereadable(source, execution) as source:
-        return _run(import_job(source, settings), _Destination(out), execution)
+    return _run(import_job, Import, source, _Destination(out), options)
 
 
 class _Destination:
@@ -99,15 +93,34 @@ class _Destination:
         self.uri = files.absolute(out)
 
 
-def _run(job: "Job", out: _Destination, execution: Execution) -> Result | None:
+def _run(
+    build: Callable[[Source, Group], "Job"],
+    group: type[Group],
+    source: Source,
+    out: _Destination,
+    options: Mapping[str, object],
+) -> Result | None:
+    """Run the job that `build` makes of the source and of the options in `group`."""
     from reco.engine.runner import run_job
 
-    folder = run_job(job, out.uri, execution)
+    # A result stands for its folder's URI, which unlike its `path` keeps any credentials.
+    uris = {name: it._folder.uri for name, it in options.items() if isinstance(it, Result)}
+    settings, execution = pick(group, {**options, **uris}), pick(Execution, options)
+    ages = {name: age for name, given in options.items() if (age := _seconds(given)) is not None}
+    with rereadable(source, execution) as source:
+        folder = run_job(build(source, settings), out.uri, execution, ages)
     if folder is None:
         return None
     result = Result(folder)
     result._temporary = out if out.is_temporary else None
     return result
+
+
+def _seconds(value: object) -> float | None:
+    """The length of a value that is a duration, such as "30d", or else None."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return parse_duration(value) if isinstance(value, str) else None
 
 
 def open(out: Location, names: Source | None = None) -> Result:

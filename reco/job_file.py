@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from reco import api
+from reco.config.execution import DropLimit
 from reco.config.inspecting import Evaluate, Export, Resources, Writing
-from reco.config.options import pick, refuse_unknown
-from reco.config.signature import GROUPS, takes
+from reco.config.options import pick, refuse_unknown, takes
 from reco.engine.reuse import reusing_indexes
 from reco.errors import InputError, RecoError
 from reco.jobs.tune.text import tuning_lines
-from reco.progress import answer, say, silenced, warn
+from reco.progress import answer, current_record, record, recording_step, say, silenced
 from reco.results.text import figure_lines
-from reco.run_record import current_record, record, recording_step
 from reco.serving.summary import published, pulled
 from reco.storage import files
 from reco.storage.uris import redacted
@@ -41,26 +40,35 @@ def evaluate(out: str, test: str, source: str | None = None, **options: Any) -> 
     return api.open(out).evaluate(test, source=source, **options)
 
 
+# Every call that `takes` options is a step, so a new one in `api` needs no line here.
 _CALLS: dict[str, Callable[..., Any]] = {
-    "evaluate": evaluate,
-    "export": export,
-    "generate": api.generate,
-    "import": api.import_lists,
-    "publish": api.publish,
-    "pull": api.pull,
-    "recommend": api.recommend,
-    "report": report,
-    "similar": api.similar,
-    "split": api.split,
-    "suggest": api.suggest,
-    "tune": api.tune,
+    name.removesuffix("_lists"): call
+    for name, call in sorted((vars(api) | vars()).items())
+    if inspect.isfunction(call) and hasattr(call, "groups")
 }
+# A flag in a message, unless it is inside a quoted value or a command in backticks.
+_FLAG = re.compile(r"`[^`]*`|(?<!\w)'[^']*'|(?<![^\s(])--([a-z]+(?:-[a-z]+)*)( off\b| \d[\d.]*%)?")
 
 
 @dataclass(frozen=True)
 class Step:
     command: str
     arguments: dict[str, Any]
+
+    @property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(_CALLS[self.command]).parameters
+
+    def check(self) -> None:
+        """Refuse unknown keys, missing paths and wrong values, without reading any data."""
+        refuse_unknown(self.arguments, self.parameters, "key")
+        for name, parameter in self.parameters.items():
+            # `out` is optional in Python, but a result that is not kept is of no use here.
+            is_needed = parameter.default is parameter.empty or name in ("out", *self.arguments)
+            if is_needed and parameter.kind is not parameter.KEYWORD_ONLY:
+                _check_location(name, self.arguments.get(name))
+        for group in vars(_CALLS[self.command])["groups"]:
+            pick(group, self.arguments)
 
     def run(self) -> None:
         done = _CALLS[self.command](**self.arguments)
@@ -75,23 +83,38 @@ class Step:
             answer(*tuning_lines(done, sources if isinstance(sources, list) else [sources]))
 
     def describe(self) -> list[str]:
-        """Without the passwords that a URI may hold."""
+        """A line for each key, without the passwords that a URI may hold."""
         return [f"  {key} = {redacted(repr(value))}" for key, value in self.arguments.items()]
+
+    def in_keys(self, message: str) -> str:
+        """The message, with each of this step's flags spelt as a job file's key."""
+
+        def as_key(found: re.Match[str]) -> str:
+            name = (found[1] or "").replace("-", "_")
+            if name not in self.parameters:
+                return found[0]
+            if found[2]:
+                return f'{name} = "{found[2].strip()}"'
+            return f"{name} = true" if self.parameters[name].default is False else f"`{name}`"
+
+        return _FLAG.sub(as_key, message)
 
 
 def run(
     path: Location,
     *,
     set: Mapping[str, object] | None = None,
+    max_drop: str | float | None = None,
     dry_run: bool = False,
     quiet: bool = False,
 ) -> None:
     """Run the steps of a job file in order. Its paths are relative to the current folder.
 
-    `set` gives values to names that the file declares in `[vars]`. A dry run checks the steps and
-    prints them.
+    `set` gives values to names that the file declares in `[vars]`. `max_drop` replaces that of
+    every step. A dry run checks the steps and prints them.
     """
-    steps = _load(files.absolute(path), set or {})
+    limit = {} if max_drop is None else vars(pick(DropLimit, {"max_drop": max_drop}))
+    steps = _load(files.absolute(path), set or {}, limit)
     with silenced(quiet), reusing_indexes():
         for number, step in enumerate(steps, 1):
             heading = f"Step {number} of {len(steps)}: {step.command}"
@@ -99,27 +122,57 @@ def run(
                 if dry_run:
                     record(outcome="dry run")
                     answer(heading, *step.describe())
-                else:
-                    say(heading)
-                    try:
-                        step.run()
-                    except (RecoError, OSError):
-                        if number > 1:  # Its own error may say that nothing was changed.
-                            warn(f"{heading} stops the job. What earlier steps wrote stays.")
-                        raise
+                    continue
+                say(heading)
+                try:
+                    step.run()
+                except RecoError as error:
+                    error.args = (_stopped(number, step, str(error)),)
+                    raise
     record(outcome="dry run" if dry_run else "done", counts={"steps": len(steps)})
 
 
-def _load(uri: str, given: Mapping[str, object]) -> list[Step]:
+def _stopped(number: int, step: Step, message: str) -> str:
+    """A step's error message, as the job's."""
+    sentences = [f"Step {number} ({step.command}): {step.in_keys(message)}"]
+    if "once with --max-drop off" in message:
+        sentences.append("`reco run --max-drop off` does that without a change to the file.")
+    if number > 1:  # The step's own message may say that nothing was changed.
+        sentences.append("What earlier steps wrote stays.")
+    return " ".join(sentences)
+
+
+def _load(uri: str, given: Mapping[str, object], overrides: Mapping[str, object]) -> list[Step]:
+    """The checked steps. `given` sets variables. `overrides` sets keys in steps that have them."""
     try:
         content = tomllib.loads(files.read(uri).to_pybytes().decode("utf-8-sig"))
         refuse_unknown(content, ["step", "vars"], "key")
         steps, variables = content.get("step"), _variables(content.get("vars", {}), given)
         if not isinstance(steps, list) or not steps or not all(isinstance(s, dict) for s in steps):
             raise InputError("It needs at least one [[step]] table, with two brackets.")
-        return [_checked(n, _filled_in(step, variables)) for n, step in enumerate(steps, 1)]
+        return [_step(n, _filled_in(step, variables), overrides) for n, step in enumerate(steps, 1)]
+    except RecursionError:
+        fault = "It is nested too deeply. A key takes one value, or one list of values."
+    except UnicodeDecodeError:
+        fault = "It is not UTF-8, as TOML must be. Save it as UTF-8."
     except (OSError, ValueError) as error:
-        raise InputError(f"Job file {files.shown(uri)}: {error}") from None
+        fault = str(error)
+    raise InputError(f"Job file {files.shown(uri)}: {fault}")
+
+
+def _step(number: int, values: dict[str, Any], overrides: Mapping[str, object]) -> Step:
+    command = values.pop("command", None)
+    if not isinstance(command, str) or command not in _CALLS:
+        raise InputError(
+            f"step {number}: `command` must be one of {', '.join(_CALLS)}, not {command!r}."
+        )
+    step = Step(command, values)
+    step.arguments.update({key: overrides[key] for key in overrides if key in step.parameters})
+    try:
+        step.check()
+    except InputError as error:
+        raise InputError(f"step {number}: {step.in_keys(str(error))}") from None
+    return step
 
 
 def _variables(declared: object, given: Mapping[str, object]) -> dict[str, object]:
@@ -137,7 +190,7 @@ def _variables(declared: object, given: Mapping[str, object]) -> dict[str, objec
 
 
 def _like(default: object, name: str, value: object) -> object:
-    """Text from `--set`, as a number or a flag where the default is one."""
+    """Convert text from `--set` to a number or a boolean, if the variable's default is one."""
     if not isinstance(value, str) or not isinstance(default, int | float):
         return value
     try:
@@ -150,7 +203,10 @@ def _like(default: object, name: str, value: object) -> object:
 
 
 def _filled_in(value: Any, variables: Mapping[str, object]) -> Any:
-    """Replace `{name}` for declared names, once. Alone in a string, it keeps the value's type."""
+    """Replace each `{name}` that is declared, and refuse one that looks like a mistyped name.
+
+    A string that is only `{name}` takes the type of the variable's value.
+    """
     if isinstance(value, dict):
         return {key: _filled_in(each, variables) for key, each in value.items()}
     if isinstance(value, list):
@@ -161,31 +217,19 @@ def _filled_in(value: Any, variables: Mapping[str, object]) -> Any:
         return variables[whole[1]]
 
     def text_of(found: re.Match[str]) -> str:
-        if found[1] not in variables and (close := difflib.get_close_matches(found[1], variables)):
-            warn(f"{found[0]} is not in [vars], so it stays as it is. Did you mean {close[0]!r}?")
-        given = variables.get(found[1], found[0])
-        return str(given).lower() if isinstance(given, bool) else str(given)
+        name = found[1]
+        if name in variables:
+            given = variables[name]
+            return str(given).lower() if isinstance(given, bool) else str(given)
+        by_folded = {declared.casefold(): declared for declared in variables}
+        if close := difflib.get_close_matches(name.strip().casefold(), by_folded):
+            raise InputError(
+                f"{found[0]} is not in [vars]. Did you mean {{{by_folded[close[0]]}}}? If the "
+                f'braces are meant, add braces = "{found[0]}" to [vars] and write {{braces}}.'
+            )
+        return found[0]
 
-    return re.sub(r"\{(\w+)\}", text_of, value)
-
-
-def _checked(number: int, step: dict[str, object]) -> Step:
-    values = dict(step)
-    command = values.pop("command", None)
-    try:
-        if not isinstance(command, str) or command not in _CALLS:
-            raise InputError(f"`command` must be one of {', '.join(_CALLS)}, not {command!r}.")
-        parameters = inspect.signature(_CALLS[command]).parameters.values()
-        refuse_unknown(values, [parameter.name for parameter in parameters], "key")
-        for each in (each for each in parameters if each.kind is not each.KEYWORD_ONLY):
-            # A result that is not kept would be of no use to a later step.
-            if each.default is each.empty or each.name == "out" or each.name in values:
-                _check_location(each.name, values.get(each.name))
-        for group in GROUPS[_CALLS[command].__name__]:
-            pick(group, values)
-    except InputError as error:
-        raise InputError(f"step {number}: {error}") from None
-    return Step(command, values)
+    return re.sub(r"\{( *\w+ *)\}", text_of, value)
 
 
 def _check_location(name: str, value: object) -> None:

@@ -1,4 +1,4 @@
-"""All that reco prints: answers on stdout, and notices and progress on stderr.
+"""All that reco prints: answers or the `--json` record on stdout, notices and progress on stderr.
 
 File names, column names and ids can hold anything, so every line is made printable here.
 """
@@ -9,17 +9,75 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TextIO
 
-from reco.run_record import current_record
+from reco.errors import InputError
 
 Progress = Callable[[str, int], AbstractContextManager[Callable[[int], None]]]
-"""Works as `progress` does."""
+"""A function with the signature of `progress`."""
 
 _silent = ContextVar("silent", default=False)
 _SECONDS_BETWEEN_LINES = 10
 # Control characters, the marks that reverse or break a line, and code points that are not text.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+
+
+@dataclass
+class RunRecord:
+    """What a command did, gathered for `--json`."""
+
+    command: str
+    facts: dict[str, object] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    steps: list["RunRecord"] = field(default_factory=list)
+
+    def as_json(self) -> dict[str, object]:
+        """The object to print. Its warnings include those of its steps."""
+        warnings = [*self.warnings, *(each for step in self.steps for each in step.warnings)]
+        steps = {"steps": [step.as_json() for step in self.steps]} if self.steps else {}
+        first = {"command": self.command, "outcome": "done", "counts": {}}
+        return first | self.facts | {"warnings": warnings} | steps
+
+
+_current: ContextVar[RunRecord | None] = ContextVar("record", default=None)
+
+
+def current_record() -> RunRecord | None:
+    return _current.get()
+
+
+def record(**facts: object) -> None:
+    """Add to the record, if one is being kept."""
+    if kept := _current.get():
+        kept.facts |= facts
+
+
+@contextmanager
+def recording(kept: RunRecord) -> Iterator[None]:
+    """Fill in `kept`, with the error too if the block raises one."""
+    token = _current.set(kept)
+    try:
+        yield
+    except Exception as error:
+        record(outcome="refused" if isinstance(error, InputError) else "failed", error=str(error))
+        raise
+    except KeyboardInterrupt:
+        record(outcome="interrupted")
+        raise
+    finally:
+        _current.reset(token)
+
+
+@contextmanager
+def recording_step(command: str) -> Iterator[None]:
+    """Record the block as one step of the current record, if one is being kept."""
+    if (whole := _current.get()) is None:
+        yield
+        return
+    whole.steps.append(step := RunRecord(command))
+    with recording(step):
+        yield
 
 
 def printable(text: str) -> str:

@@ -13,7 +13,7 @@ SMALL = Limits(
     merge_rows=8,
     spill_blocks=50,
     counting=CountTuning(block_cells=5, dense_work=60),
-    summing=SumTuning(block_cells=6, tile_cells=3, dense_tile_cells=3, sorted_cells=(4, 4)),
+    summing=SumTuning(block_cells=6, tile_cells=3, dense_cells=(4, 4)),
 )
 
 

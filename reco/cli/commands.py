@@ -7,7 +7,8 @@ import functools
 import json
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 import click
 
@@ -15,26 +16,22 @@ import reco
 from reco.cli.flags import flags
 from reco.config.execution import Execution, Quiet
 from reco.config.generating import Generate
-from reco.config.importing import Import
 from reco.config.inspecting import Evaluate, Export, Resources, Split, Writing
-from reco.config.recommend import Recommend
+from reco.config.jobs import OPTIONS
 from reco.config.serving import Publish, Pull
-from reco.config.similar import Similar
-from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
 from reco.errors import InputError
-from reco.progress import answer, say, silenced
-from reco.run_record import RunRecord, current_record, record, recording
+from reco.progress import RunRecord, answer, current_record, record, recording, say, silenced
 from reco.serving.summary import published, pulled
 
 Paths = tuple[str, ...]
 
+_FORMATS = "It is Parquet, delimited text, JSON or a Delta table: files, folders, globs or -."
 _DEMO_CAUSES = (1, 9, 17)
 # So that an id such as -5 is not taken for a flag.
 _TAKES_IDS = {"ignore_unknown_options": True}
 
 _inputs = click.argument("sources", metavar="INPUT...", nargs=-1, required=True)
-_output = click.option("-o", "--out", required=True, metavar="OUT", help="The result folder.")
 _result = click.argument("out")
 _names = click.option("--names", metavar="FILE", help="Parquet or CSV file of ids and names.")
 _source = click.option(
@@ -65,43 +62,30 @@ def _with_json(command: Callable[..., None]) -> Callable[..., None]:
     return with_record
 
 
-@commands.command()
-@_inputs
-@_output
-@flags(Similar, Execution)
-@_with_json
-def similar(sources: Paths, out: str, **options: object) -> None:
-    """List each cause's most similar causes, or each user's most similar users.
-
-    INPUT is Parquet, delimited text, JSON Lines or a Delta table: files, folders, globs or -.
-    """
-    reco.similar(sources, out, **options)
+def _print(figures: dict[str, Any], as_lines: Callable[[dict[str, Any]], Iterable[str]]) -> None:
+    """Print a call's figures as text or, under `--json`, add them to the object."""
+    if current_record():
+        record(**figures)
+    else:
+        answer(*as_lines(figures))
 
 
-@commands.command()
-@_inputs
-@_output
-@flags(Recommend, Execution)
-@_with_json
-def recommend(sources: Paths, out: str, **options: object) -> None:
-    """List the best causes that each user does not have yet.
+def _job(name: str, summary: str, reads: str, call: str | None = None) -> None:
+    """Add the command that runs the job `name`, through the Python call of that name or `call`."""
 
-    INPUT holds what the users have: Parquet or delimited text, as files, folders or globs.
-    """
-    reco.recommend(sources, out, **options)
+    @commands.command(name, help=f"{summary}\n\nINPUT holds {reads}. {_FORMATS}")
+    @_inputs
+    @click.option("-o", "--out", required=True, metavar="OUT", help="The result folder.")
+    @flags(OPTIONS[name], Execution)
+    @_with_json
+    def command(sources: Paths, out: str, **options: object) -> None:
+        getattr(reco, call or name)(sources, out, **options)
 
 
-@commands.command()
-@_inputs
-@_output
-@flags(Suggest, Execution)
-@_with_json
-def suggest(sources: Paths, out: str, **options: object) -> None:
-    """List each node's friends of friends in a directed graph.
-
-    INPUT holds the edges: Parquet or delimited text, as files, folders or globs.
-    """
-    reco.suggest(sources, out, **options)
+_job("similar", "List the most similar causes of each cause, or users of each user.", "memberships")
+_job("recommend", "List the best causes that each user does not have yet.", "what the users have")
+_job("suggest", "List each node's friends of friends in a directed graph.", "the edges")
+_job("import", "Turn lists made elsewhere into a result.", "rows of id, id, score", "import_lists")
 
 
 @commands.command()
@@ -109,28 +93,16 @@ def suggest(sources: Paths, out: str, **options: object) -> None:
 @click.option(
     "--set", "given", metavar="NAME=VALUE", multiple=True, help="Set one of [vars]. Repeatable."
 )
+@click.option("--max-drop", metavar="PERCENT|off", help="Use this in place of each step's own.")
 @click.option("--dry-run", is_flag=True, help="Check the steps and print them.")
 @flags(Quiet)
 @_with_json
-def run(job_file: str, given: tuple[str, ...], dry_run: bool, quiet: bool) -> None:
+def run(job_file: str, given: tuple[str, ...], **options: Any) -> None:
     """Run the steps of a job file, in order."""
     if lacking := [each for each in given if "=" not in each]:
         raise InputError(f"--set {lacking[0]}: write it like --set name=value.")
     values = dict(each.split("=", 1) for each in given)
-    reco.run(job_file, set=values, dry_run=dry_run, quiet=quiet)
-
-
-@commands.command("import")
-@_inputs
-@_output
-@flags(Import, Execution)
-@_with_json
-def import_lists(sources: Paths, out: str, **options: object) -> None:
-    """Turn lists that were made or edited elsewhere into a result.
-
-    INPUT has rows of an id, an id in its list, and a score.
-    """
-    reco.import_lists(sources, out, **options)
+    reco.run(job_file, set=values, **options)
 
 
 @commands.command()
@@ -142,9 +114,7 @@ def diff(old: str, new: str, names: str | None) -> None:
     """Say what changed between two results."""
     from reco.results.diff import diff_lines
 
-    record(**(found := reco.diff(old, new, names)))
-    if not current_record():
-        answer(*diff_lines(found))
+    _print(reco.diff(old, new, names), diff_lines)
 
 
 @commands.command(context_settings=_TAKES_IDS)
@@ -205,13 +175,12 @@ def split(sources: Paths, out: str, **options: object) -> None:
 @click.option("--test", metavar="FILE", required=True, help="The rows that were held out.")
 @flags(Evaluate, Resources)
 @_source
-@click.option("--json", "as_json", is_flag=True, help="Print the figures as JSON.")
-def evaluate(out: str, test: str, source: Paths, as_json: bool, **options: object) -> None:
+@_with_json
+def evaluate(out: str, test: str, source: Paths, **options: object) -> None:
     """Measure the lists against held-out rows."""
     from reco.results.text import figure_lines
 
-    figures = reco.open(out).evaluate(test, source=source or None, **options)
-    answer(*(json.dumps(figures, indent=1).split("\n") if as_json else figure_lines(figures)))
+    _print(reco.open(out).evaluate(test, source=source or None, **options), figure_lines)
 
 
 @commands.command()
@@ -225,9 +194,7 @@ def tune(sources: Paths, **options: object) -> None:
     """
     from reco.jobs.tune.text import tuning_lines
 
-    record(**(tuned := reco.tune(sources, **options)))
-    if not current_record():
-        answer(*tuning_lines(tuned, sources))
+    _print(reco.tune(sources, **options), lambda tuned: tuning_lines(tuned, sources))
 
 
 @commands.command()

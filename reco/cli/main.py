@@ -1,5 +1,6 @@
 """The `reco` command: signals, error messages and the exit status."""
 
+import json
 import os
 import select
 import signal
@@ -13,7 +14,7 @@ import click
 
 from reco.cli.commands import commands
 from reco.errors import InputError, RecoError
-from reco.progress import printable, say
+from reco.progress import RunRecord, answer, printable, say
 from reco.version import VERSION
 
 
@@ -24,9 +25,14 @@ class _Terminated(KeyboardInterrupt):
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> None:
         """Catch failures first: click would turn Ctrl-C and a broken pipe into a bare status 1."""
+        wants_json = "--json" in ctx.args
         try:
             super().invoke(ctx)
-        except click.UsageError as error:  # It may quote a file's name.
+        except click.UsageError as error:
+            if wants_json:  # The command has not begun, so it cannot print its own object.
+                facts: dict[str, object] = {"outcome": "refused", "error": error.format_message()}
+                answer(json.dumps(RunRecord(ctx.invoked_subcommand or "", facts).as_json()))
+            # The message may quote a file's name.
             raise click.UsageError(printable(error.format_message()), error.ctx) from None
         except KeyboardInterrupt as interruption:
             _die_of(interruption)
@@ -58,6 +64,7 @@ def main() -> None:
 
 
 def _unwind(number: int, frame: FrameType | None) -> None:
+    """Turn a signal into an exception, so that the run tidies up and keeps its finished work."""
     if frame and any(_is_import(each) for each, _ in traceback.walk_stack(frame)):
         # A library that is interrupted as it loads may swallow the exception, or raise another.
         later = threading.Timer(0.02, os.kill, [os.getpid(), number])
@@ -85,14 +92,14 @@ def _die_of(interruption: KeyboardInterrupt) -> NoReturn:
 
 
 def _has_no_reader(descriptor: int) -> bool:
-    """As after `| head`. A broken pipe anywhere else is a real failure."""
+    """Whether the pipe's reader has gone, as after `| head`, which is no failure."""
     watch = select.poll()
     watch.register(descriptor, select.POLLERR | select.POLLHUP)
     return bool(watch.poll(0))
 
 
 def _drop_unwritten_output() -> None:
-    """Python would try once more as it exits, and then complain and change the status."""
+    """Discard output that cannot be written, or Python's last flush would change the status."""
     for stream in filter(None, [sys.stdout, sys.stderr]):
         try:
             stream.flush()

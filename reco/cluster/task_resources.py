@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reco.cluster.workers import R, T
 from reco.errors import RunError
-from reco.storage.retries import retried
+from reco.storage.object_store import retried
 
 
 @dataclass(frozen=True)

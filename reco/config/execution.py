@@ -1,10 +1,56 @@
 """Options that change how a job runs and never its rows. They are not fingerprinted."""
 
+import numbers
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
-from reco.config.drop import DropLimit
 from reco.config.options import Options, option
+from reco.errors import InputError
 from reco.units import parse_bytes
+
+_USUAL_DROP = "40%"
+
+
+def _drop_limit(value: object) -> str:
+    """`off`, or a percentage such as `20%`, which may be given as the number 0.2."""
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and 0 <= float(value) < 1:
+        value = f"{100 * float(value):.6f}".rstrip("0").rstrip(".") + "%"
+    text = _USUAL_DROP if value is None else str(value).strip().lower()
+    if text == "off":
+        return text
+    found = re.fullmatch(r"(\d{1,3}(?:\.\d{1,9})?) *%", text)
+    if not found or float(found[1]) > 100:
+        raise ValueError(f"{value!r} is not a share from 0% to 100%; write it like 20%, or off.")
+    return f"{found[1]}%"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DropLimit(Options):
+    max_drop: str = option(
+        _USUAL_DROP,
+        "Refuse to replace a result by one that is this much smaller under the same settings.",
+        metavar="PERCENT|off",
+        parse=_drop_limit,
+        decides="nothing",
+    )
+
+    def check_drop(self, old: Mapping[str, int], new: Mapping[str, int], where: str) -> None:
+        """Refuse if a count of `old` fell by the limit or more in `new`.
+
+        The counts are keyed by plural nouns. `where` places the old result, as in "in out/lists".
+        """
+        drops = {noun: 1 - Fraction(new[noun], old[noun]) for noun in old if new[noun] < old[noun]}
+        if self.max_drop == "off" or not drops:
+            return
+        noun = max(drops, key=drops.__getitem__)
+        if 100 * drops[noun] >= Fraction(self.max_drop[:-1]):
+            raise InputError(
+                f"The new result has {new[noun]:,} {noun}, {float(drops[noun]):.1%} fewer than the "
+                f"{old[noun]:,} {where}. --max-drop {self.max_drop} refuses that, so nothing was "
+                "changed. Check the input. If the drop is meant, run once with --max-drop off."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)

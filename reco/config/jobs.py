@@ -1,10 +1,12 @@
-"""Each job's options, by the name that a manifest gives the job."""
+"""Each job's options, by the name that a manifest gives the job, and which of them filter."""
 
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 from reco.config.importing import Import
+from reco.config.options import Options, flag
+from reco.config.reading import RowFilter
 from reco.config.recommend import Recommend
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
@@ -21,7 +23,28 @@ def defaults(job: str) -> dict[str, Any]:
     return {field.name: field.default for field in dataclasses.fields(OPTIONS[job])}
 
 
-def chosen(job: str, settings: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that are not at their defaults. An option added later leaves these the same."""
-    usual = defaults(job)
-    return {name: value for name, value in settings.items() if value != usual.get(name)}
+def filters_in_force(settings: Mapping[str, object]) -> str:
+    """The recorded settings that can leave an id without a list, as flags with values, or ""."""
+    return _narrowing(settings, *OPTIONS.values())
+
+
+def row_filters_in_force(settings: Mapping[str, object]) -> str:
+    """As `filters_in_force`, for only the settings that choose rows of the input."""
+    return _narrowing(settings, RowFilter)
+
+
+def as_typed(setting: object) -> str:
+    return ",".join(map(str, setting)) if isinstance(setting, list | tuple) else str(setting)
+
+
+def _narrowing(settings: Mapping[str, object], *groups: type[Options]) -> str:
+    fields = {field.name: field for group in groups for field in dataclasses.fields(group)}
+    flags = []
+    for name, field in fields.items():
+        declared, value = field.metadata["option"], settings.get(name)
+        # A threshold that always has a value, such as --min-common, is idle at its minimum.
+        is_idle = value is None or (field.default is not None and value == declared.minimum)
+        if declared.narrows and not is_idle and value is not False:
+            values = value if declared.repeatable and isinstance(value, list) else [value]
+            flags += [f"{flag(name)} {as_typed(each)}" for each in values]
+    return ", ".join(flags)

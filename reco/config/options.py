@@ -6,15 +6,18 @@ A group of options is a frozen dataclass that derives from `Options` and whose f
 
 import dataclasses
 import difflib
+import functools
+import inspect
 import math
 import numbers
 import os
 import types
 import typing
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from reco.errors import InputError
+from reco.progress import silenced
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,6 +68,8 @@ class Options:
 
 
 Group = TypeVar("Group", bound=Options)
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 
 def flag(name: str) -> str:
@@ -101,6 +106,38 @@ def pick(group: type[Group], values: Mapping[str, Any]) -> Group:
         if field.default is REQUIRED and values.get(field.name) is None:
             raise InputError(f"{flag(field.name)} is required.")
     return group(**{name: values[name] for name in names(group) if name in values})
+
+
+def takes(
+    *groups: type[Options],
+) -> Callable[[Callable[Arguments, Returned]], Callable[Arguments, Returned]]:
+    """Give a function that ends in `**options` the keywords of these groups.
+
+    They appear in its signature, others are refused, and `quiet` takes effect. The groups become
+    its attribute `groups`, by which a job file checks a step.
+    """
+
+    def decorate(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+        signature = inspect.signature(function)
+        own = list(signature.parameters.values())[:-1]
+
+        @functools.wraps(function)
+        def checked(*arguments: Arguments.args, **options: Arguments.kwargs) -> Returned:
+            refuse_unknown(options, [*(parameter.name for parameter in own), *names(*groups)])
+            with silenced(options.get("quiet") is True):
+                return function(*arguments, **options)
+
+        keywords = [_keyword(field) for group in groups for field in dataclasses.fields(group)]
+        vars(checked)["__signature__"] = signature.replace(parameters=[*own, *keywords])
+        vars(checked)["groups"] = groups
+        return checked
+
+    return decorate
+
+
+def _keyword(field: dataclasses.Field[object]) -> inspect.Parameter:
+    default = inspect.Parameter.empty if field.default is REQUIRED else field.default
+    return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=default)
 
 
 def _checked(field: dataclasses.Field[Any], value: Any) -> Any:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from reco.config.conditions import conditions_option
-from reco.config.options import Options, flag, option
-from reco.config.reading import name_or_position
+from reco.config.options import flag, option
+from reco.config.reading import TextFormat, name_or_position
 from reco.errors import InputError
 
 _RULES = ("only", "same", "different")
@@ -23,7 +23,7 @@ def rule_option(help: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ListingRules(Options):
+class ListingRules(TextFormat):
     exclude: str | None = option(
         None, "File of ids never to list.", metavar="FILE", is_data=True, narrows=True
     )

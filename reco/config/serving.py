@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from urllib.parse import urlsplit
 
-from reco.config.drop import DropLimit
-from reco.config.execution import Quiet
+from reco.config.execution import DropLimit, Quiet
 from reco.config.options import REQUIRED, Options, option
 from reco.units import parse_duration
 

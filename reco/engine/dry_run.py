@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from reco.engine.stages import Run
-from reco.progress import answer
-from reco.run_record import record
+from reco.progress import answer, record
 from reco.units import counted, format_bytes
 
 

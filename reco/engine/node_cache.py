@@ -2,15 +2,55 @@
 
 import fcntl
 import os
+import pickle
 import shutil
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Generic, TypeVar
+
+import numpy as np
 
 from reco.cluster.task_resources import task_resources
 from reco.errors import RunError
 from reco.storage import files
+from reco.storage.array_files import ArrayFile, write_arrays
+
+T = TypeVar("T")
 
 _SPARE_DISK = 1_000_000_000
+_BYTES_WORTH_A_FILE = 1 << 14
+
+
+@dataclass(frozen=True)
+class Broadcast(Generic[T]):
+    """An object for many tasks, whose NumPy and Arrow arrays are in a file that they map.
+
+    A task therefore touches only the pages that it uses, and a machine's workers share them. The
+    pickle itself travels with the task: nothing that is read from storage is ever unpickled.
+    """
+
+    pickled: bytes = field(repr=False)
+    file: files.Stored | None = None
+    buffers: int = 0
+
+    @classmethod
+    def write(cls, uri: str, value: T) -> "Broadcast[T]":
+        buffers: list[pickle.PickleBuffer] = []
+        pickled = pickle.dumps(value, protocol=5, buffer_callback=buffers.append)
+        arrays = {str(n): np.frombuffer(each.raw(), np.uint8) for n, each in enumerate(buffers)}
+        if sum(map(len, arrays.values())) < _BYTES_WORTH_A_FILE:
+            return cls(pickle.dumps(value, protocol=5))
+        return cls(pickled, write_arrays(uri, arrays), len(buffers))
+
+    def load(self) -> T:
+        """Call this inside a task."""
+        buffers = []
+        if self.file:
+            file = ArrayFile(*nearby([self.file]))
+            buffers = [file.map(str(number)).data for number in range(self.buffers)]
+        value: T = pickle.loads(self.pickled, buffers=buffers)
+        return value
 
 
 def has_room(folder: str, size: int) -> bool:

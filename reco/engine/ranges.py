@@ -1,24 +1,27 @@
 """Ranges: consecutive ids with about equal work. Each is one task and one part of the result."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 import numpy as np
+import pyarrow as pa
 
-from reco.engine.broadcast import Broadcast
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.partition_plan import PartitionPlan
 from reco.engine.stages import Run
+from reco.errors import InputError
+from reco.kernels.matrices import TopN
+from reco.kernels.ragged import spans
 from reco.storage import files, keys
+from reco.storage.buffers import from_numpy
 from reco.storage.manifest import Part
-from reco.storage.parts import part_name
+from reco.storage.parts import part_name, write_part
 from reco.types import Array, IdType, Keys
 
-T = TypeVar("T")
+R = TypeVar("R")
 
 _WORK_PER_ROW = 25
 """Ranking and writing one row of a list costs as much as this many terms of the product."""
@@ -46,15 +49,9 @@ class Range:
 
 
 @dataclass(frozen=True)
-class RangeTask(Generic[T]):
-    span: Range
-    shared: Broadcast[T]
-    """All that the stage's tasks have in common."""
-    uri: str
-
-    @property
-    def label(self) -> str:
-        return self.span.label
+class WrittenPart:
+    file: files.Stored
+    part: Part
 
 
 def widest_ids(catalogue: Keys, count: int) -> int:
@@ -100,40 +97,54 @@ def cut_ranges(
     return ranges
 
 
-def run_ranges(
+def map_ranges(
     run: Run,
     stage: str,
-    function: Callable[[RangeTask[T]], Checkpoint],
-    shared: T,
+    function: Callable[[Range, str], R],
     ranges: Sequence[Range],
     uri_of: Callable[[int], str] | None = None,
-) -> list[Checkpoint]:
-    """Run one task for each range. It writes to `uri_of` its number, by default in scratch."""
-
-    def tasks() -> list[RangeTask[T]]:
-        broadcast = Broadcast.write(run.uri(stage, "shared"), shared)
-        return [
-            RangeTask(span, broadcast, uri_of(n) if uri_of else run.uri(stage, str(n)))
-            for n, span in enumerate(ranges)
-        ]
-
+) -> list[R]:
+    """`Run.map`, with the ranges' own costs."""
     costs = [span.cost for span in ranges]
-    return run.stage(stage, function, len(ranges), tasks, costs, sum(costs) * _SECONDS_PER_WORK)
+    seconds = sum(costs) * _SECONDS_PER_WORK
+    return run.map(stage, function, ranges, costs=costs, seconds=seconds, uri_of=uri_of)
 
 
 def write_parts(
-    run: Run,
-    stage: str,
-    function: Callable[[RangeTask[T]], Checkpoint],
-    shared: T,
-    ranges: Sequence[Range],
-) -> tuple[list[Part], Counter[str]]:
-    """A job's last stage, whose tasks each end in `delivery.deliver`.
+    run: Run, stage: str, function: Callable[[Range, str], WrittenPart], ranges: Sequence[Range]
+) -> list[Part]:
+    """A job's last stage, whose tasks each end in `deliver`."""
+    return [each.part for each in map_ranges(run, stage, function, ranges, partial(part_uri, run))]
 
-    Returns the parts, and the sums of any counts that the tasks add to their facts as "tallies".
-    """
-    checkpoints = run_ranges(
-        run, stage, function, shared, ranges, lambda n: files.join(run.staged, part_name(n))
-    )
-    tallies = sum((Counter(each.facts.pop("tallies", {})) for each in checkpoints), Counter[str]())
-    return [Part(**checkpoint.facts) for checkpoint in checkpoints], tallies
+
+def part_uri(run: Run, number: int) -> str:
+    return files.join(run.staged, part_name(number))
+
+
+def refuse_repeated_names(*names: str) -> None:
+    """Given a result's columns other than `rank` and `score`. Some are named after the input's."""
+    for name in names:
+        if [*names, "rank", "score"].count(name) > 1:
+            raise InputError(
+                f"The result would have two columns called {name!r}. Rename that id column."
+            )
+
+
+def deliver(
+    uri: str,
+    lists: TopN,
+    names: tuple[str, str],
+    row_ids: pa.Array,
+    column_ids: pa.Array,
+    more: Mapping[str, pa.Array],
+) -> WrittenPart:
+    """Write the part: the two id columns under their `names`, `rank`, `score`, and any `more`."""
+    columns = {
+        names[0]: keys.take(row_ids, lists.row_of_each()),
+        names[1]: keys.take(column_ids, lists.columns),
+        "rank": from_numpy(spans(np.ones_like(lists.lengths), lists.lengths).astype(np.int32)),
+        "score": from_numpy(lists.scores.astype(np.float64, copy=False)),
+        **more,
+    }
+    part = write_part(uri, pa.table(columns), int(np.count_nonzero(lists.lengths)))
+    return WrittenPart(files.Stored(uri, part.size, part.crc32), part)

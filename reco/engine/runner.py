@@ -1,7 +1,7 @@
 """What every job shares: claim OUT, resume or start afresh, compute, commit, sum up."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,23 +12,24 @@ import pyarrow as pa
 
 from reco.cluster.connect import Workers, connect
 from reco.config.execution import Execution
-from reco.config.jobs import chosen
+from reco.config.recipe import Recipe, recipe, recipe_of
+from reco.engine import guard
 from reco.engine.partition_plan import PartitionPlan, choose_plan
-from reco.engine.preflight import check_replacement, is_complete, refuse_overlaps
 from reco.engine.reuse import remove_once_unused
 from reco.engine.stages import Run
-from reco.engine.summary import summary, warnings_of
-from reco.engine.workspace import Workspace, digest, temporary_folder
+from reco.engine.workspace import SCRATCH_FILES, Workspace, digest, temporary_folder
 from reco.errors import InputError, RunError
 from reco.inputs.source import Input
 from reco.limits import limits
-from reco.progress import say, warn
-from reco.run_record import record
+from reco.nouns import noun_of, plural
+from reco.progress import record, say, warn
 from reco.storage import files, ids
+from reco.storage.destination import RESULT_FILES, refuse_overlap
 from reco.storage.manifest import LISTS, Manifest, Part
 from reco.storage.output import claim
 from reco.storage.result_folder import ResultFolder
 from reco.types import IdType
+from reco.units import counted
 from reco.version import VERSION
 
 # Reading and indexing more rows than this is worth a cluster, whatever the last stage costs.
@@ -56,6 +57,8 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Job:
+    """What `run_job` needs to know of a command that makes a result."""
+
     name: str
     settings: dict[str, Any]
     """All that decides the rows, besides what is read. It goes into the manifest."""
@@ -69,21 +72,35 @@ class Job:
     side_inputs: Sequence[str] = ()
     """Absolute locations of whatever else it reads, which OUT must keep clear of. A result is
     given by its `lists/` folder. Leave out `--previous` when it is OUT itself."""
+    built_on: Mapping[str, Manifest] = field(default_factory=dict)
+    """The results whose lists it uses, by option. Their settings count among its own."""
+    replaces: bool = False
+    """Whether it replaces the result in OUT without `--overwrite`, as when it merges into it."""
 
 
-def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
-    """The finished result, or None after a dry run."""
+def run_job(
+    job: Job, out: str, execution: Execution, ages: Mapping[str, float] | None = None
+) -> ResultFolder | None:
+    """Write the job's result to the folder `out` and return it, or None after a dry run.
+
+    `ages` holds the seconds of each setting that was given as an age, such as `--since 30d`.
+    """
     started = time.monotonic()
     record(out=files.shown(out))
     source = job.open_input()
-    refuse_overlaps([*source.sources, *job.side_inputs], out, execution.scratch)
-    fingerprint = digest(
-        job.name, chosen(job.name, job.settings), source.fingerprint, job.also_reads
-    )
+    inputs = [*source.sources, *job.side_inputs]
+    refuse_overlap(out, inputs, RESULT_FILES)
+    if execution.scratch is not None:
+        refuse_overlap(files.absolute(execution.scratch), inputs, SCRATCH_FILES)
+    # Another release may read the same input, under the same settings, differently.
+    fingerprint = digest(VERSION, job.name, job.settings, source.fingerprint, job.also_reads)
+    known = {name: recipe_of(result) for name, result in job.built_on.items()}
+    made_by = recipe(job.name, job.settings, {**(ages or {}), **known})
+    overwrite = execution.overwrite or execution.dry_run or job.replaces
     with claim(out) as output, (workspace := Workspace(output, execution)).advising():
         output.finish_commit()
-        done = is_complete(output, job.name, job.settings, fingerprint, execution)
-        if done and not job.follows_clock:
+        done = guard.is_complete(output, job.name, job.settings, fingerprint, overwrite)
+        if done and not (job.follows_clock or execution.dry_run):
             say(f"{files.shown(out)} is already complete.")
             workspace.remove()
             result = ResultFolder.open(out)
@@ -95,21 +112,21 @@ def run_job(job: Job, out: str, execution: Execution) -> ResultFolder | None:
             if outcome is None:
                 record(outcome="dry run")
                 return None
-            manifest = _manifest(job, source, fingerprint, outcome, seconds)
-            check_replacement(output, manifest, execution)
+            manifest = _manifest(job, source, fingerprint, made_by, outcome, seconds)
+            guard.check_result(output, manifest, execution)
         output.commit(manifest)
         if not remove_once_unused(workspace.scratch, partial(_remove, workspace)):
             workspace.remove()
     seconds_in_all = time.monotonic() - started
-    say(*summary(manifest, outcome.used, files.shown(out), seconds_in_all))
-    for warning in (*warnings_of(manifest), *outcome.warnings):
+    say(*_summary(manifest, outcome.used, files.shown(out), seconds_in_all))
+    for warning in outcome.warnings:
         warn(warning)
     record(outcome="written", counts=manifest.counts, seconds=round(seconds_in_all, 3))
     return ResultFolder(out, manifest)
 
 
 def _remove(workspace: Workspace) -> None:
-    """Unless a run holds OUT by now: the files are then that run's to remove."""
+    """Remove the scratch files, unless another run now holds OUT and will do so itself."""
     with suppress(InputError), claim(workspace.output.uri):
         workspace.remove()
 
@@ -124,7 +141,7 @@ def _compute(
         [piece.estimated_rows, *map(files.shown, piece.uris if source.sources else [])]
         for piece in pieces
     ]
-    key = digest(fingerprint, layout, VERSION, np.__version__, pa.__version__)
+    key = digest(fingerprint, layout, np.__version__, pa.__version__)
     with _started(source, execution, [output.work, workspace.scratch]) as (workers, fresh):
         drifts = execution.memory is None and workers.budget is not None
         plan, folder = workspace.resume(key, fresh, workers.memory * (_DRIFT if drifts else 1))
@@ -165,7 +182,7 @@ def _started(
 
 @contextmanager
 def _unchanged(job: Job, source: Input) -> Iterator[None]:
-    """Input that changes between two readings can give wrong rows, or any error at all."""
+    """Refuse if the input changes during the block: it could give wrong rows, or any error."""
 
     def check() -> None:
         try:
@@ -192,7 +209,12 @@ def _unchanged(job: Job, source: Input) -> Iterator[None]:
 
 
 def _manifest(
-    job: Job, source: Input, fingerprint: str, outcome: Outcome, seconds: dict[str, float]
+    job: Job,
+    source: Input,
+    fingerprint: str,
+    made_by: Recipe,
+    outcome: Outcome,
+    seconds: dict[str, float],
 ) -> Manifest:
     return Manifest(
         job=job.name,
@@ -212,4 +234,28 @@ def _manifest(
         seconds=seconds,
         parts=outcome.parts,
         derived=list(outcome.derived),
+        recipe=made_by,
     )
+
+
+def memberships_used(counts: Mapping[str, int], names: Mapping[str, str]) -> str:
+    """The sentence for `Outcome.used`, in the nouns of the column `names`, which are by role."""
+    users, causes = plural(noun_of(names["user"], "user")), plural(noun_of(names["item"], "cause"))
+    return (
+        f"Used {counts['memberships']:,} memberships of {counts['users']:,} {users} "
+        f"in {counts['causes']:,} {causes}."
+    )
+
+
+def _summary(manifest: Manifest, used: str, out: str, total_seconds: float) -> list[str]:
+    counts = manifest.counts
+    stages = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in manifest.seconds.items())
+    return [
+        f"Read {counted(counts['rows_read'], 'row')}: "
+        f"{counts['rows_skipped']:,} skipped for a missing id, "
+        f"{counts['rows_merged']:,} merged as repeats.",
+        used,
+        f"Wrote {counted(counts['lists'], 'list')} "
+        f"({counted(counts['rows_written'], 'row')}) to {out}.",
+        f"Took {total_seconds:.1f} s" + (f": {stages}." if stages else "."),
+    ]

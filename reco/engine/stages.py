@@ -1,20 +1,23 @@
-"""Running a stage: one task per piece, shard or range, less those that storage shows are done."""
+"""Stages: a function mapped over ranges, shards or pieces, less what storage shows is done."""
 
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar, get_type_hints
 
-from reco.cluster.connect import Workers
-from reco.engine.checkpoints import Assignment, Checkpoint, CheckpointFile, Task, perform, verify
+from reco.cluster.workers import Workers
+from reco.engine.checkpoints import Checkpoint, Task, files_in, perform
+from reco.engine.node_cache import Broadcast
 from reco.engine.partition_plan import PartitionPlan
 from reco.limits import limits
 from reco.progress import Progress, progress, say
 from reco.storage import files
-from reco.storage.concurrently import concurrently, remove_scratch
+from reco.storage.files import concurrently, remove_scratch
 
-T = TypeVar("T", bound=Task)
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass
@@ -25,7 +28,7 @@ class Run:
     plan: PartitionPlan
     scratch: str
     staged: str
-    """Where range tasks write their parts."""
+    """Where the last stage writes its parts."""
     dry: bool
     seconds: dict[str, float] = field(default_factory=dict)
     peak_scratch: int = 0
@@ -36,84 +39,97 @@ class Run:
     def uri(self, *names: str) -> str:
         return files.join(self.scratch, *names)
 
-    def stage(
+    def within(self, name: str) -> "Run":
+        """The run with a scratch folder of its own, so that stages of the same names can recur."""
+        return replace(self, scratch=self.uri(name))
+
+    def map(
         self,
-        name: str,
-        function: Callable[[T], Checkpoint],
-        count: int,
-        tasks: Callable[[], Sequence[T]],
+        stage: str,
+        function: Callable[[T, str], R],
+        shares: Sequence[T],
+        *,
         costs: Sequence[float] | None = None,
         seconds: float = 0.0,
-        *,
         on_driver: bool = False,
-    ) -> list[Checkpoint]:
-        """The checkpoints of `count` tasks, in their order. The costliest start first.
+        uri_of: Callable[[int], str] | None = None,
+    ) -> list[R]:
+        """Call `function(share, uri)` on the workers for each share, and return the results.
 
-        `tasks` is called only if some are left to do. It may run the stage that feeds this one,
-        whose files can therefore go as soon as this one is done.
+        The function writes its files at or below `uri`, which is in scratch unless `uri_of` gives
+        another for the share's number. Its return annotation says how to read a checkpoint back.
+        Bind what all tasks need with `partial`: its arrays reach each machine once, read-only.
 
-        `seconds` estimates the whole stage on one core. A default local run moves from threads to
-        a cluster when that pays. Tasks that hold a frame must say `on_driver`: they then run on
-        Dask's threads in this process, where the frame is, whatever the cluster.
+        Only shares without a checkpoint are looked up, the highest `costs` first. A share's
+        `label`, if it has one, names it in errors. `seconds` estimates the stage on one core: a
+        default local run moves from threads to a cluster when that pays. Shares that hold a frame
+        need `on_driver`, which runs them on Dask's threads in this process.
         """
-        stored = [self._checkpoint_file(name, number) for number in range(count)]
-        checkpoints = self._finished(name, stored)
-        if pending := [number for number in range(count) if number not in checkpoints]:
-            planned = tasks()
+        plain = function.func if isinstance(function, partial) else function
+        result_type, count = get_type_hints(plain)["return"], len(shares)
+        checkpoints = [self._checkpoint(stage, n, result_type) for n in range(count)]
+        results: dict[int, R] = self._finished(stage, checkpoints)
+        if pending := [number for number in range(count) if number not in results]:
             weights = [max(int(cost), 1) for cost in costs] if costs else [1] * count
             pending.sort(key=lambda number: -weights[number])
-            assignments = [
-                Assignment(name, n, function, planned[n], stored[n], limits()) for n in pending
-            ]
-            started, left = time.monotonic(), sum(weights[n] for n in pending)
+            shared = Broadcast.write(self.uri(stage, "shared"), function)
+
+            def task(number: int) -> Task[R]:
+                share, uri = shares[number], (uri_of or partial(self._uri_of, stage))(number)
+                label = getattr(share, "label", f"shard {number + 1} of {count}")
+                call = partial(_call, shared, share, uri)
+                return Task(stage, number, label, call, checkpoints[number], limits())
+
+            tasks = [task(number) for number in pending]
+            started, left = time.monotonic(), sum(weights[number] for number in pending)
             seconds *= left / sum(weights)
-            finishing = self.workers.map(name, perform, assignments, _label, seconds, on_driver)
-            with closing(finishing), self.show_progress(name, left) as advance:
-                for position, checkpoint in finishing:
-                    checkpoints[pending[position]] = checkpoint
+            finishing = self.workers.map(stage, perform, tasks, str, seconds, on_driver)
+            with closing(finishing), self.show_progress(stage, left) as advance:
+                for position, result in finishing:
+                    results[pending[position]] = result
                     advance(weights[pending[position]])
-            self.seconds[name] = round(self.seconds.get(name, 0) + time.monotonic() - started, 3)
-        return [checkpoints[number] for number in range(count)]
+            self.seconds[stage] = round(self.seconds.get(stage, 0) + time.monotonic() - started, 3)
+        return [results[number] for number in range(count)]
 
-    def _checkpoint_file(self, name: str, number: int) -> CheckpointFile:
-        return CheckpointFile(
-            self.uri("checkpoints", name, f"{number}.txt"), (self.scratch, self.staged)
-        )
+    def _uri_of(self, stage: str, number: int) -> str:
+        return self.uri(stage, str(number))
 
-    def _finished(self, name: str, stored: list[CheckpointFile]) -> dict[int, Checkpoint]:
-        present = {entry.uri for entry in files.list_files(self.uri("checkpoints", name))}
-        numbers = [number for number, file in enumerate(stored) if file.uri in present]
+    def _checkpoint(self, stage: str, number: int, result_type: Any) -> Checkpoint[Any]:
+        uri = self.uri("checkpoints", stage, f"{number}.txt")
+        return Checkpoint(uri, result_type, (self.scratch, self.staged))
+
+    def _finished(self, stage: str, checkpoints: list[Checkpoint[R]]) -> dict[int, R]:
+        present = {entry.uri for entry in files.list_files(self.uri("checkpoints", stage))}
+        numbers = [number for number, each in enumerate(checkpoints) if each.uri in present]
         if not numbers:
             return {}
-        checks = self.workers.map(f"check-{name}", verify, [stored[n] for n in numbers], str)
-        checkpoints = {
-            numbers[position]: checkpoint for position, checkpoint in checks if checkpoint
-        }
-        count, damaged = len(stored), len(numbers) - len(checkpoints)
+        found = [checkpoints[number] for number in numbers]
+        loading = self.workers.map(f"check-{stage}", Checkpoint[R].load, found, str)
+        results = {numbers[place]: result for place, result in loading if result is not None}
+        count, damaged = len(checkpoints), len(numbers) - len(results)
         rebuilt = f"; {damaged:,} with damaged files will be rebuilt" if damaged else ""
-        say(f"Resuming {name}: {len(checkpoints):,} of {count:,} tasks already done{rebuilt}.")
-        return checkpoints
+        say(f"Resuming {stage}: {len(results):,} of {count:,} tasks already done{rebuilt}.")
+        return results
 
-    def discard(self, name: str) -> None:
-        """Remove a stage that is no longer needed. Its files are in a folder of its name."""
+    def discard(self, stage: str) -> None:
+        """Remove the files and checkpoints of a stage that is no longer needed."""
         self._note_peak()
-        files.remove(self.uri("checkpoints", name))
-        remove_scratch(self.uri(name))
+        files.remove(self.uri("checkpoints", stage))
+        remove_scratch(self.uri(stage))
 
-    def keep_first_files(self, name: str, checkpoints: list[Checkpoint]) -> None:
-        """Free the disk of all but each task's first file, and leave the stage finished."""
+    def trim(self, stage: str, results: list[R], trimmed: Callable[[R], R]) -> None:
+        """Replace a stage's results by ones that name fewer files, and remove the other files."""
         self._note_peak()
 
-        def trimmed(number: int) -> Checkpoint:
-            checkpoint = checkpoints[number]
-            if spent := checkpoint.written[1:]:
-                checkpoint = Checkpoint(checkpoint.written[:1], checkpoint.facts)
-                self._checkpoint_file(name, number).store(checkpoint)
-                for each in spent:
-                    files.remove(each.uri)
-            return checkpoint
+        def trim(number: int) -> R:
+            old, new = results[number], trimmed(results[number])
+            if spent := set(files_in(old)) - set(files_in(new)):
+                self._checkpoint(stage, number, type(new)).store(new)
+                for file in spent:
+                    files.remove(file.uri)
+            return new
 
-        checkpoints[:] = concurrently(trimmed, range(len(checkpoints)))
+        results[:] = concurrently(trim, range(len(results)))
 
     def scratch_bytes(self) -> int:
         return sum(entry.size for entry in files.list_files(self.scratch))
@@ -123,5 +139,5 @@ class Run:
             self.peak_scratch = max(self.peak_scratch, self.scratch_bytes())
 
 
-def _label(assignment: Assignment) -> str:
-    return assignment.task.label
+def _call(function: Broadcast[Callable[[T, str], R]], share: T, uri: str) -> R:
+    return function.load()(share, uri)

@@ -15,7 +15,7 @@ from reco.engine.partition_plan import PartitionPlan
 from reco.errors import InputError, RecoError, RunError
 from reco.progress import say, warn
 from reco.storage import files
-from reco.storage.concurrently import remove_scratch
+from reco.storage.files import remove_scratch
 from reco.storage.output import Output
 
 SCRATCH_FILES = ("reco-scratch-0/scratch/README.txt", "reco-scratch-0/scratch/plan.json")
@@ -39,7 +39,7 @@ class Workspace:
         self._folders = [output.work]
         if execution.scratch is not None:
             self._home = files.join(files.absolute(execution.scratch), self._name_outside)
-            self._folders.insert(0, self._home)  # It goes first, while the pointer leads to it.
+            self._folders.insert(0, self._home)  # Removed first, while the pointer exists.
         # A dry run keeps apart, so that it never costs a real run its finished work.
         self.scratch = files.join(self._home, "dry-run" if self._dry else "scratch")
         self._pointer = files.join(output.work, "scratch.txt")
@@ -61,7 +61,7 @@ class Workspace:
                     files.remove(uri)
 
     def _make(self) -> None:
-        # What is useless goes first: it may be what filled the disk.
+        # Stale files are removed first, as they may be what filled the disk.
         if self._dry:
             files.remove(self.scratch)
         elif self._remove_scratch_elsewhere():
@@ -75,9 +75,10 @@ class Workspace:
     def resume(
         self, key: str, fresh: PartitionPlan, most_memory: float
     ) -> tuple[PartitionPlan, str]:
-        """The plan and folder of an earlier attempt at `key` whose tasks still fit, or new ones.
+        """Return the partition plan to follow, and the scratch folder for its files.
 
-        The folder is named for all that decides its files, so that stale work cannot be mixed in.
+        They are an earlier attempt's if it had the same `key` and its tasks fit in `most_memory`
+        bytes. The folder is named for the key and the plan, so stale work cannot be mixed in.
         """
         record = files.join(self.scratch, "plan.json")
 
@@ -105,7 +106,7 @@ class Workspace:
             remove_scratch(folder)
 
     def _remove_scratch_elsewhere(self) -> bool:
-        """Remove an earlier attempt's files, if it had another `--scratch`. Say if it had."""
+        """Remove the files of an attempt with another `--scratch`. Return whether it left any."""
         earlier = self.output.work
         with suppress(FileNotFoundError, ValueError):
             earlier = str(json.loads(files.read(self._pointer).to_pybytes()))
@@ -113,7 +114,7 @@ class Workspace:
             return False
         folder = files.join(earlier, "scratch") if earlier == self.output.work else earlier
         found = False
-        # A pointer that was altered, or copied along with OUT, leads to what is not ours.
+        # A pointer that was altered, or copied along with OUT, may name another run's folder.
         if earlier == self.output.work or files.name_of(earlier) == self._name_outside:
             try:
                 found = files.exists(folder)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,21 +11,20 @@ import numpy as np
 import pyarrow as pa
 
 from reco.config.execution import Execution
-from reco.engine.broadcast import Broadcast
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.runner import temporary_run
 from reco.errors import InputError
 from reco.evaluation import streams
-from reco.evaluation.baseline import Popularity
 from reco.evaluation.metrics import Accuracy
-from reco.evaluation.stages import CollectTask, MeasureTask, Rules, collect, measure
+from reco.evaluation.stages import Measured, Rules, collect, measure
 from reco.inputs.rows import ID_ROLES, Rows
 from reco.inputs.source import Input
 from reco.matrix.rewritten import concatenated
 from reco.matrix.scan import Roles, Scan, scan
-from reco.matrix.shuffle import Shuffle, shard_label
+from reco.matrix.shuffle import Shuffle
+from reco.models.popular import Popular
+from reco.models.protocol import Model
 from reco.progress import say, warn
-from reco.storage import buffers, ids, keys
+from reco.storage import buffers, files, ids, keys
 from reco.storage.array_files import ArrayFile
 from reco.types import Array, IdType
 from reco.units import counted
@@ -60,35 +60,21 @@ def evaluate(evaluation: Evaluation, execution: Execution) -> Figures:
             id_type = ids.common_type(scanned.id_types.values())
             scanned = scanned.retyped(dict.fromkeys(ID_ROLES, id_type))
         shuffle = Shuffle(run, scanned)
-        collected = shuffle.stage(
-            "collect", collect, lambda shard, uri: CollectTask(shard, uri, rules)
-        )
+        collected = shuffle.map("collect", partial(collect, rules))
         shuffle.discard()
 
-        uris = [checkpoint.written[0].uri for checkpoint in collected]
-        members = _members(scanned, uris)
+        members = _members(scanned, collected)
         listable = evaluation.listable or int(np.count_nonzero(members))
-        popular = _popularity(evaluation, scanned, members)
-        popularity = Broadcast.write(run.uri("popularity"), popular)
-        tasks = [
-            MeasureTask(
-                shard_label(number, len(uris)),
-                uri,
-                run.uri("measure", str(number)),
-                popularity,
-                rules,
-                evaluation.at,
-            )
-            for number, uri in enumerate(uris)
-        ]
-        measured = run.stage("measure", measure, len(tasks), lambda: tasks)
+        baselines = _baselines(evaluation, scanned, members)
+        task = partial(measure, rules, evaluation.at, members > 0, baselines)
+        measured = run.map("measure", task, collected)
         everyone, known = (
             _figures(evaluation, measured, groups, len(scanned.catalogue), listable)
             for groups in (["known", "new"], ["known"])
         )
     if everyone is None:
         raise InputError("The test input is empty: it has no row with both ids.")
-    _warn(evaluation, everyone, sum(checkpoint.facts["leaked"] for checkpoint in measured))
+    _warn(evaluation, everyone, sum(each.leaked for each in measured))
     return {"at": evaluation.at, **everyone, "known_users": known}
 
 
@@ -102,19 +88,19 @@ def _all_rows(evaluation: Evaluation) -> Input:
     return concatenated(sources)
 
 
-def _members(scanned: Scan, collected: Sequence[str]) -> Array:
+def _members(scanned: Scan, collected: Sequence[files.Stored]) -> Array:
     """Each cause's members in the train rows."""
     members = np.zeros(len(scanned.catalogue), np.int64)
-    for file in map(ArrayFile, collected):
+    for file in (ArrayFile(each.uri) for each in collected):
         members[file.read("causes")] += file.read("members")
     return members
 
 
-def _popularity(evaluation: Evaluation, scanned: Scan, members: Array) -> Popularity:
+def _baselines(evaluation: Evaluation, scanned: Scan, members: Array) -> dict[str, Model]:
     if evaluation.train is None:
-        return Popularity.of(members)
-    listed_type = evaluation.train.id_type(evaluation.listed_role)
-    return Popularity.of(members, _id_order(scanned, members, listed_type))
+        return {}
+    order = _id_order(scanned, members, evaluation.train.id_type(evaluation.listed_role))
+    return {"baseline": Popular(members - (0.0 if order is None else order / len(order)))}
 
 
 def _id_order(scanned: Scan, members: Array, listed_type: IdType) -> Array | None:
@@ -130,14 +116,14 @@ def _id_order(scanned: Scan, members: Array, listed_type: IdType) -> Array | Non
 
 def _figures(
     evaluation: Evaluation,
-    measured: Sequence[Checkpoint],
+    measured: Sequence[Measured],
     groups: Sequence[str],
     causes: int,
     listable: int,
 ) -> Figures | None:
     """The counts and the means for the users of these groups, or None if there are none."""
     counts = {
-        name: sum(checkpoint.facts[group][name] for checkpoint in measured for group in groups)
+        name: sum(each.counts[group][name] for each in measured for group in groups)
         for name in _COUNTS
     }
     if not counts["test_users"]:
@@ -145,9 +131,9 @@ def _figures(
 
     def means(method: str) -> dict[str, float]:
         def arrays(name: str) -> chain[Array]:
-            files = (ArrayFile(checkpoint.written[0].uri) for checkpoint in measured)
+            shards = (ArrayFile(each.file.uri) for each in measured)
             return chain(
-                file.read(f"{group} {method} {name}") for file in files for group in groups
+                file.read(f"{group} {method} {name}") for file in shards for group in groups
             )
 
         # An exact sum does not depend on where the shards were cut.

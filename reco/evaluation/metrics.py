@@ -5,7 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from reco.kernels.matrices import Csr
+from reco.kernels.ragged import offsets_of, slices_within, sorted_distinct
+from reco.models.protocol import Histories, Model
 from reco.types import Array, Mask
+
+_ENTRIES_AT_ONCE = 1 << 18
 
 
 class Accuracy(NamedTuple):
@@ -54,3 +58,17 @@ def packed(rows: Array, columns: Array) -> Array:
     """One int64 for each (row, column), which sorts as they do."""
     entries: Array = rows.astype(np.int64) << 32 | columns.astype(np.int64)
     return entries
+
+
+def try_model(
+    model: Model, histories: Histories, test: Csr, top: int, at: int
+) -> tuple[Accuracy, Array]:
+    """The accuracy of the model's lists of `top`, and the distinct items that they hold."""
+    found, offered = [], np.empty(0, np.int64)
+    for users in list(slices_within(top + histories.seen.lengths, _ENTRIES_AT_ONCE)) or [
+        slice(0, 0)
+    ]:
+        best = model.best(histories.take(np.r_[users]), top)
+        found.append(accuracy(Csr(offsets_of(best.lengths), best.columns), test.rows(users), at))
+        offered = sorted_distinct(np.concatenate([offered, best.columns]))
+    return Accuracy(*map(np.concatenate, zip(*found, strict=True))), offered

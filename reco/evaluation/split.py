@@ -7,8 +7,9 @@ shards of users, and note the number of each row that does not go to train.
 
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -17,7 +18,6 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from reco.config.inspecting import Resources, Split
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.runner import temporary_run
 from reco.errors import InputError
 from reco.evaluation import holdout
@@ -30,12 +30,11 @@ from reco.inputs.source import open_input
 from reco.inputs.times import parse_time
 from reco.matrix.rewritten import rewritten
 from reco.matrix.scan import Roles, scan
-from reco.matrix.shards import Shard, ShardRows, read_shard
-from reco.matrix.shuffle import Shuffle
+from reco.matrix.shuffle import Shard, ShardRows, Shuffle, read_shard
 from reco.progress import say
 from reco.storage import buffers, files, ids, keys
 from reco.storage.array_files import ArrayFile, write_arrays
-from reco.storage.new_file import new_file
+from reco.storage.destination import new_file
 from reco.types import Array, Source
 from reco.units import counted
 
@@ -126,12 +125,8 @@ def _by_time(
         scanned = scan(run, rewritten(rows.input, _numbered), roles)
         rows.id_types |= scanned.id_types
         _report_skipped(scanned.skipped)
-        checkpoints = Shuffle(run, scanned).stage(
-            "split",
-            choose_sides,
-            lambda shard, uri: SplitTask(shard, uri, settings, since, len(pieces)),
-        )
-        uris = [checkpoint.written[0].uri for checkpoint in checkpoints]
+        choose = partial(_choose_sides, settings, since, len(pieces))
+        uris = [file.uri for file in Shuffle(run, scanned).map("split", choose)]
         bounds = {uri: ArrayFile(uri).read("piece_starts") for uri in uris}
         for number, piece in enumerate(pieces):
             sides = _sides_in_piece(number, bounds)
@@ -162,36 +157,24 @@ def _sides_in_piece(piece: int, bounds: dict[str, Array]) -> Array:
     return sides
 
 
-@dataclass(frozen=True)
-class SplitTask:
-    shard: Shard
-    uri: str
-    settings: Split
-    since: int | None
-    pieces: int
-
-    @property
-    def label(self) -> str:
-        return self.shard.label
-
-
-def choose_sides(task: SplitTask) -> Checkpoint:
+def _choose_sides(
+    settings: Split, since: int | None, pieces: int, shard: Shard, uri: str
+) -> files.Stored:
     """Write the ascending numbers of the shard's rows that do not go to train, and their sides."""
-    rows, last = read_shard(task.shard), task.settings.test_last
+    rows, last = read_shard(shard), settings.test_last
     times = rows.values["time"]
     if last is None:
-        assert task.since is not None
-        sides = holdout.since(rows.pairs, times, task.since)
+        assert since is not None
+        sides = holdout.since(rows.pairs, times, since)
     else:
-        users = rows.pairs >> rows.packing.cause_bits
-        pair_hashes = hashes_of_rows(task.shard, rows, task.settings.seed)
-        sides = holdout.latest(rows.pairs, users, times, pair_hashes, last)
+        pair_hashes = hashes_of_rows(shard, rows, settings.seed)
+        sides = holdout.latest(rows.pairs, rows.user_codes, times, pair_hashes, last)
     numbers, sides = rows.values["row"][sides != TRAIN], sides[sides != TRAIN]
     order = np.argsort(numbers)
     numbers = numbers.take(order)
-    piece_starts = numbers.searchsorted(np.arange(task.pieces + 1) << _POSITION_BITS)
+    piece_starts = numbers.searchsorted(np.arange(pieces + 1) << _POSITION_BITS)
     arrays = {"rows": numbers, "sides": sides.take(order), "piece_starts": piece_starts}
-    return Checkpoint([write_arrays(task.uri, arrays)], {})
+    return write_arrays(uri, arrays)
 
 
 def hashes_of_rows(shard: Shard, rows: ShardRows, seed: int) -> Hashes:

@@ -8,17 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reco.engine.broadcast import Broadcast
-from reco.engine.checkpoints import Checkpoint
-from reco.evaluation.baseline import Popularity
-from reco.evaluation.metrics import accuracy, has_entries
+from reco.evaluation.metrics import accuracy, has_entries, try_model
 from reco.evaluation.streams import ONLY_SEEN, TEST_ROW, TRAIN_ROW, TRAIN_ROW_NOT_SEEN
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, places_in, run_starts, sorted_distinct
-from reco.matrix.shards import Shard, read_shard
-from reco.storage import keys
+from reco.matrix.shuffle import Shard, read_shard
+from reco.models.popular import united
+from reco.models.protocol import Histories, Model
+from reco.storage import files, keys
 from reco.storage.array_files import ArrayFile, write_arrays
-from reco.types import Array
+from reco.types import Array, Mask
 
 
 @dataclass(frozen=True)
@@ -33,27 +32,16 @@ class Rules:
     """Whether a list passes over what its user has in the train rows."""
 
 
-@dataclass(frozen=True)
-class CollectTask:
-    shard: Shard
-    uri: str
-    rules: Rules
-
-    @property
-    def label(self) -> str:
-        return self.shard.label
-
-
-def collect(task: CollectTask) -> Checkpoint:
+def collect(rules: Rules, shard: Shard, uri: str) -> files.Stored:
     """Write three matrices with one row for each test user, and the members of each cause."""
-    rows = read_shard(task.shard)
+    rows = read_shard(shard)
     tags, bits = rows.values["tag"], rows.packing.cause_bits
 
     def tagged(*wanted: int) -> Array:
         return sorted_distinct(rows.pairs[np.isin(tags, wanted)])
 
     test_pairs, train_pairs = tagged(TEST_ROW), tagged(TRAIN_ROW, TRAIN_ROW_NOT_SEEN)
-    seen_pairs = tagged(TRAIN_ROW, ONLY_SEEN) if task.rules.excludes_seen else train_pairs[:0]
+    seen_pairs = tagged(TRAIN_ROW, ONLY_SEEN) if rules.excludes_seen else train_pairs[:0]
     listed_pairs, ranks = rows.pairs[tags > 0], tags[tags > 0]
     listed_pairs = listed_pairs.take(np.lexsort((ranks, listed_pairs >> bits)))
     users = (test_pairs >> bits)[run_starts(test_pairs >> bits)]
@@ -65,43 +53,49 @@ def collect(task: CollectTask) -> Checkpoint:
         arrays[f"{name} offsets"] = offsets_of(lengths)
         arrays[f"{name} columns"] = rows.packing.causes(pairs[user_rows >= 0]).astype(np.uint32)
     arrays["own cause"] = np.full(len(users), -1)
-    if task.rules.lists_its_own_kind:
-        arrays["own cause"] = keys.positions(task.shard.catalogue.load(), rows.keys_of(users))
+    if rules.lists_its_own_kind:
+        arrays["own cause"] = keys.positions(shard.catalogue.load(), rows.keys_of(users))
     arrays["causes"], arrays["members"] = np.unique(
         rows.packing.causes(train_pairs), return_counts=True
     )
-    return Checkpoint([write_arrays(task.uri, arrays)], {})
+    return write_arrays(uri, arrays)
 
 
 @dataclass(frozen=True)
-class MeasureTask:
-    label: str
-    collected: str
-    uri: str
-    popularity: Broadcast[Popularity]
-    rules: Rules
-    at: int
+class Measured:
+    file: files.Stored
+    counts: dict[str, dict[str, int]]
+    """By group."""
+    leaked: int
+    """Test rows that their user has seen."""
 
 
-def measure(task: MeasureTask) -> Checkpoint:
+def measure(
+    rules: Rules,
+    at: int,
+    has_users: Mask,
+    baselines: dict[str, Model],
+    collected: files.Stored,
+    uri: str,
+) -> Measured:
     """Write arrays named `GROUP METHOD FIGURE`, where the groups are `known` and `new` users.
 
     A figure is one of `Accuracy`'s, or `offered`: the distinct causes in the group's lists.
     """
-    file, popularity = ArrayFile(task.collected), task.popularity.load()
+    file = ArrayFile(collected.uri)
     test, seen, lists = (
         Csr(file.read(f"{name} offsets"), file.read(f"{name} columns"))
         for name in ("test", "seen", "lists")
     )
     own_cause = file.read("own cause")
-    if task.rules.predicts_input_rows:
+    if rules.predicts_input_rows:
         is_known = file.read("has train rows")
     else:
-        is_known = (own_cause >= 0) & (popularity.places.take(own_cause) >= 0)
+        is_known = (own_cause >= 0) & has_users.take(own_cause)
     passed_over = _with_one_more(seen, own_cause)
 
     arrays: dict[str, Array] = {}
-    facts = {}
+    counts = {}
     for group, users in {
         "known": np.flatnonzero(is_known),
         "new": np.flatnonzero(~is_known),
@@ -109,28 +103,27 @@ def measure(task: MeasureTask) -> Checkpoint:
         own_test, own_lists, own_seen = (each.take(users) for each in (test, lists, passed_over))
         methods = {
             "result": (
-                accuracy(own_lists, own_test, task.at),
+                accuracy(own_lists, own_test, at),
                 sorted_distinct(own_lists.columns.copy()),
             ),
-            "baseline": (
-                popularity.accuracy(own_seen, own_test, task.at),
-                popularity.offered(own_seen, task.at),
-            ),
         }
+        for name, model in baselines.items():
+            methods[name] = try_model(
+                model, Histories(own_seen, own_seen), own_test, min(at, len(has_users)), at
+            )
         for method, (per_user, offered) in methods.items():
             figures = per_user._asdict() | {"offered": offered}
             arrays |= {f"{group} {method} {name}": array for name, array in figures.items()}
-        facts[group] = {
+        counts[group] = {
             "test_users": len(users),
             "test_users_with_list": int(np.count_nonzero(own_lists.lengths)),
             "test_rows": len(own_test.columns),
         }
     leaked = int(np.count_nonzero(has_entries(seen, test.row_of_each(), test.columns)))
-    return Checkpoint([write_arrays(task.uri, arrays)], {**facts, "leaked": leaked})
+    return Measured(write_arrays(uri, arrays), counts, leaked)
 
 
 def _with_one_more(matrix: Csr, columns: Array) -> Csr:
-    """Each row with its entry of `columns` at the end, unless that is −1."""
+    """Each row with its entry of `columns` too, unless that is −1."""
     added = columns >= 0
-    ends = matrix.offsets[1:][added]
-    return Csr(offsets_of(matrix.lengths + added), np.insert(matrix.columns, ends, columns[added]))
+    return united(matrix, Csr(offsets_of(added), columns[added]))

@@ -7,7 +7,7 @@ from typing import Literal
 
 from reco.config.conditions import Condition
 from reco.config.edges import EdgeFormat
-from reco.config.filtering import row_filters_in_force
+from reco.config.jobs import row_filters_in_force
 from reco.config.options import Options
 from reco.config.recommend import Recommend
 from reco.config.similar import Similar
@@ -26,7 +26,7 @@ _MOST_NAMES_SHOWN = 30
 class Column:
     role: str
     """The name it has in the batches."""
-    kind: Literal["id", "weight", "time", "text", "vector", "flag", "verdict", "operand"]
+    kind: Literal["id", "weight", "score", "time", "text", "vector", "flag", "verdict", "operand"]
     """A flag and a verdict are computed. An operand is read for a condition, and not yielded."""
     chosen: str | None
     """What the user gave: a name, or digits for a position from 1."""

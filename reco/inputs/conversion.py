@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.inputs import id_values, sizes, values
+from reco.inputs import batches, id_values, values
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Found, is_side_file
 from reco.inputs.conditions import Operand
@@ -59,7 +59,7 @@ def make_batches(
         return _Conversion(arrays, length, by_role, selection, where, from_text).batch()
 
     folder_bytes = sum(len((each.folder_value or "").encode()) for each in found)
-    for start, length in sizes.cuts(raw.values(), rows, folder_bytes):
+    for start, length in batches.cuts(raw.values(), rows, folder_bytes):
         try:
             batch = convert(start, length)
         except BadRow as error:
@@ -219,10 +219,10 @@ class _Conversion:
     def _converted(self, role: str, array: pa.Array) -> pa.Array:
         column = self.found[role].column
         match column.kind:
-            case "weight":
+            case "weight" | "score":
                 if ids.is_text(array.type) and (doubt := values.grouping_doubt(array)):
                     self.evidence.doubt(f"{role} grouping", f"{self._place(role)}: {doubt}")
-                return values.weights(array)
+                return values.weights(array, signed=column.kind == "score")
             case "time":
                 return self._times(array, role)
             case "vector":

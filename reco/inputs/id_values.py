@@ -14,6 +14,8 @@ MAX_ID_BYTES = 4096
 
 MISSING_TEXTS = ["", "\\N"]
 """Missing even with `--text-ids`."""
+FORMULA = r"^'*([\t\r]|\s*[-=+@＝＋－＠])"
+"""Text that a spreadsheet would run, after any apostrophes. `reco export` adds one more."""
 MISSING_WORDS = (
     *("", "\\n", "null", "(null)", "<null>", "[null]", "na", "n/a", "<na>", "nan", "nat", "nil"),
     *("none", "(none)", "undefined", "(not set)"),

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from reco.errors import InputError
 from reco.inputs import delta, lake_tables
-from reco.storage import files, globs
+from reco.storage import files, uris
 from reco.storage.files import Entry
 
 
@@ -32,7 +32,7 @@ def list_data(sources: Sequence[str]) -> list[Entry]:
 
 def _files_of(source: str) -> list[Entry]:
     # A name such as "export [1].csv" is a file before it is a pattern.
-    if globs.has_wildcard(_path(source)) and not files.exists(source):
+    if uris.has_wildcard(_path(source)) and not files.exists(source):
         if found := _matching(source):
             return found
         raise InputError(f"No data file matches {files.shown(source)}.")
@@ -58,14 +58,14 @@ def _data_below(root: str, entries: Sequence[Entry]) -> list[Entry]:
     for entry in entries:
         names = _path(entry.uri)[len(_path(root)) :].split("/")
         lake_tables.refuse_log(root, names)
-        if not any(map(globs.is_hidden, names)):
+        if not any(map(uris.is_hidden, names)):
             data.append(entry)
     return data
 
 
 def _matching(pattern: str) -> list[Entry]:
     names = _path(pattern).split("/")
-    fixed = next(at for at, name in enumerate(names) if globs.has_wildcard(name))
+    fixed = next(at for at, name in enumerate(names) if uris.has_wildcard(name))
     root = "/".join(names[:fixed])
     if files.is_local(pattern):
         matches = sorted(glob.glob(pattern, recursive=True))
@@ -75,7 +75,7 @@ def _matching(pattern: str) -> list[Entry]:
     return [
         entry
         for entry in entries
-        if globs.matches(_path(entry.uri)[len(root) + 1 :].split("/"), names[fixed:])
+        if uris.matches(_path(entry.uri)[len(root) + 1 :].split("/"), names[fixed:])
     ]
 
 

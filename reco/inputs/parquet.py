@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reco.errors import InputError
-from reco.inputs import pruning, sizes
+from reco.inputs import batches, pruning
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Found, locate_by_header
 from reco.inputs.conversion import BadRow, make_batches
@@ -103,12 +103,12 @@ class _Reader:
         encoded, row_bytes = [], 0.0
         for name in names:
             value_bytes = self._value_bytes(group, name)
-            is_wide = value_bytes * batch_rows > sizes.BATCH_BYTES
+            is_wide = value_bytes * batch_rows > batches.BATCH_BYTES
             if (name in tested or is_wide) and self._is_small_dictionary(group, name):
                 encoded.append(name)
             else:
                 row_bytes += value_bytes
-        rows = max(min(batch_rows, int(sizes.BATCH_BYTES / max(row_bytes, 1))), 1)
+        rows = max(min(batch_rows, int(batches.BATCH_BYTES / max(row_bytes, 1))), 1)
         reader = (
             self._open(metadata=self.footer, read_dictionary=encoded) if encoded else self._plain
         )
@@ -167,7 +167,7 @@ class _Reader:
         )
         for first in reader.iter_batches(1, [group], [name], use_threads=False):
             values = getattr(first.column(0), "dictionary", first.column(0))
-            return int(sizes.value_bytes(values).max(initial=0))
+            return int(batches.value_bytes(values).max(initial=0))
         return 0
 
 

@@ -15,7 +15,7 @@ from reco.errors import InputError
 from reco.inputs import frames
 from reco.limits import limits
 from reco.storage import files
-from reco.storage.new_file import open_to_write
+from reco.storage.destination import open_to_write
 
 STDIN = "-"
 _CHUNK_BYTES = 8 << 20

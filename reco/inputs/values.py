@@ -26,9 +26,10 @@ def first_refused(texts: pa.Array, target: pa.DataType) -> str:
     return str(texts[0].as_py())
 
 
-def weights(array: pa.Array) -> pa.Array:
-    """Finite float64 values from 0 up."""
+def weights(array: pa.Array, signed: bool = False) -> pa.Array:
+    """Finite float64 values, from 0 up unless they are `signed`."""
     rule = "A weight is a finite number from 0 up; correct that row, or leave it out by --where."
+    rule = "A score is a finite number; correct that row." if signed else rule
     kind = array.type
     if array.null_count:
         raise BadValue(f"a weight is missing. {rule}")
@@ -38,10 +39,10 @@ def weights(array: pa.Array) -> pa.Array:
         raise BadValue(f"it holds {kind}, but weights are numbers.")
     array = array.cast(pa.float64(), safe=False)
     values = buffers.to_numpy(array)
-    valid = (values >= 0) & (values < np.inf)
+    valid = np.isfinite(values) & (signed | (values >= 0))
     if not valid.all():
         value = values[valid.argmin()]
-        raise BadValue(f"{value:g} is {'negative' if value < 0 else 'not finite'}. {rule}")
+        raise BadValue(f"{value:g} is {'negative' if np.isfinite(value) else 'not finite'}. {rule}")
     return array
 
 

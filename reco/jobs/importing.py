@@ -1,31 +1,30 @@
 """`reco import`: rows of (id, id, score) from elsewhere, ranked and written as a result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
 
 from reco.config.importing import Import
-from reco.engine.checkpoints import Checkpoint
-from reco.engine.delivery import deliver, refuse_repeated_names
+from reco.engine.ranges import WrittenPart, deliver, part_uri, refuse_repeated_names
 from reco.engine.runner import Job, Outcome
 from reco.engine.stages import Run
 from reco.errors import InputError
+from reco.inputs.batches import Batch
 from reco.inputs.columns import Column
+from reco.inputs.id_values import FORMULA
 from reco.inputs.source import Input, open_input
 from reco.kernels.matrices import LARGEST_WEIGHT, TopN
 from reco.kernels.narrow import sort_with
-from reco.kernels.ragged import run_starts
-from reco.matrix.scan import Roles, Scan, scan
-from reco.matrix.shards import Shard, read_shard
-from reco.matrix.shuffle import Shuffle
-from reco.progress import answer
-from reco.storage import files, ids, keys
-from reco.storage.manifest import Part
-from reco.storage.parts import part_name
+from reco.kernels.ragged import run_starts, spans
+from reco.matrix.rewritten import rewritten
+from reco.matrix.scan import Roles, scan
+from reco.matrix.shuffle import Shard, Shuffle, read_shard
+from reco.progress import answer, say
+from reco.storage import ids, keys
 from reco.types import IdType, Source
 from reco.units import counted
 
@@ -34,21 +33,20 @@ _UNNAMED = {
     "users": ("user_id", "similar_user_id"),
     "recommendations": ("user_id", "cause_id"),
 }
-_GUARDED = "^'[-+=@]"
+_ENOUGH_TO_TELL = 100
+"""In fewer rows, as in a few lists made by hand, owners and entries may well be apart."""
 _PART_BYTES_PER_ROW = 50
 """Counted as wider keys, so that shards leave room for building their parts."""
 
 
 @dataclass(frozen=True)
-class ImportTask:
-    shard: Shard
-    uri: str
-    names: tuple[str, str]
-    id_types: dict[str, IdType]
-
-    @property
-    def label(self) -> str:
-        return self.shard.label
+class _Ranked:
+    written: WrittenPart
+    longest: int
+    owners_listed: int
+    """Owners that are in some list themselves."""
+    own_entries: int
+    """Entries that were left out for being their list's own id."""
 
 
 def import_job(source: Source, settings: Import) -> Job:
@@ -60,34 +58,48 @@ def import_job(source: Source, settings: Import) -> Job:
 def _open(source: Source, settings: Import) -> Input:
     """The owner of a list has the role `user`, and its entries `item`."""
 
-    def with_score(chosen: str) -> Input:
+    def with_columns(score: str | None, rank: str | None) -> Input:
         columns = [
             Column("user", "id", settings.from_column, None, 1, "--from-column"),
             Column("item", "id", settings.to_column, None, 2, "--to-column"),
-            Column("weight", "weight", chosen, None, None, "--score-column"),
+            Column("score", "score", score, None, None, "--score-column"),
+            Column("rank", "weight", rank, None, None, "--score-column"),
         ]
-        return open_input(source, columns, settings)
+        return open_input(source, [c for c in columns if c.kind == "id" or c.chosen], settings)
 
     if settings.score_column:
-        return with_score(settings.score_column)
-    try:
-        return with_score("score")
-    except InputError:  # Any other fault comes up again.
-        opened = with_score("3")
-    third = opened.names["weight"]
-    if third.casefold() in ("rank", "position") or list(opened.names.values()).count(third) > 1:
+        return with_columns(settings.score_column, None)
+    for names in (("score", "rank"), ("score", None), (None, "rank")):
+        with suppress(InputError):  # Any other fault comes up again below.
+            return with_columns(*names)
+    opened = with_columns("3", None)
+    third = opened.names["score"]
+    if third.casefold() == "position" or list(opened.names.values()).count(third) > 1:
         raise InputError(
             f"The third column is {third!r}, which is no score: the best entry must have the "
-            "highest. Choose a column of scores with --score-column."
+            "highest. Choose a column of scores with --score-column, or call it `rank`."
         )
     return opened
+
+
+def _without_guards(_piece: int, batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Take off the apostrophe that `reco export` put before text like a formula."""
+    for batch in batches:
+        arrays = dict(batch.arrays)
+        for role in ("user", "item"):
+            if batch.rows and ids.is_text(arrays[role].type):
+                arrays[role] = pc.replace_substring_regex(arrays[role], f"^'({FORMULA[1:]})", r"\1")
+        yield replace(batch, arrays=arrays)
 
 
 def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
     owner, listed = source.names["user"], source.names["item"]
     names = _UNNAMED[settings.of] if (owner, listed) == ("user", "item") else (owner, listed)
     refuse_repeated_names(*names)
-    scanned = scan(run, source, Roles("item", "user", ("weight",)))
+    values = tuple(role for role in ("rank", "score") if role in source.names)
+    if len(values) == 2 and source.sources and all(".csv" in s.lower() for s in source.sources):
+        source = rewritten(source, _without_guards)
+    scanned = scan(run, source, Roles("item", "user", values))
     if run.dry:
         answer(f"rows          {scanned.rows:,} ({scanned.skipped:,} skipped)")
         return None
@@ -96,73 +108,61 @@ def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
         scanned = scanned.retyped(dict.fromkeys(scanned.id_types, id_type))
     shuffle = Shuffle(run, replace(scanned, key_bytes=scanned.key_bytes + _PART_BYTES_PER_ROW))
 
-    def task(shard: Shard, _: str) -> ImportTask:
-        uri = files.join(run.staged, part_name(shard.number))
-        return ImportTask(shard, uri, names, scanned.id_types)
-
-    facts = [checkpoint.facts for checkpoint in shuffle.stage("rank", rank_shard, task)]
-    parts = [Part(**each["part"]) for each in facts]
+    rank = partial(_rank_shard, names, scanned.id_types, settings.of != "recommendations")
+    ranked = shuffle.map("rank", rank, partial(part_uri, run))
+    parts, own_entries = [r.written.part for r in ranked], sum(r.own_entries for r in ranked)
+    is_telling = settings.of != "recommendations" and scanned.rows >= _ENOUGH_TO_TELL
+    if is_telling and not any(each.owners_listed for each in ranked):
+        raise InputError(
+            f"No {names[0]} that has a list is in any list, so these are not lists of similar "
+            f"{settings.of}. If they are for each user, add --of recommendations."
+        )
+    if own_entries:
+        say(f"Left out {counted(own_entries, 'row')} where an id is listed as similar to itself.")
     counts = {
         "rows_read": scanned.rows + scanned.skipped,
         "rows_skipped": scanned.skipped,
-        "rows_merged": scanned.rows - sum(part.rows for part in parts),
+        "rows_merged": scanned.rows - own_entries - sum(part.rows for part in parts),
         "users": sum(part.lists for part in parts),
         "causes": len(scanned.catalogue),
     }
     used = (
-        f"Ranked the {names[1]} of each {names[0]} by {source.names['weight']}. "
+        f"Ranked the {names[1]} of each {names[0]} by {source.names[values[0]]}. "
         f"The lists name {counts['causes']:,} different ids."
     )
-    longest = {"top": max(each["longest"] for each in facts)}
-    owner_type, warnings = scanned.id_types["user"], _warnings(scanned, facts, settings)
-    return Outcome(names[0], owner_type, names[1], counts, parts, used, longest, warnings)
+    longest: dict[str, float] = {"top": max(each.longest for each in ranked)}
+    return Outcome(names[0], scanned.id_types["user"], names[1], counts, parts, used, longest)
 
 
-def _warnings(scanned: Scan, facts: Sequence[dict[str, Any]], settings: Import) -> list[str]:
-    warnings = []
-    if not keys.is_integer(scanned.catalogue):
-        guarded = scanned.catalogue.filter(pc.match_substring_regex(scanned.catalogue, _GUARDED))
-        if len(guarded):
-            warnings.append(
-                f"The id {guarded[0].as_py().decode(errors='replace')!r} was kept with its "
-                "apostrophe. `reco export` adds one for spreadsheets, but not with --pairs or to "
-                "a .jsonl file."
-            )
-    if settings.of != "recommendations":
-        if not any(each["owners_listed"] for each in facts):
-            warnings.append(
-                "No id that has a list is in any list. If these are each user's recommendations, "
-                "add --of recommendations."
-            )
-        if selves := sum(each["selves"] for each in facts):
-            warnings.append(f"In {counted(selves, 'list')}, the list's own id is an entry.")
-    return warnings
-
-
-def rank_shard(task: ImportTask) -> Checkpoint:
-    rows, catalogue = read_shard(task.shard), task.shard.catalogue.load()
+def _rank_shard(
+    names: tuple[str, str], id_types: dict[str, IdType], one_kind: bool, shard: Shard, uri: str
+) -> _Ranked:
+    """By any given rank, then by score. Rows with a rank alone score 1 ÷ their place."""
+    rows, catalogue = read_shard(shard), shard.catalogue.load()
     pairs, values = sort_with(rows.pairs, rows.values)
-    scores = values["weight"] + np.float64(0)
+    ranks, scores = (values.get(name, np.zeros(len(pairs))) + 0.0 for name in ("rank", "score"))
     owners, columns = pairs >> rows.packing.cause_bits, rows.packing.causes(pairs)
-    if scores.max(initial=0) > LARGEST_WEIGHT:
-        raise InputError(f"A score is {scores.max():g}. Scale them to {LARGEST_WEIGHT:g} or less.")
+    if (largest := np.abs(scores).max(initial=0)) > LARGEST_WEIGHT:
+        raise InputError(f"A score is {largest:g}. Scale them to {LARGEST_WEIGHT:g} or less.")
     is_new = run_starts(pairs)
-    if len(clashes := np.flatnonzero(~is_new & run_starts(scores))[:1]):
-        [owner] = ids.spelled(ids.from_keys(rows.keys_of(owners[clashes]), task.id_types["user"]))
-        [entry] = keys.names(catalogue, columns[clashes], task.id_types["item"])
+    if len(clashes := np.flatnonzero(~is_new & (run_starts(scores) | run_starts(ranks)))[:1]):
+        [owner] = ids.spelled(ids.from_keys(rows.keys_of(owners[clashes]), id_types["user"]))
+        [entry] = keys.names(catalogue, columns[clashes], id_types["item"])
         raise InputError(f"The list of {owner!r} has {entry!r} twice, with two scores. Keep one.")
 
-    owners, columns, scores = owners[is_new], columns[is_new], scores[is_new]
-    order, starts = np.lexsort((-scores, owners)), np.flatnonzero(run_starts(owners))
-    lengths = np.diff(starts, append=len(owners))
+    is_first = run_starts(owners)
+    owner_keys, owners = rows.keys_of(owners[is_first]), is_first.cumsum() - 1
+    as_entries = keys.positions(catalogue, owner_keys) if one_kind else np.full(len(owner_keys), -1)
+    kept = np.flatnonzero(is_new & (as_entries.take(owners) != columns))
+    order = kept.take(np.lexsort((-scores.take(kept), ranks.take(kept), owners.take(kept))))
+    lengths = np.bincount(owners.take(kept), minlength=len(owner_keys))
     lists = TopN(lengths, columns, scores, columns).with_entries(lengths, order)
-    owner_keys = rows.keys_of(owners.take(starts))
-    owner_ids = ids.from_keys(owner_keys, task.id_types["user"])
-    listed_ids = ids.from_keys(catalogue, task.id_types["item"])
-    written = deliver(task.uri, lists, task.names, owner_ids, listed_ids, {})
-    facts = {"part": written.facts, "longest": int(lengths.max(initial=0))}
-    if task.id_types["user"] == task.id_types["item"]:
-        as_entries = keys.positions(catalogue, owner_keys)
-        facts["owners_listed"] = int(np.count_nonzero(as_entries >= 0))
-        facts["selves"] = int(np.count_nonzero(as_entries.repeat(lengths) == columns))
-    return replace(written, facts=facts)
+    if "score" not in values:
+        lists = replace(lists, scores=1 / spans(np.ones_like(lengths), lengths))
+    owner_ids = ids.from_keys(owner_keys, id_types["user"])
+    return _Ranked(
+        deliver(uri, lists, names, owner_ids, ids.from_keys(catalogue, id_types["item"]), {}),
+        int(lengths.max(initial=0)),
+        int(np.count_nonzero(as_entries >= 0)),
+        int(is_new.sum()) - len(kept),
+    )

@@ -78,8 +78,6 @@ class PaddedRows:
     """uint16 or uint32: see `blank_cell`."""
     values: Array | None = None
     """float64 or a narrower type that holds them exactly, or None where every entry is 1."""
-    rough_values: Array | None = None
-    """`values` in float32, which a kernel's `prepare` may add for a first pass."""
 
     def __len__(self) -> int:
         return len(self.columns)
@@ -134,6 +132,30 @@ class QueryRows:
     def rows(self, some: slice) -> "QueryRows":
         offsets = self.offsets[some.start : some.stop + 1]
         return self._with_entries(offsets - offsets[0], slice(offsets[0], offsets[-1]))
+
+    def rectangle(
+        self, rows: Array, fillers: Array, matrix_cells: int
+    ) -> tuple[Array, Array | None, Array | None]:
+        """The cells of `rows` as int64, and each cell's weight and label, all (len(rows), width).
+
+        Row i ends in `fillers[i]` times the matrix's blank cell, which must make all equally wide.
+        """
+        starts = self.offsets.take(rows).astype(np.int64, copy=False)
+        sizes = self.offsets.take(rows + 1).astype(np.int64, copy=False) - starts + 1
+        # The fillers are one more entry, which starts as a copy of whichever follows the row.
+        entries, last_entries = spans(starts, sizes), sizes.cumsum() - 1
+        first_cell = self.first_cell.take(entries, mode="clip").astype(np.int64, copy=False)
+        counts = self.cell_count.take(entries, mode="clip").astype(np.int64, copy=False)
+        first_cell[last_entries], counts[last_entries] = matrix_cells - 1, fillers
+        cells = spans(first_cell, counts).reshape(len(rows), -1)
+
+        def by_cell(array: Array | None) -> Array | None:
+            if array is None:
+                return None
+            return array.take(entries, mode="clip").repeat(counts).reshape(cells.shape)
+
+        np.minimum(cells, matrix_cells - 1, out=cells)
+        return cells, by_cell(self.weights), by_cell(self.labels)
 
     def as_one_row(self, entries: slice) -> "QueryRows":
         return self._with_entries(np.array([0, entries.stop - entries.start]), entries)

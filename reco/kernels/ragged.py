@@ -130,3 +130,16 @@ def slices_within(costs: Array, capacity: float) -> Iterator[slice]:
         end = max(end, begin + 1)
         yield slice(begin, end)
         begin = end
+
+
+def slices_of_like_size(sizes: Array, begin: int, end: int, capacity: int) -> Iterator[slice]:
+    """Cut the ascending, positive `sizes[begin:end]` into slices that pad well to one size.
+
+    Sizes in a slice differ by about an eighth at most, and add up to about `capacity` at most.
+    """
+    while begin < end:
+        smallest = int(sizes[begin])
+        like = int(sizes.searchsorted(smallest * 9 // 8 + 1, "right"))
+        stop = min(end, like, begin + max(capacity // smallest, 1))
+        yield slice(begin, stop)
+        begin = stop

@@ -10,6 +10,7 @@ from reco.kernels.ragged import spans
 from reco.types import Array
 
 _ROUNDING_STEPS = 32
+_GROUPS_PER_PLACE = 4
 
 
 def contenders(offsets: Array, rough_scores: Array, top: int, floor: float) -> Array:
@@ -27,6 +28,29 @@ def contenders(offsets: Array, rough_scores: Array, top: int, floor: float) -> A
         matrix.sort(axis=1)  # Faster than `partition`, which crawls on ties.
         cuts = np.maximum(cuts, matrix[:, -top])
     return np.flatnonzero(bits >= np.repeat(np.maximum(cuts - _ROUNDING_STEPS, 0), lengths))
+
+
+def cuts_below(scores: Array, top: int, floor: float) -> Array:
+    """(rows, 1): a little under each row's `top`-th highest float64 score, or under `floor` ≥ 0.
+
+    The cut is lower by more than float32's rounding, and few other scores exceed it. A row is
+    dealt into groups, and `top` scores reach the `top`-th highest of the groups' maxima. That is
+    faster than `partition`, which also crawls on ties.
+    """
+    rows, width = scores.shape
+    cuts = np.full((rows, 1), float(floor))
+    if width > top:
+        groups = min(1 << (_GROUPS_PER_PLACE * top).bit_length(), width)
+        whole = width // groups * groups
+        maxima = np.maximum.reduce(scores[:, :whole].reshape(rows, -1, groups), axis=1)
+        rest = maxima[:, : width - whole]
+        np.maximum(rest, scores[:, whole:], out=rest)
+        # The high halves rise with a score that is not negative, and sort twice as fast.
+        high = (maxima.view(np.int64) >> 32).astype(np.int32)
+        high.sort(axis=1)
+        np.maximum(cuts, (high[:, -top, None].astype(np.int64) << 32).view(float), out=cuts)
+    cuts *= 1 - 2.0**-20
+    return cuts
 
 
 def ranked(offsets: Array, scores: Array, neighbours: Array, top: int) -> tuple[Array, Array]:

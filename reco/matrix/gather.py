@@ -16,16 +16,16 @@ from typing import Any
 import numpy as np
 
 from reco.cluster.task_resources import task_resources
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.node_cache import has_room, nearby, once_each
 from reco.engine.stages import Run
 from reco.kernels.matrices import CELL, Kernel, PaddedRows, QueryRows, TopN, blank_table
 from reco.kernels.narrow import is_whole
 from reco.kernels.ragged import offsets_of, slices_within, spans, stable_order
 from reco.limits import limits
-from reco.matrix.queries import Queries, merge_parts
+from reco.matrix.queries import Queries, QueriesInMemory, merge_parts
+from reco.matrix.tables import Columns
 from reco.storage import files
-from reco.storage.array_files import ArrayFile
+from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array
 
 _CELLS_AT_ONCE = 1 << 15
@@ -36,6 +36,25 @@ _BYTES_PER_WRITE = 16 << 20
 _MOST_COPIED_BYTES = 2_000_000_000
 # An entry's own arrays, and the kernel's working copies of them.
 _BYTES_PER_ENTRY = 48
+
+
+@dataclass(frozen=True)
+class PaddedShard:
+    """Some rows of a `ShardedMatrix`, as one task wrote them."""
+
+    file: files.Stored
+    cells: int
+    value_type: str | None
+    whole_bits: int
+
+    @classmethod
+    def write(cls, uri: str, padded: PaddedRows, more: Columns) -> "PaddedShard":
+        """The file also holds the arrays `more`."""
+        file, values = write_arrays(uri, padded.tables() | more), padded.values
+        if values is None:
+            return cls(file, len(padded), None, 0)
+        bits = int(values.max(initial=1)).bit_length() if is_whole(values) else 0
+        return cls(file, len(padded), values.dtype.name, bits)
 
 
 @dataclass(frozen=True)
@@ -54,23 +73,17 @@ class ShardedMatrix:
     whole_bits: int
     """The length of the largest value, if all are whole numbers. Otherwise 0."""
 
-    @staticmethod
-    def facts_of(padded: PaddedRows) -> dict[str, Any]:
-        facts = {"cells": len(padded), "value_type": None, "whole_bits": 0}
-        if (values := padded.values) is None:
-            return facts
-        bits = int(values.max(initial=1)).bit_length() if is_whole(values) else 0
-        return facts | {"value_type": values.dtype.name, "whole_bits": bits}
-
     @classmethod
-    def of(cls, checkpoints: Sequence[Checkpoint], columns: int) -> "ShardedMatrix":
-        """From tasks whose first file has the tables, and whose facts include `facts_of` them."""
-        shards = tuple(checkpoint.written[0] for checkpoint in checkpoints)
-        cells = tuple(checkpoint.facts["cells"] for checkpoint in checkpoints)
-        types = {checkpoint.facts["value_type"] for checkpoint in checkpoints} - {None}
-        bits = [checkpoint.facts["whole_bits"] for checkpoint in checkpoints]
-        whole_bits = max(bits, default=0) if all(bits) else 0
-        return cls(shards, cells, columns, np.result_type(*types) if types else None, whole_bits)
+    def of(cls, shards: Sequence[PaddedShard], columns: int) -> "ShardedMatrix":
+        types = {shard.value_type for shard in shards if shard.value_type}
+        bits = [shard.whole_bits for shard in shards]
+        return cls(
+            tuple(shard.file for shard in shards),
+            tuple(shard.cells for shard in shards),
+            columns,
+            np.result_type(*types) if types else None,
+            max(bits, default=0) if all(bits) else 0,
+        )
 
     @property
     def starts(self) -> Array:
@@ -109,12 +122,33 @@ class Gather:
         files.remove(folder)  # No checkpoint vouches for an earlier attempt's.
         return cls(matrix, working_bytes, folder)
 
+    @property
+    def columns(self) -> int:
+        return self.matrix.columns
+
     def joined_bytes(self, kernel: Kernel) -> int:
         return sum(self.matrix.cells) * _bytes_of(kernel.prepare(self.matrix.blank()))
 
     def top_n(self, kernel: Kernel, queries: Queries, rows: slice) -> TopN:
         """The lists of these rows of `queries`. Call this inside a task."""
         return TopN.concatenate(list(_Gathering(self, kernel, queries).batches(rows)))
+
+    def top_n_of(self, kernel: Kernel, queries: QueryRows) -> TopN:
+        return self.top_n(kernel, QueriesInMemory(queries), slice(0, len(queries)))
+
+
+@dataclass(frozen=True)
+class InMemory:
+    """Stands in for a `Gather` in a process that holds the whole matrix."""
+
+    padded: PaddedRows
+    columns: int
+
+    def joined_bytes(self, kernel: Kernel) -> int:
+        return _bytes_of(self.padded)
+
+    def top_n_of(self, kernel: Kernel, queries: QueryRows) -> TopN:
+        return kernel.top_n(self.padded, queries, 0)
 
 
 class _Gathering:
@@ -131,7 +165,9 @@ class _Gathering:
         if gather.joined_bytes(kernel) <= (spare * resources.sharers if most is None else most):
             folder = gather.folder
             if resources.local_folder:
-                folder = os.path.join(resources.local_folder, files.name_of(folder))
+                folder = os.path.join(
+                    resources.local_folder, f"{files.checksum([folder.encode()]):08x}"
+                )
             self._joined = self._join(folder)
         self._capacity = gather.working_bytes // 2
         if self._joined is None:

@@ -2,27 +2,24 @@
 
 It depends on the input and the row filters alone, and not on a measure or the length of the lists,
 so any number of computations can share it. Shards are ranges of user ids and each is in id order,
-which gives all users one order on any cluster. Sums are added in that order.
+which gives all users one order on any cluster.
 """
 
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
-from reco.engine.checkpoints import Checkpoint
 from reco.inputs.columns import LEFT, RIGHT
 from reco.kernels.index import build_index
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import sum_by_row
-from reco.matrix.filters import Filters
-from reco.matrix.gather import ShardedMatrix
+from reco.matrix.gather import PaddedShard, ShardedMatrix
 from reco.matrix.scan import Scan
-from reco.matrix.shards import Shard
-from reco.matrix.shuffle import Shuffle
+from reco.matrix.shuffle import Shard, Shuffle
 from reco.matrix.tables import Columns
 from reco.matrix.totals import add_up_shards
-from reco.matrix.user_matrix import UserMatrix, Weighing, load_user_matrix
+from reco.matrix.user_matrix import Filters, UserMatrix, Weighing, load_user_matrix
 from reco.storage import files, keys
 from reco.storage.array_files import narrowed, write_arrays
 from reco.types import Array, IdType, Keys
@@ -35,8 +32,8 @@ BUSIEST = 5
 class IndexSpec:
     by_user: bool = False
     """Whether to store each shard's `UserMatrix`, for lists that belong to users."""
-    by_cause: bool = False
-    """Whether to store the users' padded rows and the causes' members, to compare causes."""
+    by_item: bool = False
+    """Whether to store the users' padded rows and the items' users, to compare items."""
     filters: Filters = field(default_factory=Filters)
     weighing: Weighing = field(default_factory=Weighing)
 
@@ -50,27 +47,45 @@ class Statistics:
     memberships: int
     repeats: int
     work: int
-    """Co-memberships: the sum over the users of their left causes times their right ones."""
+    """Co-memberships: the sum over the users of their left items times their right ones."""
     busiest: list[tuple[int, int, str]]
     """The work, memberships and id of the users who make the most work."""
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        sums = {name: value + vars(other)[name] for name, value in vars(self).items()}
+        return replace(Statistics(**sums), busiest=sorted(sums["busiest"], reverse=True)[:BUSIEST])
 
 
 @dataclass(frozen=True)
 class Index:
+    scanned: Scan
     shards: tuple[files.Stored, ...]
     splitters: Keys
     statistics: Statistics
     has_two_sides: bool
     sizes: Array
-    """Each cause's members on the left side, as int64."""
+    """Each item's users on the left side, as int64."""
     right_sizes: Array
     member_cells: Array
-    """By cause only: the cells that each cause's members fill."""
+    """By item only: the cells that each item's users fill."""
     padded: ShardedMatrix
-    """By cause only: each user's right causes."""
+    """By item only: each user's right items."""
 
-    def counts(self, scanned: Scan) -> dict[str, int]:
+    @property
+    def catalogue(self) -> Keys:
+        return self.scanned.catalogue
+
+    @property
+    def item_type(self) -> IdType:
+        return self.scanned.id_types[self.scanned.roles.catalogued]
+
+    @property
+    def user_type(self) -> IdType:
+        return self.scanned.id_types[self.scanned.roles.sharded]
+
+    def counts(self) -> dict[str, int]:
         """For the manifest and the summary."""
+        scanned = self.scanned
         return {
             "rows_read": scanned.rows + scanned.skipped + scanned.dropped,
             "rows_skipped": scanned.skipped,
@@ -83,74 +98,72 @@ class Index:
 
 
 @dataclass(frozen=True)
-class IndexTask:
-    shard: Shard
-    spec: IndexSpec
-    user_type: IdType
-    uri: str
-
-    @property
-    def label(self) -> str:
-        return self.shard.label
+class _IndexedShard:
+    file: files.Stored
+    padded: PaddedShard | None
+    totals: list[str]
+    """The names of the file's arrays that have a count for each item."""
+    statistics: Statistics
 
 
 def index_rows(shuffle: Shuffle, spec: IndexSpec) -> Index:
     """Build the index, and free the disk of the spill files."""
     scanned = shuffle.scanned
-    user_type, causes = scanned.id_types[scanned.roles.sharded], len(scanned.catalogue)
-    checkpoints = shuffle.stage(
-        "index", index_shard, lambda shard, uri: IndexTask(shard, spec, user_type, uri)
-    )
+    user_type, items = scanned.id_types[scanned.roles.sharded], len(scanned.catalogue)
+    indexed = shuffle.map("index", partial(_index_shard, spec, user_type))
     shuffle.discard()
-    shards = tuple(checkpoint.written[0] for checkpoint in checkpoints)
-    names = checkpoints[0].facts["totals"]
-    totals = add_up_shards(shuffle.run, "totals", shards, names, causes)
+    shards = tuple(each.file for each in indexed)
+    totals = add_up_shards(shuffle.run, "totals", shards, indexed[0].totals, items)
     return Index(
+        scanned,
         shards,
         shuffle.splitters,
-        _statistics([checkpoint.facts for checkpoint in checkpoints]),
+        sum((each.statistics for each in indexed), Statistics(0, 0, 0, 0, 0, [])),
         "right_sizes" in totals,
         totals["sizes"],
         totals.get("right_sizes", totals["sizes"]),
         totals.get("member_cells", np.empty(0, np.int64)),
-        ShardedMatrix.of(checkpoints if spec.by_cause else [], causes),
+        ShardedMatrix.of([each.padded for each in indexed if each.padded], items),
     )
 
 
-def index_shard(task: IndexTask) -> Checkpoint:
-    matrix, repeats = load_user_matrix(task.shard, task.spec.weighing)
-    matrix, causes = task.spec.filters.apply(matrix), task.shard.causes
+def _index_shard(spec: IndexSpec, user_type: IdType, shard: Shard, uri: str) -> _IndexedShard:
+    matrix, repeats = load_user_matrix(shard, spec.weighing)
+    matrix, items = spec.filters.apply(matrix), shard.causes
     left, right = matrix.side(LEFT), matrix.side(RIGHT) if matrix.has_two_sides else None
-    facts = _facts(matrix, left, left if right is None else right, task.user_type)
-
-    arrays: Columns = matrix.as_arrays() if task.spec.by_user else {}
-    totals = {} if right is None else {"right_sizes": np.bincount(right.columns, minlength=causes)}
-    if task.spec.by_cause:
-        padded, members = build_index(left, right, causes)
-        arrays |= padded.tables() | {"member_offsets": narrowed(members.offsets)}
+    statistics = _statistics(matrix, left, left if right is None else right, repeats, user_type)
+    arrays: Columns = matrix.as_arrays() if spec.by_user else {}
+    totals = {} if right is None else {"right_sizes": np.bincount(right.columns, minlength=items)}
+    padded = None
+    if spec.by_item:
+        padded, members = build_index(left, right, items)
+        arrays |= {"member_offsets": narrowed(members.offsets)}
         arrays |= {"pointers": members.pointers, "cell_count": members.cell_count}
         arrays |= {} if members.weights is None else {"member_weights": members.weights}
         totals["sizes"] = np.diff(members.offsets)
         totals["member_cells"] = sum_by_row(members.cell_count, members.offsets)
-        facts |= ShardedMatrix.facts_of(padded)
     else:
-        totals["sizes"] = np.bincount(left.columns, minlength=causes)
+        totals["sizes"] = np.bincount(left.columns, minlength=items)
     arrays |= {name: narrowed(counts) for name, counts in totals.items()}
-    facts |= {"repeats": repeats, "totals": list(totals)}
-    return Checkpoint([write_arrays(task.uri, arrays)], facts)
+    written = None if padded is None else PaddedShard.write(uri, padded, arrays)
+    file = written.file if written else write_arrays(uri, arrays)
+    return _IndexedShard(file, written, list(totals), statistics)
 
 
-def _facts(matrix: UserMatrix, left: Csr, right: Csr, user_type: IdType) -> dict[str, Any]:
+def _statistics(
+    matrix: UserMatrix, left: Csr, right: Csr, repeats: int, user_type: IdType
+) -> Statistics:
     lengths, work = matrix.memberships.lengths, left.lengths * right.lengths
     busiest = highest(work)
     figures = work.take(busiest).tolist(), lengths.take(busiest).tolist()
-    return {
-        "users": len(lengths),
-        "active_users": len(lengths) if matrix.active is None else int(matrix.active.sum()),
-        "memberships": len(matrix.memberships.columns),
-        "work": int(work.sum()),
-        "busiest": list(zip(*figures, keys.names(matrix.users, busiest, user_type), strict=True)),
-    }
+    return Statistics(
+        users=len(lengths),
+        active_users=len(lengths) if matrix.active is None else int(matrix.active.sum()),
+        memberships=len(matrix.memberships.columns),
+        repeats=repeats,
+        work=int(work.sum()),
+        busiest=list(zip(*figures, keys.names(matrix.users, busiest, user_type), strict=True)),
+    )
 
 
 def highest(work: Array) -> Array:
@@ -159,8 +172,26 @@ def highest(work: Array) -> Array:
     return np.argpartition(work, -count)[-count:] if count else np.empty(0, np.int64)
 
 
-def _statistics(facts: list[dict[str, Any]]) -> Statistics:
-    names = ("users", "active_users", "memberships", "repeats", "work")
-    totals = {name: sum(each[name] for each in facts) for name in names}
-    busiest = sorted((tuple(user) for each in facts for user in each["busiest"]), reverse=True)
-    return Statistics(**totals, busiest=busiest[:BUSIEST])
+def plan_filters(shuffle: Shuffle, min_members: int, max_memberships: int | None) -> Filters:
+    """`--max-memberships` and then `--min-members`. Both count the memberships of either side.
+
+    A filter on the catalogued ids needs every shard's counts, so it costs a stage.
+    """
+    if shuffle.scanned.roles.catalogued == "user":  # Users and items have traded places.
+        kept = _sizes(shuffle, Filters()) <= max_memberships if max_memberships else None
+        return Filters(kept_before=kept, least_memberships=min_members)
+    filters = Filters(most_memberships=max_memberships)
+    if min_members == 1:
+        return filters
+    return replace(filters, kept_after=_sizes(shuffle, filters) >= min_members)
+
+
+def _sizes(shuffle: Shuffle, filters: Filters) -> Array:
+    shards, items = shuffle.map("filter", partial(_count, filters)), len(shuffle.scanned.catalogue)
+    return add_up_shards(shuffle.run, "sizes", shards, ["sizes"], items)["sizes"]
+
+
+def _count(filters: Filters, shard: Shard, uri: str) -> files.Stored:
+    matrix = filters.apply(load_user_matrix(shard, Weighing())[0])
+    sizes = np.bincount(matrix.memberships.columns, minlength=shard.causes)
+    return write_arrays(uri, {"sizes": narrowed(sizes)})

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.node_cache import nearby
 from reco.engine.stages import Run
 from reco.kernels.index import member_lengths
@@ -13,6 +13,7 @@ from reco.kernels.matrices import CELL, QueryRows
 from reco.kernels.ragged import slices_within
 from reco.matrix.gather import ShardedMatrix
 from reco.matrix.index import Index
+from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array
 
@@ -67,15 +68,6 @@ def _powers(lengths: Array, exponent: float) -> Array:
     return powers
 
 
-@dataclass(frozen=True)
-class WeightsTask:
-    label: str
-    members: MemberQueries
-    causes: slice
-    power: int
-    uri: str
-
-
 def sum_member_weights(run: Run, stage: str, members: MemberQueries, power: int) -> Array:
     """For each cause, the sum of its members' weights, each to this power.
 
@@ -84,20 +76,17 @@ def sum_member_weights(run: Run, stage: str, members: MemberQueries, power: int)
     unsized = replace(members, entries=np.empty(0), cells=np.empty(0))
     total = int(members.entries.sum())
     count = run.plan.count(total, most=5 * _MEMBERS_PER_TASK, least=_MEMBERS_PER_TASK)
-    tasks = [
-        WeightsTask(f"{stage} {n + 1}", unsized, causes, power, run.uri(stage, str(n)))
-        for n, causes in enumerate(slices_within(members.entries, total // count + 1))
-    ]
-    seconds = total * _SECONDS_PER_MEMBER
-    checkpoints = run.stage(stage, add_weights, len(tasks), lambda: tasks, seconds=seconds)
-    return np.concatenate([ArrayFile(each.written[0].uri).read("sums") for each in checkpoints])
+    ranges = list(slices_within(members.entries, total // count + 1))
+    add = partial(_add_weights, unsized, power)
+    written = run.map(stage, add, ranges, seconds=total * _SECONDS_PER_MEMBER)
+    return np.concatenate([ArrayFile(file.uri).read("sums") for file in written])
 
 
-def add_weights(task: WeightsTask) -> Checkpoint:
-    sums = np.zeros(task.causes.stop - task.causes.start)
-    for part in task.members.parts(task.causes):
+def _add_weights(members: MemberQueries, power: int, items: slice, uri: str) -> files.Stored:
+    sums = np.zeros(items.stop - items.start)
+    for part in members.parts(items):
         assert part.weights is not None
         # As the kernel adds a large row, so that equal causes score 1 even where sums round.
         causes = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
-        np.add.at(sums, causes, part.weights.astype(np.float64, copy=False) ** task.power)
-    return Checkpoint([write_arrays(task.uri, {"sums": sums})], {})
+        np.add.at(sums, causes, part.weights.astype(np.float64, copy=False) ** power)
+    return write_arrays(uri, {"sums": sums})

@@ -11,7 +11,7 @@ import numpy as np
 from reco.kernels.matrices import Csr, QueryRows, cells_for
 from reco.kernels.ragged import offsets_of, spans
 from reco.storage import keys
-from reco.types import Array, Keys
+from reco.types import Array, Keys, Mask
 
 
 class Queries(Protocol):
@@ -41,6 +41,29 @@ class QueriesInMemory:
 
     def parts(self, rows: slice) -> Iterator[QueryRows]:
         yield self.whole.rows(rows)
+
+
+@dataclass(frozen=True)
+class OnlyWanted:
+    """Implements `Queries`. The other rows have no entries, and so cost a kernel nothing."""
+
+    whole: Queries
+    wanted: Mask
+
+    @cached_property
+    def entries(self) -> Array:
+        return np.where(self.wanted, self.whole.entries, 0)
+
+    @cached_property
+    def cells(self) -> Array:
+        return np.where(self.wanted, self.whole.cells, 0)
+
+    def parts(self, rows: slice) -> Iterator[QueryRows]:
+        for part in self.whole.parts(rows):
+            lengths = np.diff(part.offsets) * self.wanted[rows]
+            kept = spans(part.offsets[:-1], lengths)
+            arrays = {name: array.take(kept) for name, array in part.entry_arrays().items()}
+            yield QueryRows(offsets_of(lengths), **arrays)
 
 
 def merge_parts(parts: Iterator[QueryRows], entries: Array) -> QueryRows:

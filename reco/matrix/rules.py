@@ -2,13 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.config.recommend import Recommend
-from reco.config.similar import Similar
+from reco.config.rules import ListingRules
 from reco.errors import InputError
 from reco.inputs.items import ItemBatch, item_batches
 from reco.inputs.tables import id_batches
@@ -21,20 +21,43 @@ from reco.types import Array, IdType, Keys, Mask
 _CHUNK_BYTES = 8 << 20
 
 
-def rule_files(settings: Similar | Recommend) -> dict[str, str]:
-    """The absolute location of each file that the rules name, by its option."""
-    named = {"exclude": settings.exclude, "items": settings.items}
-    return {name: files.absolute(location) for name, location in named.items() if location}
+@dataclass(frozen=True)
+class Rules:
+    """A job's rules, with the version of their files that it records."""
+
+    settings: ListingRules
+    files: dict[str, str]
+    """The absolute location of each, by its option."""
+    fingerprints: list[str]
+
+    @classmethod
+    def open(cls, settings: ListingRules) -> "Rules":
+        named = {"exclude": settings.exclude, "items": settings.items}
+        uris = {name: files.absolute(location) for name, location in named.items() if location}
+        return cls(settings, uris, [_fingerprint(name, uri) for name, uri in uris.items()])
+
+    @property
+    def recorded(self) -> dict[str, str]:
+        return {name: files.shown(uri) for name, uri in self.files.items()}
+
+    def allowed(self, catalogue: Keys, id_type: IdType, id_column: str) -> Allowed:
+        """`id_column` is the input's own name for these ids, which the files may use too."""
+        try:
+            return _allowed(self.settings, catalogue, id_type, id_column)
+        finally:
+            for (name, uri), recorded in zip(self.files.items(), self.fingerprints, strict=True):
+                if _fingerprint(name, uri) != recorded:
+                    raise InputError(
+                        f"--{name}: {files.shown(uri)} changed during the run. "
+                        "Run again once it is at rest."
+                    )
 
 
-def rule_fingerprints(settings: Similar | Recommend) -> list[str]:
+def _fingerprint(name: str, uri: str) -> str:
     """By content, so that an export that is written again unchanged causes no new run."""
-    fingerprints = []
-    for name, uri in rule_files(settings).items():
-        if not (entries := files.list_files(uri)):
-            raise InputError(f"--{name}: {files.shown(uri)} does not exist.")
-        fingerprints.append(f"{files.checksum(_chunks(entries)):08x}")
-    return fingerprints
+    if not (entries := files.list_files(uri)):
+        raise InputError(f"--{name}: {files.shown(uri)} does not exist.")
+    return f"{files.checksum(_chunks(entries)):08x}"
 
 
 def _chunks(entries: list[files.Entry]) -> Iterator[bytes]:
@@ -44,10 +67,7 @@ def _chunks(entries: list[files.Entry]) -> Iterator[bytes]:
                 yield chunk
 
 
-def allowed_causes(
-    settings: Similar | Recommend, catalogue: Keys, id_type: IdType, id_column: str
-) -> Allowed:
-    """`id_column` is the input's own name for these ids, which the files may use too."""
+def _allowed(settings: ListingRules, catalogue: Keys, id_type: IdType, id_column: str) -> Allowed:
     listable = np.ones(len(catalogue), bool)
     if settings.exclude:
         given = id_batches(

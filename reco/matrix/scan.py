@@ -4,15 +4,16 @@ Each row has a *catalogued* id, of which the driver holds the full sorted list, 
 of which it holds only a sample. They are the cause and the user, except under `--of users`.
 """
 
+import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.partition_plan import refuse_large_catalogue
 from reco.engine.stages import Run
 from reco.errors import InputError
@@ -45,13 +46,34 @@ class Roles:
 
 
 @dataclass(frozen=True)
-class ScanTask:
-    label: str
-    pieces: tuple[Piece, ...]
-    roles: Roles
-    sample_every: int
-    spill_bytes: int
-    folder: str
+class PieceGroup:
+    """Consecutive pieces of the input, which one task reads."""
+
+    pieces: list[Piece]
+
+    @property
+    def label(self) -> str:
+        uris = self.pieces[0].uris
+        return f"reading {files.shown(uris[0]) if uris else 'the table'}"
+
+    def batches(self) -> Iterator[Batch]:
+        return (batch for piece in self.pieces for batch in piece.read(limits().batch_rows))
+
+
+@dataclass(frozen=True)
+class ScannedGroup:
+    """What one task of the scan wrote and learned."""
+
+    keys_file: files.Stored
+    """Its distinct catalogued keys, and a sample of its sharded ones, for each id type."""
+    spill_files: list[files.Stored]
+    catalogued_types: list[str]
+    sharded_types: list[str]
+    observed: dict[str, Any]
+    key_bytes: int
+    newest_past: int | None
+    newest: int | None
+    future_rows: int
 
 
 @dataclass(frozen=True)
@@ -69,12 +91,12 @@ class Scan:
     key_bytes: int
     """The mean bytes of a row's two keys, beyond eight each."""
     newest: int | None
-    """The latest time of a left row, where rows have times."""
-    tasks: list[ScanTask]
+    """The present, by the rows: the latest time of a left row that is not after the clock."""
+    future_rows: int
+    groups: list[PieceGroup]
     on_driver: bool
-    """Whether the tasks must run in this process."""
-    checkpoints: list[Checkpoint]
-    """Each names its findings, and then its spill files."""
+    """Whether the groups must be read in this process."""
+    results: list[ScannedGroup]
     spill_files: list[str]
     """Empty if some are gone, or if id types differ within a column so that keys do not compare."""
 
@@ -98,54 +120,54 @@ class Scan:
 
 def scan(run: Run, source: Input, roles: Roles) -> Scan:
     rows_per_shard = min(run.plan.memory // 500, source.estimated_rows // (2 * run.plan.workers))
-    tasks = [
-        ScanTask(
-            f"reading {files.shown(group[0].uris[0]) if group[0].uris else 'the table'}",
-            group,
-            roles,
-            max(rows_per_shard // _SAMPLES_PER_SHARD, 1) | 1,
-            run.plan.memory // 4,
-            run.uri("scan", str(number)),
-        )
-        for number, group in enumerate(_grouped(run, source))
-    ]
-    checkpoints = run.stage(
+    sample_every, clock = max(rows_per_shard // _SAMPLES_PER_SHARD, 1) | 1, time.time_ns() // 1000
+    groups = _grouped(run, source)
+    results = run.map(
         "scan",
-        scan_pieces,
-        len(tasks),
-        lambda: tasks,
+        partial(_scan_group, roles, sample_every, spill_bytes(run), clock),
+        groups,
         seconds=reading_seconds(source.estimated_rows),
         on_driver=source.on_driver,
     )
-
-    observed = Observations.merged(r.facts["observed"] for r in checkpoints)
+    observed = Observations.merged(each.observed for each in results)
     observed.warn()
     observed.refuse_empty()
-    rows = observed.rows
     id_types = {role: observed.id_type(role) for role in (roles.catalogued, roles.sharded)}
-    catalogue = _Catalogue()
-    for found in _found(checkpoints, "catalogue", id_types[roles.catalogued]):
-        catalogue.add(found)
-    sample = pa.concat_arrays(list(_found(checkpoints, "sample", id_types[roles.sharded])))
-    as_settled = all(
-        {type_name for r in checkpoints for type_name in r.facts[what]}
-        == {ids.type_name(id_types[role])}
-        for what, role in (("catalogue", roles.catalogued), ("sample", roles.sharded))
-    )
-    usable = as_settled and all(
-        len(r.written) > 1 for r in checkpoints if r.facts["observed"]["rows"]
-    )
-    spilled = [stored.uri for r in checkpoints for stored in r.written[1:]] if usable else []
+    catalogued, sharded = id_types[roles.catalogued], id_types[roles.sharded]
+
+    catalogue, samples = _Catalogue(), []
+    for each in results:
+        file = ArrayFile(each.keys_file.uri)
+        for name in each.catalogued_types:
+            catalogue.add(_retyped(file.read_keys(f"catalogue {name}"), name, catalogued))
+        samples += [_retyped(file.read_keys(f"sample {n}"), n, sharded) for n in each.sharded_types]
     merged = keys.ascending(catalogue.merged())
-    refuse_large_catalogue(run.workers, len(merged), merged.nbytes, rows)
-    sample = keys.ascending(sample)
-    key_bytes = sum(r.facts["key_bytes"] for r in checkpoints) // rows
-    newest = max((time for r in checkpoints for time in r.facts["newest"]), default=None)
-    is_flagging = not tasks[0].pieces[0].spans[0].selection.drops_rows
-    dropped = 0 if is_flagging else sum(observed.dropped.values())
-    found = rows, observed.skipped, dropped, key_bytes, newest
+    refuse_large_catalogue(run.workers, len(merged), merged.nbytes, observed.rows)
+
+    settled = [ids.type_name(catalogued)], [ids.type_name(sharded)]
+    usable = all(
+        each.spill_files and (each.catalogued_types, each.sharded_types) == settled
+        for each in results
+        if each.catalogued_types
+    )
+    past = [each.newest_past for each in results if each.newest_past is not None]
+    times = past or [each.newest for each in results if each.newest is not None]
+    drops_rows = groups[0].pieces[0].spans[0].selection.drops_rows
     return Scan(
-        roles, id_types, merged, sample, *found, tasks, source.on_driver, checkpoints, spilled
+        roles=roles,
+        id_types=id_types,
+        catalogue=merged,
+        sample=keys.ascending(pa.concat_arrays(samples)),
+        rows=observed.rows,
+        skipped=observed.skipped,
+        dropped=sum(observed.dropped.values()) if drops_rows else 0,
+        key_bytes=sum(each.key_bytes for each in results) // observed.rows,
+        newest=max(times, default=None),
+        future_rows=sum(each.future_rows for each in results),
+        groups=groups,
+        on_driver=source.on_driver,
+        results=results,
+        spill_files=[file.uri for each in results for file in each.spill_files] if usable else [],
     )
 
 
@@ -153,11 +175,29 @@ def reading_seconds(rows: int) -> float:
     return rows * _SECONDS_PER_ROW
 
 
-def scan_pieces(task: ScanTask) -> Checkpoint:
-    findings = _Findings(task)
-    batches = (batch for piece in task.pieces for batch in piece.read(limits().batch_rows))
-    spilled = write_spill_files(task, filter(None, map(findings.note, batches)), None)
-    return Checkpoint([findings.write(), *spilled], findings.facts())
+def spill_bytes(run: Run) -> int:
+    return run.plan.memory // 4
+
+
+def _scan_group(
+    roles: Roles, sample_every: int, spill_bytes: int, clock: int, group: PieceGroup, uri: str
+) -> ScannedGroup:
+    found = _Findings(roles, sample_every, clock)
+    rows = filter(None, map(found.note, group.batches()))
+    spilled = write_spill_files(uri, rows, spill_bytes, None)
+    arrays = {f"catalogue {name}": each.merged() for name, each in found.catalogues.items()}
+    arrays |= {f"sample {name}": pa.concat_arrays(each) for name, each in found.samples.items()}
+    return ScannedGroup(
+        write_arrays(files.join(uri, "found"), arrays),
+        spilled,
+        list(found.catalogues),
+        list(found.samples),
+        found.observed.to_json(),
+        found.key_bytes,
+        max((newest for newest in found.newest if newest <= clock), default=None),
+        max(found.newest, default=None),
+        found.future_rows,
+    )
 
 
 def rows_of(batch: Batch, roles: Roles, id_types: dict[str, IdType]) -> Columns:
@@ -175,7 +215,7 @@ def _as_numbers(array: pa.Array, roles: Roles) -> Array:
 
 
 def write_spill_files(
-    task: ScanTask, batches: Iterator[Columns], splitters: Keys | None
+    folder: str, batches: Iterator[Columns], spill_bytes: int, splitters: Keys | None
 ) -> list[files.Stored]:
     written: list[files.Stored] = []
     waiting: list[Columns] = []
@@ -183,12 +223,12 @@ def write_spill_files(
 
     def flush() -> None:
         written.append(
-            write_spill_file(files.join(task.folder, f"spill-{len(written)}"), waiting, splitters)
+            write_spill_file(files.join(folder, f"spill-{len(written)}"), waiting, splitters)
         )
         waiting.clear()
 
     for rows in batches:
-        if waiting and (size >= task.spill_bytes or _key_types(rows) != _key_types(waiting[0])):
+        if waiting and (size >= spill_bytes or _key_types(rows) != _key_types(waiting[0])):
             flush()
             size = 0
         waiting.append(rows)
@@ -231,16 +271,19 @@ class _Catalogue:
 class _Findings:
     """What one task learns. Keys are kept apart by the id type that they were read as."""
 
-    task: ScanTask
+    roles: Roles
+    sample_every: int
+    clock: int
     observed: Observations = field(default_factory=Observations)
     key_bytes: int = 0
     newest: list[int] = field(default_factory=list)
-    """One time, or none so far."""
+    """Of each batch: its latest time, and its latest that is not after the clock."""
+    future_rows: int = 0
     catalogues: dict[str, _Catalogue] = field(default_factory=lambda: defaultdict(_Catalogue))
     samples: dict[str, list[Keys]] = field(default_factory=lambda: defaultdict(list))
 
     def note(self, batch: Batch) -> Columns | None:
-        roles, every = self.task.roles, self.task.sample_every
+        roles, every = self.roles, self.sample_every
         rows_before = self.observed.rows
         self.observed.add(batch)
         if not batch.rows:
@@ -252,25 +295,15 @@ class _Findings:
         self.samples[ids.type_name(types[roles.sharded])].append(sampled)
         self.key_bytes += rows["users"].nbytes + rows["causes"].nbytes - 16 * batch.rows
         if "time" in rows and len(times := rows["time"][rows.get(LEFT, ...)]):
-            self.newest = [max([int(times.max()), *self.newest])]
+            self.newest.append(int(times.max()))
+            if self.newest[-1] > self.clock:
+                past = times[times <= self.clock]
+                self.newest += [int(past.max())] if len(past) else []
+                self.future_rows += len(times) - len(past)
         return rows
 
-    def write(self) -> files.Stored:
-        found = {f"catalogue {name}": each.merged() for name, each in self.catalogues.items()}
-        found |= {f"sample {name}": pa.concat_arrays(each) for name, each in self.samples.items()}
-        return write_arrays(files.join(self.task.folder, "found"), found)
 
-    def facts(self) -> dict[str, Any]:
-        return {
-            "observed": self.observed.to_json(),
-            "key_bytes": self.key_bytes,
-            "newest": self.newest,
-            "catalogue": list(self.catalogues),
-            "sample": list(self.samples),
-        }
-
-
-def _grouped(run: Run, source: Input) -> list[tuple[Piece, ...]]:
+def _grouped(run: Run, source: Input) -> list[PieceGroup]:
     """Consecutive pieces for each task, with about equal rows."""
     count = run.plan.count(
         source.estimated_rows, most=_ROWS_PER_TASK, least=run.plan.least_rows, per_worker=8
@@ -279,17 +312,10 @@ def _grouped(run: Run, source: Input) -> list[tuple[Piece, ...]]:
     groups = defaultdict(list)
     for middle, piece in zip(np.cumsum(rows) - rows / 2, source.pieces, strict=True):
         groups[middle * count // rows.sum()].append(piece)
-    return [tuple(group) for group in groups.values()]
+    return [PieceGroup(group) for group in groups.values()]
 
 
-def _found(checkpoints: Sequence[Checkpoint], what: str, id_type: IdType) -> Iterator[Keys]:
-    """Each task's keys, as keys of the whole column's id type."""
-    for checkpoint in checkpoints:
-        file = ArrayFile(checkpoint.written[0].uri)
-        for type_name in checkpoint.facts[what]:
-            found, own_type = file.read_keys(f"{what} {type_name}"), ids.type_named(type_name)
-            yield (
-                found
-                if own_type == id_type
-                else ids.to_keys(ids.from_keys(found, own_type), id_type)
-            )
+def _retyped(found: Keys, type_name: str, id_type: IdType) -> Keys:
+    """Keys that were read as the named type, as keys of the whole column's."""
+    own_type = ids.type_named(type_name)
+    return found if own_type == id_type else ids.to_keys(ids.from_keys(found, own_type), id_type)

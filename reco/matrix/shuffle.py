@@ -5,31 +5,34 @@ column's id types differ, or where text ids start alike; then a second pass over
 new ones in order of shard.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TypeVar
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
-from reco.engine.broadcast import Broadcast
-from reco.engine.checkpoints import Checkpoint, Task
+from reco.engine.node_cache import Broadcast
 from reco.engine.partition_plan import memory_remedy
 from reco.engine.stages import Run
 from reco.errors import InputError
-from reco.limits import limits
+from reco.kernels.ragged import offsets_of
+from reco.matrix import tables
 from reco.matrix.scan import (
+    PieceGroup,
+    Roles,
     Scan,
-    ScanTask,
     reading_seconds,
     rows_of,
+    spill_bytes,
     write_spill_files,
 )
-from reco.matrix.shards import RowChoice, Shard
-from reco.matrix.spill_files import BlockIndex, Packing
-from reco.storage import keys
-from reco.storage.concurrently import concurrently
-from reco.types import Array, IdType, Keys
+from reco.matrix.spill_files import BlockIndex, Packing, Slice
+from reco.storage import files, keys
+from reco.storage.buffers import from_numpy, to_numpy
+from reco.storage.files import concurrently
+from reco.types import Array, IdType, Keys, Mask
 
 # The peak of the index stage, which needs the most.
 _BYTES_PER_ROW, _BYTES_PER_VALUE = 64, 32
@@ -39,22 +42,104 @@ _MOST_READS_PER_ROW = 1.5
 # Splitters come from a sample, so a shard may be somewhat larger than planned.
 _MOST_OVER_PLAN = 1.5
 
-T = TypeVar("T", bound=Task)
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
-class SecondPassTask:
-    reading: ScanTask
-    id_types: dict[str, IdType]
+class Shard:
+    number: int
+    catalogue: Broadcast[Keys]
+    causes: int
     splitters: Keys
+    """The one below the shard, unless it is the first, and the one above, unless it is the last."""
+    slices: tuple[Slice, ...]
+    """Their ends may hold other shards' users."""
+    packing: Packing | None
+    """Given where every file is packed, so that user ids can serve as their own codes."""
+    values: tuple[str, ...]
+    repeats: int
+    """Duplicate rows that the scan dropped. Set on the first shard only, to count them once."""
+    choose_rows: "RowChoice | None" = None
 
     @property
-    def label(self) -> str:
-        return self.reading.label
+    def own_interval(self) -> int:
+        """How many of `splitters` are at or below this shard's users."""
+        return min(self.number, 1)
 
 
-class Shuffle:
-    """Planned at once, but run only when a stage first has a shard to work on."""
+@dataclass(frozen=True)
+class ShardRows:
+    """A shard's rows in no order, and with repeats."""
+
+    pairs: Array
+    """int64: a user code above a cause index, as `packing` says. Codes sort as the ids do."""
+    packing: Packing
+    users: Keys | None
+    """The key of each code, or None where the code is the key less `packing.user_base`."""
+    values: dict[str, Array]
+    """A "weight" may be in any type that holds it exactly."""
+
+    @property
+    def user_codes(self) -> Array:
+        codes: Array = self.pairs >> self.packing.cause_bits
+        return codes
+
+    def where(self, kept: Mask) -> "ShardRows":
+        values = {role: array[kept] for role, array in self.values.items()}
+        return replace(self, pairs=self.pairs[kept], values=values)
+
+    def keys_of(self, codes: Array) -> Keys:
+        if self.users is None:
+            return from_numpy(codes + self.packing.user_base)
+        return keys.take(self.users, codes)
+
+
+RowChoice = Callable[[Shard, ShardRows], ShardRows]
+"""Leaves rows out as a shard is read, by a rule that may need all of a user's rows at once."""
+
+
+def read_shard(shard: Shard) -> ShardRows:
+    rows = _read_packed(shard, shard.packing) if shard.packing else _read_keyed(shard)
+    return shard.choose_rows(shard, rows) if shard.choose_rows else rows
+
+
+def _read_keyed(shard: Shard) -> ShardRows:
+    slices, begins = zip(*(each.read(shard.values) for each in shard.slices), strict=True)
+    causes = keys.indexes_in(shard.catalogue.load(), (rows.pop("causes") for rows in slices))
+    users, codes = keys.encode(pa.chunked_array([rows.pop("users") for rows in slices]))
+    codes = codes.take(offsets_of(np.concatenate(begins))[1:] - 1)
+
+    is_own = keys.interval_of(users, shard.splitters) == shard.own_interval
+    own = np.flatnonzero(is_own.take(codes))
+    packing = Packing(0, 0, shard.causes.bit_length())
+    pairs = packing.pack(codes.take(own), causes.take(own), np.empty(len(own), np.int64))
+    return ShardRows(pairs, packing, users, tables.take(tables.concatenate(slices), own))
+
+
+def _read_packed(shard: Shard, packing: Packing) -> ShardRows:
+    pairs = np.empty(sum(each.stop - each.start for each in shard.slices), np.int64)
+    values: list[dict[str, Array]] = []
+
+    def pack_users_and_yield_causes() -> Iterator[Keys]:
+        filled = 0
+        for each in shard.slices:
+            users, causes, others = each.read_packed(shard.values)
+            cuts = [0, *users.searchsorted(to_numpy(shard.splitters)).tolist(), len(users)]
+            own = slice(*cuts[shard.own_interval : shard.own_interval + 2])
+            np.subtract(users[own], packing.user_base, out=pairs[filled:][: own.stop - own.start])
+            filled += own.stop - own.start
+            values.append({role: array[own] for role, array in others.items()})
+            yield from_numpy(causes[own])
+
+    indexes = keys.indexes_in(shard.catalogue.load(), pack_users_and_yield_causes())
+    pairs = pairs[: len(indexes)]
+    pairs <<= packing.cause_bits
+    pairs |= indexes
+    return ShardRows(pairs, packing, None, tables.concatenate(values))
+
+
+class Shuffle(Sequence[Shard]):
+    """The shards. Their number is planned at once, but they are made only when one is needed."""
 
     def __init__(self, run: Run, scanned: Scan) -> None:
         self.run, self.scanned = run, scanned
@@ -65,26 +150,32 @@ class Shuffle:
         places = np.arange(1, count) * len(scanned.sample) // count
         self.splitters = keys.union([keys.take(scanned.sample, places)])
         """Shard i holds the users from splitter i − 1 up to, but not including, splitter i."""
-        self.count = len(self.splitters) + 1
         self.choose_rows: RowChoice | None = None
         """Once set, later stages read only the rows that it keeps."""
 
-    def stage(
-        self, name: str, function: Callable[[T], Checkpoint], task: Callable[[Shard, str], T]
-    ) -> list[Checkpoint]:
-        """Run one task for each shard, made from the shard and a URI to write to."""
+    def __len__(self) -> int:
+        return len(self.splitters) + 1
 
-        def tasks() -> list[T]:
-            shards = (replace(shard, choose_rows=self.choose_rows) for shard in self._shards)
-            return [task(shard, self.run.uri(name, str(shard.number))) for shard in shards]
+    def __getitem__(self, number: Any) -> Any:
+        return replace(self._shards[number], choose_rows=self.choose_rows)
 
+    def map(
+        self,
+        stage: str,
+        function: Callable[[Shard, str], R],
+        uri_of: Callable[[int], str] | None = None,
+    ) -> list[R]:
+        """`Run.map` over the shards."""
         seconds = self.scanned.rows * _SECONDS_PER_ROW
-        return self.run.stage(name, function, self.count, tasks, seconds=seconds)
+        return self.run.map(stage, function, self, seconds=seconds, uri_of=uri_of)
 
     def discard(self) -> None:
         """Free the disk. Should a stage need rebuilding, a second pass gives the same shards."""
         self.run.discard("shuffle")
-        self.run.keep_first_files("scan", self.scanned.checkpoints)
+        self._discard_scans_spill_files()
+
+    def _discard_scans_spill_files(self) -> None:
+        self.run.trim("scan", self.scanned.results, lambda each: replace(each, spill_files=[]))
 
     @cached_property
     def _shards(self) -> list[Shard]:
@@ -94,14 +185,13 @@ class Shuffle:
         catalogue = Broadcast.write(self.run.uri("shuffle", "catalogue"), scanned.catalogue)
         packings = self._packings(indexes)
         shards = []
-        for number in range(self.count):
+        for number in range(len(self)):
             rows = zip(indexes, bounds[..., number].tolist(), strict=True)
             # Even an empty shard keeps one slice, which gives its columns their types.
             slices = [index.slice(start, stop) for index, (start, stop) in rows if start < stop]
             beside = np.arange(max(number - 1, 0), min(number + 1, len(self.splitters)))
             shard = Shard(
                 number,
-                shard_label(number, self.count),
                 catalogue,
                 len(scanned.catalogue),
                 keys.take(self.splitters, beside),
@@ -121,15 +211,15 @@ class Shuffle:
         bounds = np.array([index.bounds(*ranges) for index in indexes])
         if indexes and np.diff(bounds, axis=1).sum() <= _MOST_READS_PER_ROW * self.scanned.rows:
             return indexes, bounds
-        self.run.keep_first_files("scan", self.scanned.checkpoints)
+        self._discard_scans_spill_files()
         indexes = concurrently(BlockIndex.read, self._second_pass())
-        numbers = np.arange(self.count)
+        numbers = np.arange(len(self))
         return indexes, np.array([index.bounds(numbers, numbers) for index in indexes])
 
     def _packings(self, indexes: list[BlockIndex]) -> list[Packing | None]:
         """For each shard. Its users are counted from its own lowest, which leaves more bits."""
         if not all(index.packing for index in indexes):
-            return [None] * self.count
+            return [None] * len(self)
         lows = [min(int(index.lows[0]) for index in indexes), *self.splitters.to_pylist()]
         highs = [*lows[1:], max(int(index.highs[-1]) for index in indexes)]
         causes = 0, len(self.scanned.catalogue) - 1
@@ -150,28 +240,19 @@ class Shuffle:
 
     def _second_pass(self) -> list[str]:
         run, scanned = self.run, self.scanned
-        readings = (
-            replace(task, folder=run.uri("shuffle", str(number)))
-            for number, task in enumerate(scanned.tasks)
-        )
-        tasks = [SecondPassTask(each, scanned.id_types, self.splitters) for each in readings]
-        checkpoints = run.stage(
-            "shuffle",
-            spill_by_shard,
-            len(tasks),
-            lambda: tasks,
-            seconds=reading_seconds(scanned.rows),
-            on_driver=scanned.on_driver,
-        )
-        return [stored.uri for checkpoint in checkpoints for stored in checkpoint.written]
+        spill = partial(_spill, scanned.roles, scanned.id_types, self.splitters, spill_bytes(run))
+        seconds, on_driver = reading_seconds(scanned.rows), scanned.on_driver
+        spilled = run.map("shuffle", spill, scanned.groups, seconds=seconds, on_driver=on_driver)
+        return [file.uri for each in spilled for file in each]
 
 
-def shard_label(number: int, count: int) -> str:
-    return f"shard {number + 1} of {count}"
-
-
-def spill_by_shard(task: SecondPassTask) -> Checkpoint:
-    reading = task.reading
-    batches = (batch for piece in reading.pieces for batch in piece.read(limits().batch_rows))
-    rows = (rows_of(batch, reading.roles, task.id_types) for batch in batches if batch.rows)
-    return Checkpoint(write_spill_files(reading, rows, task.splitters), {})
+def _spill(
+    roles: Roles,
+    id_types: dict[str, IdType],
+    splitters: Keys,
+    spill_bytes: int,
+    group: PieceGroup,
+    uri: str,
+) -> list[files.Stored]:
+    rows = (rows_of(batch, roles, id_types) for batch in group.batches() if batch.rows)
+    return write_spill_files(uri, rows, spill_bytes, splitters)

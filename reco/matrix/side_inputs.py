@@ -4,14 +4,15 @@ Each is rewritten as *chunks* with the job's own id types, sorted by the id that
 task can then read the rows of any range of owners, whatever order or type they came in.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.node_cache import nearby
 from reco.engine.stages import Run
 from reco.kernels.ragged import offsets_of, spans, stable_order
@@ -121,23 +122,27 @@ def _is_below(key: Key | None, other: Key | None) -> bool:
 class Intake:
     side: SideInput | None
     """None if it has no rows."""
-    causes: list[Keys]
-    """The keys in its column "cause"."""
+    items: list[Keys]
+    """The keys in its column "item"."""
     sample: list[Keys]
     """The owner of every so many rows."""
 
+    @property
+    def owners(self) -> list[Keys]:
+        return [owners for owners, _ in self.side.lengths()] if self.side else []
+
 
 @dataclass(frozen=True)
-class IntakeTask:
-    piece: SidePiece
-    id_types: dict[str, IdType]
-    sample_every: int
-    chunk_bytes: int
-    folder: str
+class _Chunked:
+    """What one task wrote."""
 
-    @property
-    def label(self) -> str:
-        return self.piece.label
+    chunks: list[files.Stored]
+    keys_file: files.Stored
+    """Each chunk's first and last owner, the sample, and the distinct items."""
+    key_columns: list[str]
+    number_columns: list[str]
+    rows: int
+    longest: int
 
 
 def take_in(
@@ -147,60 +152,57 @@ def take_in(
     id_types: dict[str, IdType],
     sample_every: int = 1 << 30,
 ) -> Intake:
-    chunk_bytes = run.plan.range_memory // 16
-    tasks = [
-        IntakeTask(piece, id_types, sample_every, chunk_bytes, run.uri(stage, str(number)))
-        for number, piece in enumerate(pieces)
-    ]
+    """Rewrite the pieces as chunks in scratch, with the job's `id_types`."""
+    write = partial(_write_chunks, id_types, sample_every, run.plan.range_memory // 16)
     seconds = sum(piece.rows for piece in pieces) * _SECONDS_PER_ROW
-    checkpoints = run.stage(stage, write_chunks, len(tasks), lambda: tasks, seconds=seconds)
-    if not (checkpoints := [checkpoint for checkpoint in checkpoints if checkpoint.written]):
+    written = [each for each in run.map(stage, write, pieces, seconds=seconds) if each.chunks]
+    if not written:
         return Intake(None, [], [])
     chunks: list[Chunk] = []
-    causes: list[Keys] = []
+    items: list[Keys] = []
     sample = []
-    for checkpoint in checkpoints:
-        found = ArrayFile(checkpoint.written[-1].uri)
+    for each in written:
+        found = ArrayFile(each.keys_file.uri)
         sample.append(found.read_keys("sample"))
-        if "causes" in found:
-            causes = [keys.distinct(pa.chunked_array([*causes, found.read_keys("causes")]))]
+        if "items" in found:
+            items = [keys.distinct(pa.chunked_array([*items, found.read_keys("items")]))]
         ends = (found.read_keys(end).to_pylist() for end in ("first", "last"))
-        chunks += map(Chunk, checkpoint.written[:-1], *ends)
+        chunks += map(Chunk, each.chunks, *ends)
     side = SideInput(
         tuple(chunks),
-        tuple(checkpoints[0].facts["keys"]),
-        tuple(checkpoints[0].facts["numbers"]),
-        sum(checkpoint.facts["rows"] for checkpoint in checkpoints),
-        max(checkpoint.facts["longest"] for checkpoint in checkpoints),
+        tuple(written[0].key_columns),
+        tuple(written[0].number_columns),
+        sum(each.rows for each in written),
+        max(each.longest for each in written),
     )
-    return Intake(side, causes, sample)
+    return Intake(side, items, sample)
 
 
-def write_chunks(task: IntakeTask) -> Checkpoint:
+def _write_chunks(
+    id_types: dict[str, IdType], sample_every: int, chunk_bytes: int, piece: SidePiece, uri: str
+) -> _Chunked:
     written: list[files.Stored] = []
-    found: dict[str, list[Keys]] = {"first": [], "last": [], "sample": []}
+    found: dict[str, list[Keys]] = defaultdict(list)
+    columns: Columns = {}
     rows = longest = 0
-    for owners, columns in task.piece.read(task.id_types, task.chunk_bytes):
-        sampled = np.arange(-rows % task.sample_every, len(owners), task.sample_every)
+    for owners, columns in piece.read(id_types, chunk_bytes):
+        sampled = np.arange(-rows % sample_every, len(owners), sample_every)
         found["sample"].append(keys.take(owners, sampled))
-        if "cause" in columns:
-            so_far = pa.chunked_array([*found.get("causes", []), columns["cause"]])
-            found["causes"] = [keys.distinct(so_far)]
+        if "item" in columns:
+            found["items"] = [keys.distinct(pa.chunked_array([*found["items"], columns["item"]]))]
         starts = np.flatnonzero(keys.changes(owners))
         chunk = _by_owner(keys.take(owners, starts), np.diff(starts, append=len(owners)), columns)
         found["first"].append(keys.take(chunk.owners, np.array([0])))
         found["last"].append(keys.take(chunk.owners, np.array([len(chunk.owners) - 1])))
         arrays = {"owners": chunk.owners, "offsets": narrowed(offsets_of(chunk.lengths))}
-        uri = files.join(task.folder, f"chunk-{len(written)}")
-        written.append(write_arrays(uri, arrays | chunk.columns))
+        written.append(write_arrays(files.join(uri, str(len(written))), arrays | chunk.columns))
         rows, longest = rows + len(owners), max(longest, int(chunk.lengths.max()))
-    if not written:
-        return Checkpoint([], {})
     numbers = [name for name, column in columns.items() if isinstance(column, np.ndarray)]
-    facts = {"rows": rows, "longest": longest, "numbers": numbers}
-    facts["keys"] = [name for name in columns if name not in numbers]
     joined = {name: pa.concat_arrays(arrays) for name, arrays in found.items()}
-    return Checkpoint([*written, write_arrays(files.join(task.folder, "found"), joined)], facts)
+    keys_file = write_arrays(files.join(uri, "found"), joined)
+    return _Chunked(
+        written, keys_file, [n for n in columns if n not in numbers], numbers, rows, longest
+    )
 
 
 def _joined(parts: Sequence[RowsByOwner]) -> RowsByOwner:

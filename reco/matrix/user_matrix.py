@@ -9,7 +9,7 @@ from reco.inputs.columns import LEFT, RIGHT
 from reco.kernels.matrices import LARGEST_WEIGHT, MOST_HALF_LIVES, Csr
 from reco.kernels.narrow import is_whole, sort_with
 from reco.kernels.ragged import offsets_of, run_starts, sorted_distinct, sum_by_row
-from reco.matrix.shards import Shard, ShardRows, read_shard
+from reco.matrix.shuffle import Shard, ShardRows, read_shard
 from reco.matrix.tables import Columns
 from reco.storage import keys
 from reco.storage.array_files import ArrayFile, narrowed
@@ -87,6 +87,32 @@ class UserMatrix:
             {name: file.read(name, *entries) for name in _ATTRIBUTES if name in file},
             file.read("active", begin, end) if "active" in file else None,
         )
+
+
+@dataclass(frozen=True)
+class Filters:
+    """Which memberships count. Items go before or after the users, and so do users left empty."""
+
+    kept_before: Mask | None = None
+    least_memberships: int = 1
+    most_memberships: int | None = None
+    kept_after: Mask | None = None
+    needs_left_row: bool = False
+    """Whether a user with only right rows is dropped."""
+
+    def apply(self, matrix: UserMatrix) -> UserMatrix:
+        if self.kept_before is not None:
+            matrix = matrix.where(self.kept_before.take(matrix.memberships.columns))
+        lengths = matrix.memberships.lengths
+        passing = lengths >= self.least_memberships
+        if self.most_memberships:
+            passing &= lengths <= self.most_memberships
+        if self.needs_left_row and LEFT in matrix.attributes:
+            passing &= sum_by_row(matrix.attributes[LEFT], matrix.memberships.offsets) > 0
+        matrix = matrix.of_users(passing)
+        if self.kept_after is not None:
+            matrix = matrix.where(self.kept_after.take(matrix.memberships.columns))
+        return matrix
 
 
 def load_user_matrix(shard: Shard, weighing: Weighing) -> tuple[UserMatrix, int]:

@@ -1,19 +1,17 @@
 """Planning ranges of users. Each shard cuts itself, since the driver does not know the users."""
 
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from reco.engine.broadcast import Broadcast
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.partition_plan import PartitionPlan
-from reco.engine.ranges import Range, cut_ranges
+from reco.engine.ranges import Range, cut_ranges, widest_ids
 from reco.engine.stages import Run
 from reco.inputs.columns import LEFT
 from reco.kernels.matrices import CELL
 from reco.kernels.ragged import sum_by_row
 from reco.matrix.index import BUSIEST, Index, highest
-from reco.matrix.shuffle import shard_label
 from reco.matrix.user_matrix import UserMatrix
 from reco.storage import files, keys
 from reco.storage.array_files import ArrayFile
@@ -24,17 +22,17 @@ _SECONDS_PER_MEMBERSHIP = 2e-8
 
 
 @dataclass(frozen=True)
-class CostModel:
+class Cost:
     """What one user's list takes."""
 
-    top: int
-    id_bytes: int
-    """The width of the ids in one row of the result, besides the user's own."""
-    cells_by_cause: Array | None = None
-    """Given where a user adds up one padded row for each of their own causes."""
+    cells_by_item: Array | None = None
+    """Given where a user adds up one padded row for each of their own items."""
     terms: int = 0
     """To add besides those."""
     memory: int = 0
+    """Bytes to hold besides the history and the list."""
+    because_bytes: int = 0
+    """The width of a row's `because`."""
     always_full: bool = False
 
 
@@ -75,56 +73,48 @@ class UserShards:
         return low, high
 
 
-@dataclass(frozen=True)
-class PlanTask:
-    label: str
-    shard: files.Stored
-    model: Broadcast[CostModel]
-    plan: PartitionPlan
-    shards: int
-    user_type: IdType
-
-
-def plan_user_ranges(run: Run, index: Index, user_type: IdType, model: CostModel) -> UserRanges:
-    count, broadcast = len(index.shards), Broadcast.write(run.uri("cost-model"), model)
-    tasks = [
-        PlanTask(shard_label(number, count), shard, broadcast, run.plan, count, user_type)
-        for number, shard in enumerate(index.shards)
-    ]
+def plan_user_ranges(run: Run, index: Index, cost: Cost, top: int) -> UserRanges:
+    """Ranges over the index's users, for lists of up to `top`."""
+    id_bytes = widest_ids(index.catalogue, top) + cost.because_bytes
+    cut = partial(_cut_shard, run.plan, len(index.shards), index.user_type, cost, top, id_bytes)
     seconds = index.statistics.memberships * _SECONDS_PER_MEMBERSHIP
-    facts = [c.facts for c in run.stage("plan", plan_shard, count, lambda: tasks, seconds=seconds)]
-    ranges = [
-        replace(Range(*span), shard=number)
-        for number, each in enumerate(facts)
-        for span in each["ranges"]
-    ]
-    busiest = sorted((tuple(user) for each in facts for user in each["busiest"]), reverse=True)
-    return UserRanges(ranges, sum(each["work"] for each in facts), busiest[:BUSIEST])
+    shards = run.map("plan", cut, index.shards, seconds=seconds)
+    return UserRanges(
+        [replace(span, shard=number) for number, each in enumerate(shards) for span in each.ranges],
+        sum(each.work for each in shards),
+        sorted((user for each in shards for user in each.busiest), reverse=True)[:BUSIEST],
+    )
 
 
-def plan_shard(task: PlanTask) -> Checkpoint:
-    model, matrix = task.model.load(), UserMatrix.read(task.shard.uri)
+def _cut_shard(
+    plan: PartitionPlan,
+    shards: int,
+    user_type: IdType,
+    cost: Cost,
+    top: int,
+    id_bytes: int,
+    shard: files.Stored,
+    uri: str,
+) -> UserRanges:
+    matrix = UserMatrix.read(shard.uri)
     active = True if matrix.active is None else matrix.active
-    work = np.full(len(matrix.users), model.terms)
-    if model.cells_by_cause is not None:
+    work = np.full(len(matrix.users), cost.terms)
+    if cost.cells_by_item is not None:
         left = matrix.side(LEFT)
-        work += sum_by_row(model.cells_by_cause.take(left.columns), left.offsets) * CELL
+        work += sum_by_row(cost.cells_by_item.take(left.columns), left.offsets) * CELL
     work *= active
     ranges = cut_ranges(
-        task.plan,
+        plan,
         matrix.users,
-        task.user_type,
+        user_type,
         work,
-        np.minimum(np.maximum(work, model.top * model.always_full), model.top) * active,
-        id_bytes=model.id_bytes,
-        other_bytes=model.memory * active + matrix.memberships.lengths * _BYTES_PER_MEMBERSHIP,
-        shares=task.shards,
+        np.minimum(np.maximum(work, top * cost.always_full), top) * active,
+        id_bytes=id_bytes,
+        other_bytes=cost.memory * active + matrix.memberships.lengths * _BYTES_PER_MEMBERSHIP,
+        shares=shards,
     )
-    busiest = highest(work)[: 0 if model.cells_by_cause is None else None]
-    names = keys.names(matrix.users, busiest, task.user_type)
-    facts = {
-        "ranges": list(map(astuple, ranges)),
-        "work": int(work.sum()),
-        "busiest": list(zip(work.take(busiest).tolist(), names, strict=True)),
-    }
-    return Checkpoint([], facts)
+    busiest = highest(work)[: 0 if cost.cells_by_item is None else None]
+    names = keys.names(matrix.users, busiest, user_type)
+    return UserRanges(
+        ranges, int(work.sum()), list(zip(work.take(busiest).tolist(), names, strict=True))
+    )

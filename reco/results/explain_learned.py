@@ -16,7 +16,7 @@ from reco.kernels.learned import gram
 from reco.kernels.learned.regression import Fit, Regression, final_scores
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import offsets_of, sorted_distinct
-from reco.matrix.rules import allowed_causes
+from reco.matrix.rules import Rules
 from reco.results.explanation import Explanation, Question
 from reco.results.members import FilteredInput, distinct_pairs, sizes
 from reco.results.text import number
@@ -49,7 +49,7 @@ def explain_learned(
     id_type, heading = question.lists.folder.id_type, question.lists.manifest.id_column
     try:
         memberships = _Memberships(rows, role, settings)
-        allowed = allowed_causes(settings, memberships.catalogue, id_type, heading)
+        allowed = Rules.open(settings).allowed(memberships.catalogue, id_type, heading)
     except InputError as error:
         return _without_solving(question, answer, theirs, str(error))
     cause, neighbour = (pc.index(memberships.catalogue, key[0]).as_py() for key in question.keys)

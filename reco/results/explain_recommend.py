@@ -1,12 +1,13 @@
 """One pair of a `recommend` result: what each of the user's causes added, or what kept it out."""
 
+import time
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.config.filtering import row_filters_in_force
+from reco.config.jobs import row_filters_in_force
 from reco.config.options import pick
 from reco.config.recommend import Recommend
 from reco.errors import InputError
@@ -167,4 +168,8 @@ def _present(rows: Rows, settings: Recommend) -> int:
     if settings.now:
         return parse_time(settings.now, "--now")
     tables = (_side(table, LEFT) for piece in rows.input.pieces for table in rows.tables(piece))
-    return int(max(buffers.to_numpy(table["time"]).max() for table in tables if len(table)))
+    clock, past, any_row = time.time_ns() // 1000, [], []
+    for times in (buffers.to_numpy(table["time"]) for table in tables if len(table)):
+        any_row.append(times.max())
+        past += [times[times <= clock].max()] if times.min() <= clock else []
+    return int(max(past or any_row))

@@ -90,8 +90,8 @@ class Question:
 
 
 def agree(one: float, other: float) -> bool:
-    """Whether two scores are equal but for rounding, which depends on the order of a sum."""
-    return abs(one - other) <= 1e-9 * max(abs(one), abs(other))
+    """Whether two scores are equal but for rounding: sums have float32's precision."""
+    return abs(one - other) <= 5e-7 * max(abs(one), abs(other))
 
 
 def _key(id: object, id_type: IdType) -> Keys:

@@ -10,18 +10,18 @@ import pyarrow.compute as pc
 
 from reco.config.inspecting import Export
 from reco.errors import InputError
+from reco.inputs.id_values import FORMULA
 from reco.kernels.ragged import slices_within
 from reco.progress import answer, progress, warn
 from reco.results.names import NamedLists, name_column
 from reco.storage import buffers, files, ids
-from reco.storage.new_file import new_file
+from reco.storage.destination import new_file
 
 _SLICE_BYTES = 8 << 20
 _TEXT_BYTES_PER_ROW = 64  # Roughly what numbers and punctuation grow by when written out.
 _FIGURES = ("rank", "score", "common")
 _LARGEST_EXACT_DOUBLE = 2**53 - 1
 
-_FORMULA = r"^([\t\r]|\s*[-=+@＝＋－＠])"
 _NEGATIVE_INTEGER = r"^-\d+$"
 STDOUT = "-"
 # MySQL reads a bare NULL as a missing value.
@@ -128,7 +128,7 @@ def _defused(column: pa.Array) -> pa.Array:
     if not _is_text(column):
         return column
     risky = pc.and_not(
-        pc.match_substring_regex(column, _FORMULA),
+        pc.match_substring_regex(column, FORMULA),
         pc.match_substring_regex(column, _NEGATIVE_INTEGER),
     )
     return _changed(_text(column), risky, lambda few: _joined(["'", few]))

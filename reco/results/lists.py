@@ -8,7 +8,7 @@ from operator import methodcaller
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reco.config.filtering import filters_in_force
+from reco.config.jobs import filters_in_force
 from reco.errors import InputError
 from reco.results.kinds import kind_of
 from reco.storage import files, ids

@@ -5,8 +5,7 @@ from html import escape
 
 import pyarrow as pa
 
-from reco.config.filtering import as_typed
-from reco.config.jobs import defaults
+from reco.config.jobs import as_typed, defaults
 from reco.kernels.measures import MEASURES
 from reco.progress import printable
 from reco.results.lists import Lists

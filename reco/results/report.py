@@ -12,7 +12,7 @@ from reco.results.markup import tag
 from reco.results.names import NamedLists
 from reco.results.summary import Summary, summarise
 from reco.storage import files, ids
-from reco.storage.new_file import new_file
+from reco.storage.destination import new_file
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -25,7 +25,7 @@ from reco.results.export import STDOUT, export
 from reco.results.markup import notebook_view
 from reco.results.names import NamedLists
 from reco.results.summary import Summary, summarise
-from reco.serving.visitor import ListsInMemory
+from reco.serving.recommender import ListsInMemory
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 from reco.types import Location, Source

@@ -12,8 +12,7 @@ from typing import Any, cast
 
 from reco.config.serving import Publish
 from reco.errors import InputError
-from reco.progress import progress
-from reco.run_record import record
+from reco.progress import progress, record
 from reco.serving import wire
 from reco.serving.keys import Keys, shown
 from reco.serving.server import Server, connected

@@ -15,7 +15,7 @@ from reco.errors import InputError
 from reco.serving.scanning import Page, pages
 from reco.serving.server import Server, connected
 from reco.storage import buffers, files
-from reco.storage.new_file import new_file, open_to_write
+from reco.storage.destination import new_file, open_to_write
 
 _ROW_GROUP_ROWS = 1 << 19
 _ROW_GROUP_BYTES = 32 << 20

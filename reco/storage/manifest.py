@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import posixpath
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +31,20 @@ class Part:
 
 
 @dataclass(frozen=True)
+class File:
+    """A file of a result. `path` is relative to the result's folder, with "/" between names."""
+
+    path: str
+    size: int
+    crc32: int
+
+    @classmethod
+    def of_part(cls, part: Part, folder: str = "") -> "File":
+        """A part of the result itself, or of the inner result at the relative path `folder`."""
+        return cls(posixpath.join(folder, LISTS, part.name), part.size, part.crc32)
+
+
+@dataclass(frozen=True)
 class Manifest:
     job: str
     reco_version: str
@@ -48,10 +63,18 @@ class Manifest:
     parts: list[Part]
     derived: list[str] = dataclasses.field(default_factory=list)
     """The settings that were left open, and whose values the job worked out from the data."""
+    other_files: list[File] = dataclasses.field(default_factory=list)
+    """What is committed with the parts, such as a model's trees and its inner results."""
+    recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """The settings without the data, for the guard. Empty in results of 0.2.1 and before."""
+
+    @property
+    def all_files(self) -> list[File]:
+        return [*map(File.of_part, self.parts), *self.other_files]
 
     @property
     def similar_of(self) -> str | None:
-        """If these are similar causes or users, made here or imported, then which of the two."""
+        """Either "causes" or "users" for lists of similar ones, computed or imported. Else None."""
         of: str | None = self.settings.get("of")
         return None if of == "recommendations" else of
 
@@ -61,6 +84,8 @@ class Manifest:
 
     def to_json(self) -> bytes:
         content = {"format": "reco", "format_version": FORMAT_VERSION, **dataclasses.asdict(self)}
+        if not self.other_files:
+            del content["other_files"]
         return json.dumps({**content, "crc32": _checksum(content)}, indent=1).encode()
 
 
@@ -69,7 +94,11 @@ class DamagedManifest(InputError):
 
 
 def load_manifest(uri: str) -> Manifest:
-    shown, text = files.shown(uri), files.read(uri).to_pybytes()
+    return parse_manifest(files.read(uri).to_pybytes(), files.shown(uri))
+
+
+def parse_manifest(text: bytes, shown: str) -> Manifest:
+    """`shown` names the file in errors."""
     try:
         content = json.loads(text)
         is_ours = isinstance(content, dict) and content.get("format") == "reco"
@@ -86,10 +115,15 @@ def load_manifest(uri: str) -> Manifest:
     if content.pop("crc32", None) != _checksum(content):
         raise DamagedManifest(f"{shown} is damaged. Run the job again with --overwrite.")
     content["parts"] = [Part(**_fields(Part, part)) for part in content["parts"]]
+    content["other_files"] = [File(**_fields(File, f)) for f in content.get("other_files", [])]
+    for name in [p.name for p in content["parts"]] + [f.path for f in content["other_files"]]:
+        # Replacing a result removes the files that it names.
+        if {"", ".", ".."} & set(name.split("/")):
+            raise DamagedManifest(f"{shown} is damaged: it names {name!r}, outside its folder.")
     return Manifest(**_fields(Manifest, content))
 
 
-def _fields(record: type[Part | Manifest], content: dict[str, Any]) -> dict[str, Any]:
+def _fields(record: type[Part | File | Manifest], content: dict[str, Any]) -> dict[str, Any]:
     """A release may add a field within one format version, if it gives the field a default."""
     known = {field.name for field in dataclasses.fields(record)}
     return {name: value for name, value in content.items() if name in known}

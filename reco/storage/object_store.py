@@ -1,4 +1,4 @@
-"""The operations of `files` on a URI. Each is retried, and fails in words that hold no secret."""
+"""The operations of `files` on a URI, with retries, and with error messages free of secrets."""
 
 import ctypes
 import errno
@@ -6,6 +6,7 @@ import functools
 import io
 import os
 import re
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
@@ -14,7 +15,6 @@ import pyarrow as pa
 from pyarrow import fs
 
 from reco.errors import InputError, RunError
-from reco.storage.retries import Unreachable, is_passing, retried
 from reco.storage.uris import Uri, join, redacted, secrets_in, shown
 
 R = TypeVar("R")
@@ -22,7 +22,44 @@ R = TypeVar("R")
 _DENIED = re.compile(
     r"ACCESS_DENIED|INVALID_ACCESS_KEY|SIGNATURE_DOES_NOT_MATCH|ExpiredToken|HTTP status 40[13]"
 )
+# The object was removed or replaced between two requests of one reader.
+_GONE = re.compile(r"NO_SUCH_KEY|InvalidRange|PreconditionFailed|HTTP status 41[26]")
 _stores_that_answered: set[str] = set()
+PAUSES = (0.5, 1, 2, 4, 8)
+
+_NETWORK_DISK_ERRORS = {errno.EAGAIN, errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ECONNRESET}
+# Arrow gives an object store's errors as text only.
+_STORE_ERRORS = re.compile(
+    r"NETWORK_CONNECTION|SLOW_DOWN|THROTTLING|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|REQUEST_TIMEOUT"
+    r"|HTTP status (408|429|50[0234])|UNAVAILABLE|DEADLINE_EXCEEDED"
+)
+
+
+class Unreachable(RunError):
+    """A store that has never answered this process. It ends a command, but a task tries again."""
+
+
+def is_passing(error: OSError | Unreachable) -> bool:
+    """Whether an error of a store or a network disk may go away on a retry."""
+    if isinstance(error, Unreachable):
+        return True
+    if error.errno is not None:
+        return error.errno in _NETWORK_DISK_ERRORS
+    return bool(_STORE_ERRORS.search(str(error)))
+
+
+def retried(
+    action: Callable[[], R], may_pass: Callable[[OSError | Unreachable], bool] = is_passing
+) -> R:
+    """Run an action that is safe to repeat. A full disk or denied access fails at once."""
+    for pause in PAUSES:
+        try:
+            return action()
+        except (OSError, Unreachable) as error:
+            if not may_pass(error):
+                raise
+        time.sleep(pause)
+    return action()
 
 
 @functools.cache
@@ -63,11 +100,11 @@ def _attempt(verb: str, uri: str, action: Callable[[fs.FileSystem, str], R]) -> 
             lambda: action(*_resolve(uri)),
             lambda error: is_passing(error) and not is_unreachable(error),
         )
-    except FileNotFoundError:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), shown(uri)) from None
     except pa.ArrowInvalid as error:
         raise InputError(f"Cannot {verb} {shown(uri)}: {_words(error, uri)}") from None
     except OSError as error:
+        if isinstance(error, FileNotFoundError) or _GONE.search(str(error)):
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), shown(uri)) from None
         if is_unreachable(error):
             raise Unreachable(
                 f"Cannot {verb} {shown(uri)}: the store cannot be reached. "

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from reco.errors import InputError
 from reco.storage import files, ids
-from reco.storage.manifest import LISTS, MANIFEST, WORK, Manifest, Part, load_manifest
+from reco.storage.manifest import LISTS, MANIFEST, WORK, File, Manifest, Part, load_manifest
 from reco.types import IdType, Key
 
 _REMEDY = "Run the job again to rebuild it."
@@ -23,9 +23,13 @@ class ResultFolder:
     @classmethod
     def open(cls, uri: str) -> "ResultFolder":
         """Check the manifest and the parts' sizes. A part's checksum is checked as it is read."""
-        shown = files.shown(uri)
-        if not files.exists(files.join(uri, MANIFEST)):
-            if files.exists(files.join(uri, WORK)):
+        shown, work = files.shown(uri), files.join(uri, WORK)
+        for holder in (uri, work, uri):  # A commit may end between two looks.
+            with suppress(FileNotFoundError, NotADirectoryError):
+                manifest = load_manifest(files.join(holder, MANIFEST))
+                break
+        else:
+            if files.exists(work):
                 raise InputError(f"{shown} is unfinished. Run the same command again to finish it.")
             if files.name_of(uri) == LISTS and files.exists(uri):
                 raise InputError(
@@ -34,7 +38,8 @@ class ResultFolder:
                 )
             reason = f"it has no {MANIFEST}" if files.exists(uri) else "it does not exist"
             raise InputError(f"{shown} is not a result folder: {reason}.")
-        manifest = load_manifest(files.join(uri, MANIFEST))
+        if holder == work:  # In mid-commit, so only checksums can tell old files from new.
+            return cls(uri, manifest)
         found = {files.name_of(f.uri): f.size for f in files.list_files(files.join(uri, LISTS))}
         for part in manifest.parts:
             size = found.pop(part.name, None)
@@ -52,15 +57,20 @@ class ResultFolder:
     def part_uri(self, part: Part) -> str:
         return files.join(self.uri, LISTS, part.name)
 
-    def read_part(self, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
-        with suppress(FileNotFoundError):
-            content = files.read(self.part_uri(part))
-            if files.checksum([content]) == part.crc32:
-                return pq.ParquetFile(pa.BufferReader(content)).read(columns)
-        shown = files.shown(self.uri)
-        if self.open(self.uri).manifest.parts != self.manifest.parts:
+    def read(self, file: File) -> pa.Buffer:
+        """A file of the manifest, checked. During a commit it may still be in the work folder."""
+        for holder in (self.uri, files.join(self.uri, WORK), self.uri):
+            with suppress(FileNotFoundError):
+                content = files.read(files.join(holder, file.path))
+                if files.checksum([content]) == file.crc32:
+                    return content
+        shown, name = files.shown(self.uri), files.name_of(file.path)
+        if self.open(self.uri).manifest.all_files != self.manifest.all_files:
             raise InputError(f"{shown} has been replaced since it was opened. Open it again.")
-        raise InputError(f"{shown} is damaged: {part.name} fails its checksum. {_REMEDY}")
+        raise InputError(f"{shown} is damaged: {name} fails its checksum. {_REMEDY}")
+
+    def read_part(self, part: Part, columns: Sequence[str] | None = None) -> pa.Table:
+        return pq.ParquetFile(pa.BufferReader(self.read(File.of_part(part)))).read(columns)
 
     def tables(self, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """Each part in id order. No list is split between two."""

@@ -1,7 +1,12 @@
-"""Locations as text: a local path, or a URI that may carry keys and options."""
+"""Locations: local paths, and URIs that may carry keys and options.
 
+A location is text, so that it pickles and hashes. Only this module splits or joins one.
+"""
+
+import fnmatch
 import os
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote
 
@@ -14,6 +19,7 @@ _URI = re.compile(
 )
 SECRET_NAME = re.compile(r"secret|token|passw|passphrase|_key$|_key_id$|^sig$", re.IGNORECASE)
 _SHORTEST_SECRET = 4
+_BESIDE_DATA = (".crc", "_$folder$")
 
 
 class Uri(NamedTuple):
@@ -53,13 +59,37 @@ def absolute(location: str | os.PathLike[str]) -> str:
     return os.path.abspath(os.path.expanduser(uri)) if is_local(uri) else join(uri)
 
 
+def _split_query(uri: str) -> tuple[str, str]:
+    """The location, and its query with the "?". In a local path a "?" is part of a name."""
+    base, mark, query = (uri, "", "") if is_local(uri) else uri.partition("?")
+    return base, mark + query
+
+
 def join(folder: str, *names: str) -> str:
-    base, mark, query = (folder, "", "") if is_local(folder) else folder.partition("?")
-    return "/".join([base.rstrip("/"), *names]) + mark + query
+    base, query = _split_query(folder)
+    return "/".join([base.rstrip("/"), *names]) + query
 
 
 def name_of(uri: str) -> str:
-    return (uri if is_local(uri) else uri.partition("?")[0]).rpartition("/")[2]
+    return _split_query(uri)[0].rpartition("/")[2]
+
+
+def parent(uri: str) -> str:
+    """The folder above, with the same keys and query. Empty above a bucket or a top folder."""
+    if not is_local(uri) and not Uri.parse(uri).path:
+        return ""
+    base, query = _split_query(uri)
+    return base.rpartition("/")[0] + query
+
+
+def relative(uri: str, folder: str) -> str:
+    """The path of `uri` below `folder`, which holds it."""
+    return shown(uri)[len(shown(folder).rstrip("/")) + 1 :]
+
+
+def resolved(uri: str) -> str:
+    """The location with local links followed."""
+    return os.path.realpath(uri) if is_local(uri) else uri
 
 
 def shown(uri: str) -> str:
@@ -86,3 +116,30 @@ def redacted(text: str, *secrets: str) -> str:
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, "***").replace(quote(secret, safe=""), "***")
     return text
+
+
+def has_wildcard(text: str) -> bool:
+    return re.search(r"[*?[]", text) is not None
+
+
+def is_hidden(name: str) -> bool:
+    """Whether this is what Spark, Hive or a file manager puts beside the data."""
+    is_partition = "=" in name or name == "_NULL_"  # Snowflake's folder for a null key.
+    is_marked = name.startswith(".") or (name.startswith("_") and not is_partition)
+    return is_marked or name.endswith(_BESIDE_DATA)
+
+
+def matches(names: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Whether a glob matches a path or a folder above it. Both are split at each "/".
+
+    A wildcard does not match a hidden name.
+    """
+    if not patterns or not names:
+        return not any(map(is_hidden, names)) and all(each == "**" for each in patterns)
+    if patterns[0] == "**":
+        deeper = not is_hidden(names[0]) and matches(names[1:], patterns)
+        return deeper or matches(names, patterns[1:])
+    visible = not is_hidden(names[0]) or is_hidden(patterns[0])
+    return (
+        visible and fnmatch.fnmatchcase(names[0], patterns[0]) and matches(names[1:], patterns[1:])
+    )

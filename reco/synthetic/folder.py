@@ -11,7 +11,7 @@ from reco.config.generating import Generate
 from reco.errors import InputError
 from reco.progress import progress, say
 from reco.storage import files
-from reco.storage.overlap import refuse_overlap
+from reco.storage.destination import refuse_overlap
 from reco.storage.parts import part_name
 from reco.synthetic.workload import Workload
 

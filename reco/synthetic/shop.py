@@ -17,7 +17,7 @@ import pyarrow.csv
 from reco.config.generating import Generate
 from reco.progress import say
 from reco.storage import files
-from reco.storage.new_file import new_file
+from reco.storage.destination import new_file
 
 # Each interest's categories, with the price of their middle line.
 _INTERESTS = {

@@ -54,3 +54,26 @@ def test_the_job_file_runs():
     reco.run("job.toml")
     assert {name: listed(reco.open(name)) for name in EXPECTED} == EXPECTED
     assert Path("top-2.csv").read_text().splitlines()[-1] == "3,C,2,1,A"
+
+
+@pytest.mark.parametrize(
+    ("job", "out", "settings"),
+    [
+        ("similar", "learned", {"measure": "learned", "top": 2}),  # It recorded a derived ridge.
+        (
+            "recommend",  # It recorded another path for the lists, and not their settings.
+            "recommend",
+            {
+                "lists": "imported",
+                "event_column": "event",
+                "event_weights": "view=1,purchase=4",
+                "seen": "none",
+            },
+        ),
+    ],
+)
+def test_a_result_is_guarded(job, out, settings):
+    Path("cut.csv").write_text("".join(Path("log.csv").read_text().splitlines(True)[:4]))
+    with pytest.raises(reco.InputError, match="--max-drop 40% refuses"):
+        getattr(reco, job)("cut.csv", out, overwrite=True, **settings)
+    assert listed(reco.open(out)) == EXPECTED[out]

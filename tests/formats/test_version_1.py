@@ -64,7 +64,18 @@ def test_results_feed_new_jobs(copy):
     assert [row[:5] for row in rows(result.to_arrow())] == EXPECTED["recommend"]
 
 
-def test_the_same_job_is_still_complete(copy, capsys):
-    reco.similar(pyarrow.csv.read_csv("memberships.csv"), "similar", top=2)
-    reco.suggest(pyarrow.csv.read_csv("edges.csv"), "suggest", cutoff=0.5)
-    assert capsys.readouterr().err.count("is already complete") == 2
+def test_a_result_is_not_taken_for_this_releases(copy):
+    table = pyarrow.csv.read_csv("memberships.csv")
+    with pytest.raises(reco.InputError, match=r"another release of reco, 0\.1\.0. Add --overwrite"):
+        reco.similar(table, "similar", top=2)
+    assert (
+        rows(reco.similar(table, "similar", top=2, overwrite=True).to_arrow())
+        == EXPECTED["similar"]
+    )
+
+
+def test_a_result_is_guarded_unless_a_setting_changes(copy):
+    table = pyarrow.csv.read_csv("memberships.csv")[:3]
+    with pytest.raises(reco.InputError, match="fewer than the 7 in"):
+        reco.similar(table, "similar", top=2, overwrite=True)
+    assert reco.similar(table, "similar", top=1, overwrite=True).counts["rows_read"] == 3

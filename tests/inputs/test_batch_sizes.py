@@ -8,7 +8,8 @@ import pytest
 
 from reco.config.reading import MembershipFormat
 from reco.errors import InputError
-from reco.inputs import parquet, sizes
+from reco.inputs import batches as sizes
+from reco.inputs import parquet
 from reco.inputs.columns import columns_of
 from reco.inputs.source import open_input
 from reco.inputs.tables import id_batches

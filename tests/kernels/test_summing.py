@@ -19,8 +19,8 @@ seeds = st.integers(0, 2**32).map(np.random.default_rng)
 PATHS = {
     "sorted": SumTuning(),
     "small tiles": SumTuning(block_cells=60, tile_cells=9, ranked_at_once=20),
-    "mixed": SumTuning(block_cells=20, tile_cells=3, dense_tile_cells=3, sorted_cells=(9, 9)),
-    "dense": SumTuning(block_cells=5, dense_tile_cells=2, sorted_cells=(0, 0)),
+    "mixed": SumTuning(block_cells=20, tile_cells=3, dense_cells=(9, 9)),
+    "dense": SumTuning(block_cells=5, dense_cells=(0, 0)),
     "pieces": SumTuning(),
 }
 NUMBERS = {

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reco.limits import Limits, limits, use_limits
-from reco.matrix import run_lengths
+from reco.matrix import spill_files
 from reco.matrix.spill_files import BlockIndex, write_spill_file
 from reco.storage import keys
 from reco.storage.array_files import ArrayFile
@@ -76,7 +76,7 @@ def test_a_giant_user_does_not_swell_its_neighbours_slices(tmp_path):
 def test_a_giant_user_is_never_copied_whole():
     users = as_keys(["a", "b", "b", "b", "b", "b", "b", "b", "b", "c"] * 3000)
     batches = [{"users": users} for _ in range(20)]
-    pieces = [piece["users"] for piece in run_lengths._ordered_pieces(batches, keys.prefixes)]
+    pieces = [piece["users"] for piece in spill_files._ordered_pieces(batches, keys.prefixes)]
     assert sum(map(len, pieces)) == 20 * len(users)
     assert max(map(len, pieces)) < 2 * limits().merge_rows
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reco
-from reco.serving.visitor import ListsInMemory
+from reco.serving.recommender import ListsInMemory
 from tests import oracle
 from tests.faults.disk import contents
 from tests.jobs.test_sum_properties import logs, table_of

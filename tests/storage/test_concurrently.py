@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from reco.storage.concurrently import concurrently, remove_scratch
+from reco.storage.files import concurrently, remove_scratch
 
 
 def test_items_overlap_and_come_back_in_order():

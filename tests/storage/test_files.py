@@ -15,7 +15,7 @@ import pytest
 
 import reco
 from reco import InputError, RunError
-from reco.storage import files, object_store, retries, uris
+from reco.storage import files, object_store, uris
 from reco.storage.array_files import ArrayFile, write_arrays
 from tests.s3_server import READER_KEY, READER_SECRET, s3, s3_server  # noqa: F401
 
@@ -29,7 +29,7 @@ def folder(request, tmp_path):
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(retries, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(object_store, "PAUSES", (0, 0, 0))
 
 
 def test_files_are_written_listed_read_and_removed(folder):
@@ -196,7 +196,9 @@ def outage(s3, s3_server):  # noqa: F811
 
 def test_an_outage_is_waited_out_even_in_the_middle_of_a_file(outage, monkeypatch):
     # An outage that lasts until our own first pause, so that Arrow's retries cannot bridge it.
-    monkeypatch.setattr(retries.time, "sleep", lambda seconds: setattr(outage, "is_down", False))
+    monkeypatch.setattr(
+        object_store.time, "sleep", lambda seconds: setattr(outage, "is_down", False)
+    )
     outage.is_down = True
     files.write(outage.uri, [b"abcd"])
     with files.open_file(outage.uri) as file:
@@ -206,7 +208,7 @@ def test_an_outage_is_waited_out_even_in_the_middle_of_a_file(outage, monkeypatc
 
 
 def test_a_lasting_outage_is_a_failed_run_and_not_a_damaged_file(outage, monkeypatch):
-    monkeypatch.setattr(retries, "PAUSES", ())
+    monkeypatch.setattr(object_store, "PAUSES", ())
     files.write(outage.uri, [b"PAR1" * 10])
     with files.open_file(outage.uri) as file:
         outage.is_down = True
@@ -232,20 +234,20 @@ def test_only_passing_errors_are_retried(error, attempts):
         raise error
 
     with pytest.raises(type(error)):
-        retries.retried(fail)
+        object_store.retried(fail)
     assert len(made) == attempts
 
 
 def test_a_store_that_was_never_reached_gets_one_try(monkeypatch, tmp_path):
     pauses = []
-    monkeypatch.setattr(retries.time, "sleep", pauses.append)
+    monkeypatch.setattr(object_store.time, "sleep", pauses.append)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         query = f"region=x&scheme=http&endpoint_override=127.0.0.1:{unanswered.getsockname()[1]}"
         with pytest.raises(RunError, match="cannot be reached") as failure:
             reco.similar(f"s3://bucket/in?{query}", tmp_path)
     assert not pauses
-    assert retries.is_passing(failure.value)  # So a worker that joins during an outage waits.
+    assert object_store.is_passing(failure.value)  # So a worker that joins during an outage waits.
 
 
 def test_a_store_that_was_reached_is_waited_for(s3):  # noqa: F811

@@ -1,7 +1,7 @@
 import pytest
 
 import reco
-from reco.storage.overlap import RESULT_FILES, refuse_overlap
+from reco.storage.destination import RESULT_FILES, refuse_overlap
 from tests import oracle
 
 

@@ -4,16 +4,16 @@ The first multiplies causes' members by those members' causes, as rp3beta does, 
 cause's strongest overlaps. The second reads the stored rows of a cause's candidates, and solves.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-import pyarrow as pa
 
 from reco.config.similar import Similar
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.node_cache import nearby
-from reco.engine.ranges import Range, RangeTask, cut_ranges, run_ranges
+from reco.engine.partition_plan import working_bytes
 from reco.engine.stages import Run
+from reco.jobs.similar.plan import ListPlan, Product, item_ranges
 from reco.kernels.allowed import Allowed
 from reco.kernels.learned.gram import (
     MEMBER_EXPONENT,
@@ -26,19 +26,19 @@ from reco.kernels.learned.gram import (
 )
 from reco.kernels.learned.kernel import LearnedKernel
 from reco.kernels.learned.regression import default_ridge
-from reco.kernels.matrices import CELL, Csr, PaddedRows, TopN, blank_cell, cells_for, pad_rows
-from reco.kernels.ragged import offsets_of, sum_by_row
+from reco.kernels.matrices import CELL, Csr, TopN, blank_cell, cells_for
+from reco.kernels.ragged import offsets_of
 from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
-from reco.matrix.gather import Gather, ShardedMatrix
+from reco.matrix.gather import Gather
 from reco.matrix.index import Index
 from reco.matrix.members import MemberQueries, sum_member_weights
-from reco.matrix.queries import QueriesInMemory, RowPointers
-from reco.matrix.scan import Scan
+from reco.matrix.stored_lists import StoredLists, store_lists
+from reco.matrix.tables import Columns
 from reco.progress import say
 from reco.storage import files
-from reco.storage.array_files import ArrayFile, narrowed, write_arrays
-from reco.types import Array
+from reco.storage.array_files import ArrayFile, narrowed
+from reco.types import Array, Mask
 
 _CANDIDATE_ARRAYS = ("candidates", "overlaps", "common")
 _BYTES_PER_CANDIDATE = 12
@@ -48,28 +48,29 @@ _BYTES_PER_CANDIDATE = 12
 class StoredGram:
     """The kept rows of G and each cause's candidates. It serves any ridge, beta and min_score."""
 
-    gather: Gather
-    pointers: RowPointers
+    kept: StoredLists
+    shards: tuple[files.Stored, ...]
     margins: Margins
     first_causes: Array
-    """Of each of the gather's shards, and the number of causes at the end."""
+    """Of each shard, and the number of causes at the end."""
 
-    def candidates(self, causes: slice) -> TopN:
+    def candidates(self, causes: slice, wanted: Mask | None) -> TopN:
         """As `LearnedKernel` takes them, with the members in common as payload."""
         blocks, firsts = [], self.first_causes
         for number in np.flatnonzero((firsts[:-1] < causes.stop) & (firsts[1:] > causes.start)):
-            file = ArrayFile(*nearby([self.gather.matrix.shards[number]]))
+            file = ArrayFile(*nearby([self.shards[number]]))
             first, end = firsts[number : number + 2]
             begin, stop = max(causes.start, first) - first, min(causes.stop, end) - first
             offsets = file.read("candidate_offsets", begin, stop + 1).astype(np.int64)
             arrays = (file.read(name, offsets[0], offsets[-1]) for name in _CANDIDATE_ARRAYS)
             blocks.append(TopN(np.diff(offsets), *arrays))
-        return TopN.concatenate(blocks)
+        found = TopN.concatenate(blocks)
+        return found if wanted is None else found.where(wanted[causes].repeat(found.lengths))
 
 
 @dataclass(frozen=True)
 class LearnedProduct:
-    """Stands in for a `Product`. `replace` gives one with other settings over the same G."""
+    """A `Lister`. `replace` gives one with other settings over the same G."""
 
     gram: StoredGram
     ridge: float
@@ -77,37 +78,40 @@ class LearnedProduct:
     top: int
     min_score: float | None
 
-    def top_n(self, causes: slice) -> TopN:
-        """Call this inside a task. The payload is the members in common."""
-        gram, found = self.gram, self.gram.candidates(causes)
+    def top_n(self, items: slice, wanted: Mask | None = None) -> TopN:
+        gram, found = self.gram, self.gram.candidates(items, wanted)
         kernel = LearnedKernel(
-            gram.margins, found, causes.start, self.ridge, self.beta, self.top, self.min_score
+            gram.margins, found, items.start, self.ridge, self.beta, self.top, self.min_score
         )
-        queries = gram.pointers.queries(Csr(offsets_of(found.lengths), found.columns))
-        return gram.gather.top_n(kernel, QueriesInMemory(queries), slice(0, len(queries)))
+        return gram.kept.combine(kernel, Csr(offsets_of(found.lengths), found.columns))
 
 
-@dataclass(frozen=True)
-class _Overlapping:
-    """What the tasks that measure G share."""
+def plan_learned(run: Run, index: Index, settings: Similar, allowed: Allowed) -> ListPlan:
+    top, items, ridge = settings.top, len(index.sizes), settings.ridge
+    if ridge is None:
+        ridge = default_ridge(index.sizes)
+        say(f"Using --ridge {ridge:g}, worked out from the data.")
 
-    gather: Gather
-    members: MemberQueries
-    strongest: MeasureKernel
-    """Finds one more than a row keeps, whatever the rules."""
-    eligible: MeasureKernel
-    """Finds the candidates."""
+    def prepare() -> LearnedProduct:
+        gram = store_gram(run, index, settings, allowed)
+        return LearnedProduct(gram, ridge, settings.beta, top, settings.min_score)
+
+    neighbours = np.minimum(index.member_cells * CELL, items)
+    # A task holds all the candidates, however short the lists.
+    candidates, kept = np.minimum(neighbours, candidate_count(top)), _kept(index, top)
+    cell_bytes = blank_cell(items).nbytes
+    kept_bytes = int(cells_for(np.minimum(neighbours, kept)).sum()) * (cell_bytes + CELL * 4)
+    return ListPlan(
+        prepare,
+        work=candidates * (kept + candidates + candidates * candidates // 500),
+        lengths=candidates,
+        table_bytes=max(sum(index.padded.cells) * cell_bytes, kept_bytes),
+        scratch_bytes=kept_bytes + int(candidates.sum()) * _BYTES_PER_CANDIDATE,
+        derived={} if settings.ridge else {"ridge": ridge},
+    )
 
 
-def store_gram(
-    run: Run,
-    name: str,
-    scanned: Scan,
-    index: Index,
-    settings: Similar,
-    allowed: Allowed,
-    working_bytes: int,
-) -> StoredGram:
+def store_gram(run: Run, index: Index, settings: Similar, allowed: Allowed) -> StoredGram:
     """Run the stages that measure G. Of the settings, only `top` and `min_common` matter."""
     sizes, kept = index.sizes, _kept(index, settings.top)
     members = MemberQueries.of(index, MEMBER_EXPONENT)
@@ -129,99 +133,50 @@ def store_gram(
             tuning=limits().summing,
         )
 
-    shared = _Overlapping(
-        Gather.plan(run, name, index.padded, working_bytes),
-        members,
-        kernel(kept + 1, 1, Allowed(np.ones(len(sizes), bool))),
-        kernel(candidate_count(settings.top), settings.min_common, allowed),
+    gather = Gather.plan(run, "overlaps", index.padded, working_bytes(run.plan, index.catalogue))
+    strongest = kernel(kept + 1, 1, Allowed(np.ones(len(sizes), bool)))
+    eligible = kernel(candidate_count(settings.top), settings.min_common, allowed)
+    work = index.member_cells * CELL
+    ranges = item_ranges(run, index, work, np.minimum(work, kept + 1))
+    measure = partial(_measure_overlaps, gather, members, strongest, eligible)
+    stored = store_lists(run, "overlaps", measure, ranges, index.catalogue)
+    files.remove(gather.folder)
+
+    assert isinstance(stored.matrix, Gather)
+    shards = stored.matrix.matrix.shards
+    ceilings, twins = (
+        np.concatenate([ArrayFile(shard.uri).read(name) for shard in shards])
+        for name in ("ceilings", "twins")
     )
-    id_type, work = scanned.id_types[scanned.roles.catalogued], index.member_cells * CELL
-    lengths = np.minimum(work, kept + 1)
-    ranges = cut_ranges(run.plan, scanned.catalogue, id_type, work, lengths, id_bytes=0)
-    checkpoints = run_ranges(run, name, measure_overlaps, shared, ranges)
-    files.remove(shared.gather.folder)
-
-    matrix = ShardedMatrix.of(checkpoints, len(sizes))
-    pointers, ceilings, twins = _read_margins(matrix, ranges)
-    return StoredGram(
-        Gather.plan(run, f"{name}-kept", matrix, working_bytes),
-        pointers,
-        Margins.of(sizes, diagonal, row_sums, ceilings, twins),
-        np.array([*(span.begin for span in ranges), len(sizes)]),
-    )
+    margins = Margins.of(sizes, diagonal, row_sums, ceilings, twins.astype(np.int32))
+    return StoredGram(stored, shards, margins, np.array([*(r.begin for r in ranges), len(sizes)]))
 
 
-def measure_overlaps(task: RangeTask[_Overlapping]) -> Checkpoint:
-    pa.default_memory_pool().release_unused()  # The scan's buffers would count against the table.
-    shared, causes = task.shared.load(), task.span.rows
-    sizes, discounts = shared.members.entries, shared.strongest.theirs
-    strongest = shared.gather.top_n(shared.strongest, shared.members, causes)
-    kept = shared.strongest.top - 1
-    rows = KeptRows.cut(strongest, np.r_[causes], kept, sizes, discounts)
-    eligible = _eligible(shared, strongest, causes)
-    found = first_overlaps(eligible, shared.eligible.top, discounts)
+def _measure_overlaps(
+    gather: Gather,
+    members: MemberQueries,
+    any_item: MeasureKernel,
+    ruled: MeasureKernel,
+    items: slice,
+) -> tuple[Csr, Columns]:
+    """`any_item` finds one more than a row keeps, whatever the rules. `ruled` finds candidates."""
+    strongest, discounts = Product(gather, any_item, members).top_n(items), any_item.theirs
+    rows = KeptRows.cut(strongest, np.r_[items], any_item.top - 1, members.entries, discounts)
 
-    padded = pad_rows(rows.overlaps, len(sizes))
-    assert padded.values is not None
-    padded = PaddedRows(padded.columns, padded.values.astype(np.float32))
+    passes = ruled.allowed.pairs(strongest.row_of_each() + items.start, strongest.columns)
+    eligible = strongest.where(passes & (strongest.payload >= ruled.min_common))
+    if np.any((strongest.lengths == any_item.top) & (eligible.lengths < ruled.top)):
+        eligible = gather.top_n(ruled, members, items)  # Few rules make the sums necessary again.
+    found = first_overlaps(eligible, ruled.top, discounts)
+
     entries = found.columns.astype(np.int32), found.scores, narrowed(found.payload)
-    arrays = {
-        **padded.tables(),
-        "cell_count": cells_for(rows.overlaps.lengths).astype(np.int32),
+    assert rows.overlaps.values is not None
+    return replace(rows.overlaps, values=rows.overlaps.values.astype(np.float32)), {
         "ceilings": rows.ceilings,
         "twins": rows.twins,
         "candidate_offsets": narrowed(offsets_of(found.lengths)),
         **dict(zip(_CANDIDATE_ARRAYS, entries, strict=True)),
     }
-    return Checkpoint([write_arrays(task.uri, arrays)], ShardedMatrix.facts_of(padded))
-
-
-def _eligible(shared: _Overlapping, strongest: TopN, causes: slice) -> TopN:
-    """The strongest overlaps that the rules allow. Few rules make the sums necessary again."""
-    rules = shared.eligible
-    passes = rules.allowed.pairs(strongest.row_of_each() + causes.start, strongest.columns)
-    passes &= strongest.payload >= rules.min_common
-    lengths = sum_by_row(passes, offsets_of(strongest.lengths))
-    if np.any((strongest.lengths == shared.strongest.top) & (lengths < rules.top)):
-        return shared.gather.top_n(rules, shared.members, causes)
-    return strongest.with_entries(lengths, np.flatnonzero(passes))
-
-
-def _read_margins(matrix: ShardedMatrix, ranges: list[Range]) -> tuple[RowPointers, Array, Array]:
-    """Where each cause's kept row is, its ceiling and its twin."""
-    causes = matrix.columns
-    pointers = RowPointers(np.empty(causes, np.int64), np.empty(causes, np.int32))
-    ceilings, twins = np.empty(causes), np.empty(causes, np.int32)
-    for shard, start, span in zip(matrix.shards, matrix.starts[:-1], ranges, strict=True):
-        file = ArrayFile(shard.uri)
-        pointers.cell_count[span.rows] = counts = file.read("cell_count")
-        pointers.first_cell[span.rows] = start + offsets_of(counts)[:-1]
-        ceilings[span.rows], twins[span.rows] = file.read("ceilings"), file.read("twins")
-    return pointers, ceilings, twins
-
-
-def choose_ridge(index: Index, settings: Similar) -> float:
-    if settings.ridge is not None:
-        return settings.ridge
-    ridge = default_ridge(index.sizes)
-    say(f"Using --ridge {ridge:g}, worked out from the data.")
-    return ridge
-
-
-def solving_costs(index: Index, causes: slice, top: int) -> tuple[Array, Array]:
-    """The most candidates of each cause, and the terms of a product that its regression is like."""
-    most = min(candidate_count(top), len(index.sizes))
-    count = np.minimum(index.member_cells[causes] * CELL, most)
-    return count, count * (_kept(index, top) + count + count * count // 500)
-
-
-def projected_bytes(index: Index, top: int) -> tuple[int, int]:
-    """The most that a task maps, in either stage, and the most that G's shards take."""
-    causes, neighbours = len(index.sizes), np.minimum(index.member_cells * CELL, len(index.sizes))
-    cells = int(cells_for(np.minimum(neighbours, _kept(index, top))).sum())
-    kept = cells * (blank_cell(causes).nbytes + CELL * np.float32().nbytes)
-    candidates = int(np.minimum(neighbours, candidate_count(top)).sum()) * _BYTES_PER_CANDIDATE
-    return max(sum(index.padded.cells) * blank_cell(causes).nbytes, kept), kept + candidates
 
 
 def _kept(index: Index, top: int) -> int:

@@ -13,16 +13,15 @@ from reco.errors import InputError
 from reco.inputs.columns import columns_of
 from reco.inputs.source import open_input
 from reco.jobs.tune.sample import Sample, draw_sample
-from reco.jobs.tune.scoring import Scores, Scoring, most_popular
+from reco.jobs.tune.scoring import Scores, most_popular
 from reco.jobs.tune.search import ROUNDS, Search, Trial
 from reco.jobs.tune.trials import Trials
 from reco.jobs.tune.validation import Validation, plan_validation
 from reco.kernels.learned.regression import default_ridge
-from reco.matrix.filters import plan_filters
-from reco.matrix.index import Index, IndexSpec, index_rows
-from reco.matrix.scan import Roles, Scan, scan
+from reco.matrix.index import Index, IndexSpec, index_rows, plan_filters
+from reco.matrix.scan import Roles, scan
 from reco.matrix.shuffle import Shuffle
-from reco.progress import warn
+from reco.progress import say
 from reco.types import Source
 from reco.units import counted
 
@@ -42,13 +41,13 @@ def tune(
         sample = draw_sample(shuffle, validation)
         shuffle.choose_rows = validation.train_pairs
         filters = plan_filters(shuffle, settings.min_members, settings.max_memberships)
-        index = index_rows(shuffle, IndexSpec(by_cause=True, filters=filters))
+        index = index_rows(shuffle, IndexSpec(by_item=True, filters=filters))
         _refuse_no_pairs(index, settings)
-        ranking = _search(run, scanned, index, validation, sample, settings.at)
+        ranking = _search(run, index, validation, sample, settings.at)
 
     (winner, best), baseline = ranking[0], most_popular(sample, settings.at)
     if baseline.recall >= best.recall:
-        warn("no setting beats the most popular causes. Try `reco recommend --fill`.")
+        say("No setting beats the most popular causes. Try `reco recommend --fill`.")
     for_similar, for_recommend = settings.passed_on(given)
     return {
         "best": winner.lists.keywords() | for_similar,
@@ -66,13 +65,11 @@ def tune(
     }
 
 
-def _search(
-    run: Run, scanned: Scan, index: Index, validation: Validation, sample: Sample, at: int
-) -> Ranking:
+def _search(run: Run, index: Index, validation: Validation, sample: Sample, at: int) -> Ranking:
     """Every trial, by recall and then NDCG. A tie goes to the earlier, which is the plainer."""
     causes = int(np.count_nonzero(index.sizes))
     search = Search(default_ridge(index.sizes), validation.half_lives, causes)
-    runner = Trials(run, scanned, index, Scoring(run, sample, at))
+    runner = Trials(run, index, sample, at)
     ranking: Ranking = []
     trials = search.first_round()
     for number in range(1, ROUNDS + 1):

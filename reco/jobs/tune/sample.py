@@ -6,17 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from reco.engine.checkpoints import Checkpoint
 from reco.errors import InputError
 from reco.evaluation import holdout
 from reco.evaluation.hashing import hashes
-from reco.jobs.tune.validation import MICROSECONDS, Validation, rows_where
+from reco.jobs.tune.validation import MICROSECONDS, Validation
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, places_in, sorted_distinct
-from reco.matrix.shards import Shard, ShardRows, read_shard
-from reco.matrix.shuffle import Shuffle
+from reco.matrix.shuffle import Shard, ShardRows, Shuffle, read_shard
 from reco.matrix.totals import add_up_shards
 from reco.matrix.user_matrix import Weighing, user_matrix_of
+from reco.storage import files
 from reco.storage.array_files import ArrayFile, narrowed, write_arrays
 from reco.types import Array
 from reco.units import counted, parse_duration
@@ -43,33 +42,27 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class SampleTask:
-    shard: Shard
-    uri: str
-    validation: Validation
-    share: float = 1.0
-    newest: int = 0
-    """The time of the latest train row, from which ages count."""
-
-    @property
-    def label(self) -> str:
-        return self.shard.label
+class _Survey:
+    sizes: files.Stored
+    users: int
+    memberships: int
+    """Both count only the users who have train and validation rows."""
+    newest: int
 
 
 def draw_sample(shuffle: Shuffle, validation: Validation) -> Sample:
     """Two stages: one counts the eligible users, and the next takes a share of them by hash."""
-    surveyed = shuffle.stage("hold-out", survey_shard, partial(SampleTask, validation=validation))
-    eligible, memberships = (sum(c.facts[n] for c in surveyed) for n in ("users", "memberships"))
+    surveyed = shuffle.map("hold-out", partial(_survey, validation))
+    eligible, memberships = sum(s.users for s in surveyed), sum(s.memberships for s in surveyed)
     if eligible < FEWEST_USERS:
         raise InputError(_too_few(eligible, validation))
-    shards, causes = [c.written[0] for c in surveyed], len(shuffle.scanned.catalogue)
+    shards, causes = [each.sizes for each in surveyed], len(shuffle.scanned.catalogue)
     sizes = add_up_shards(shuffle.run, "train-sizes", shards, ["sizes"], causes)["sizes"]
     shuffle.run.discard("hold-out")
 
     wanted = float(np.clip(_SAMPLE_MEMBERSHIPS * eligible / memberships, *SAMPLE_USERS))
-    newest = max((time for c in surveyed for time in c.facts["newest"]), default=0)
-    task = partial(SampleTask, validation=validation, share=wanted / eligible, newest=newest)
-    drawn = [ArrayFile(c.written[0].uri) for c in shuffle.stage("sample", sample_shard, task)]
+    draw = partial(_draw, validation, wanted / eligible, max(each.newest for each in surveyed))
+    drawn = [ArrayFile(file.uri) for file in shuffle.map("sample", draw)]
     weights = {
         half_life: _joined(drawn, _weights_name(half_life))
         for half_life in (None, *validation.half_lives)
@@ -82,52 +75,49 @@ def draw_sample(shuffle: Shuffle, validation: Validation) -> Sample:
     return Sample(train, test, weights, sizes, eligible)
 
 
-def survey_shard(task: SampleTask) -> Checkpoint:
-    train, _, eligible = _divided(task)
-    pairs = sorted_distinct(train.pairs)
-    sizes = np.bincount(train.packing.causes(pairs), minlength=task.shard.causes)
-    times = train.values.get("time", ())
-    facts = {
-        "users": len(eligible),
-        "memberships": int((places_in(eligible, pairs >> train.packing.cause_bits) >= 0).sum()),
-        "newest": [int(np.max(times))] if len(times) else [],
-    }
-    return Checkpoint([write_arrays(task.uri, {"sizes": narrowed(sizes)})], facts)
+def _survey(validation: Validation, shard: Shard, uri: str) -> _Survey:
+    train, _, eligible = _divided(validation, shard)
+    pairs = sorted_distinct(train.pairs.copy())
+    sizes = np.bincount(train.packing.causes(pairs), minlength=shard.causes)
+    return _Survey(
+        write_arrays(uri, {"sizes": narrowed(sizes)}),
+        len(eligible),
+        int((places_in(eligible, pairs >> train.packing.cause_bits) >= 0).sum()),
+        int(np.max(train.values.get("time", 0), initial=np.iinfo(np.int64).min)),
+    )
 
 
-def sample_shard(task: SampleTask) -> Checkpoint:
-    train, test, eligible = _divided(task)
+def _draw(
+    validation: Validation, share: float, newest: int, shard: Shard, uri: str
+) -> files.Stored:
+    """Ages count from `newest`, the time of the latest train row."""
+    train, test, eligible = _divided(validation, shard)
     users = hashes(train.keys_of(eligible))
-    draws = holdout.pair_hashes(users, np.zeros_like(users), task.validation.seed)
-    chosen = eligible[holdout.at_random(draws, task.share) == holdout.TEST]
-    train, test = (rows_where(r, places_in(chosen, _user_codes(r)) >= 0) for r in (train, test))
+    draws = holdout.pair_hashes(users, np.zeros_like(users), validation.seed)
+    chosen = eligible[holdout.at_random(draws, share) == holdout.TEST]
+    train, test = (r.where(places_in(chosen, r.user_codes) >= 0) for r in (train, test))
 
     arrays = {}
     for side, rows in (("train", train), ("test", test)):
         matrix, _ = user_matrix_of(replace(rows, pairs=rows.pairs.copy(), values={}), Weighing())
         arrays[f"{side} lengths"] = matrix.memberships.lengths
         arrays[f"{side} causes"] = matrix.memberships.columns
-    for half_life in (None, *task.validation.half_lives):
+    for half_life in (None, *validation.half_lives):
         seconds = parse_duration(half_life or "")
-        weighing = Weighing(half_life=seconds and seconds * MICROSECONDS, age_from=task.newest)
+        weighing = Weighing(half_life=seconds and seconds * MICROSECONDS, age_from=newest)
         if half_life or "weight" in train.values:
             matrix, _ = user_matrix_of(replace(train, pairs=train.pairs.copy()), weighing)
             arrays[_weights_name(half_life)] = matrix.attributes["weight"]
-    return Checkpoint([write_arrays(task.uri, arrays)], {})
+    return write_arrays(uri, arrays)
 
 
-def _divided(task: SampleTask) -> tuple[ShardRows, ShardRows, Array]:
+def _divided(validation: Validation, shard: Shard) -> tuple[ShardRows, ShardRows, Array]:
     """A shard's train rows, its validation rows, and the ascending codes of users with both."""
-    rows = read_shard(task.shard)
-    sides = task.validation.sides(task.shard, rows)
-    train, test = (rows_where(rows, sides == side) for side in (holdout.TRAIN, holdout.TEST))
-    known, tested = (sorted_distinct(_user_codes(each)) for each in (train, test))
+    rows = read_shard(shard)
+    sides = validation.sides(shard, rows)
+    train, test = (rows.where(sides == side) for side in (holdout.TRAIN, holdout.TEST))
+    known, tested = (sorted_distinct(each.user_codes) for each in (train, test))
     return train, test, tested[places_in(known, tested) >= 0]
-
-
-def _user_codes(rows: ShardRows) -> Array:
-    codes: Array = rows.pairs >> rows.packing.cause_bits
-    return codes
 
 
 def _weights_name(half_life: str | None) -> str:

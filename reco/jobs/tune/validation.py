@@ -7,14 +7,13 @@ from functools import partial
 import numpy as np
 
 from reco.config.tune import SEEDS, Keywords
-from reco.engine.checkpoints import Checkpoint
 from reco.evaluation import holdout
 from reco.evaluation.split import hashes_of_rows
 from reco.kernels.ragged import run_starts
-from reco.matrix.shards import Shard, ShardRows, read_shard
-from reco.matrix.shuffle import Shuffle
+from reco.matrix.shuffle import Shard, ShardRows, Shuffle, read_shard
+from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays
-from reco.types import Array, Mask
+from reco.types import Array
 from reco.units import parse_duration
 
 MICROSECONDS = 1_000_000
@@ -42,7 +41,7 @@ class Validation:
 
     def train_pairs(self, shard: Shard, rows: ShardRows) -> ShardRows:
         """A `RowChoice`. Weights and times go too: only `recommend` uses them."""
-        return rows_where(replace(rows, values={}), self.sides(shard, rows) == holdout.TRAIN)
+        return replace(rows, values={}).where(self.sides(shard, rows) == holdout.TRAIN)
 
     def as_split(self) -> Keywords:
         """The keywords with which `reco split` holds the same rows out."""
@@ -50,23 +49,6 @@ class Validation:
             return {"test_fraction": _RANDOM_SHARE, "seed": self.seed}
         moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=self.since)
         return {"test_since": moment.isoformat()}
-
-
-def rows_where(rows: ShardRows, kept: Mask) -> ShardRows:
-    values = {role: array[kept] for role, array in rows.values.items()}
-    return replace(rows, pairs=rows.pairs[kept], values=values)
-
-
-@dataclass(frozen=True)
-class TimesTask:
-    shard: Shard
-    uri: str
-    seed: int
-    share: float
-
-    @property
-    def label(self) -> str:
-        return self.shard.label
 
 
 def plan_validation(shuffle: Shuffle, seed: int) -> Validation:
@@ -77,8 +59,8 @@ def plan_validation(shuffle: Shuffle, seed: int) -> Validation:
         return Validation(seed)
     share = _TIMED_PAIRS / shuffle.scanned.rows
     while True:  # Where a few pairs repeat very often, a small share may miss them all.
-        found = shuffle.stage("times", sample_times, partial(TimesTask, seed=seed, share=share))
-        times = np.concatenate([ArrayFile(each.written[0].uri).read("times") for each in found])
+        found = shuffle.map("times", partial(_sample_times, seed, share))
+        times = np.concatenate([ArrayFile(each.uri).read("times") for each in found])
         shuffle.run.discard("times")
         if share >= 1 or len(times) >= _TIMED_PAIRS // 100:
             break
@@ -89,14 +71,14 @@ def plan_validation(shuffle: Shuffle, seed: int) -> Validation:
     return Validation(seed, since, _half_lives((since - early) / MICROSECONDS))
 
 
-def sample_times(task: TimesTask) -> Checkpoint:
+def _sample_times(seed: int, share: float, shard: Shard, uri: str) -> files.Stored:
     """Write the time of the first row of each pair in the sample."""
-    rows = read_shard(task.shard)
-    sides = holdout.at_random(hashes_of_rows(task.shard, rows, task.seed), task.share)
-    rows = rows_where(rows, sides == holdout.TEST)
+    rows = read_shard(shard)
+    sides = holdout.at_random(hashes_of_rows(shard, rows, seed), share)
+    rows = rows.where(sides == holdout.TEST)
     order = np.lexsort((rows.values["time"], rows.pairs))
     times = rows.values["time"].take(order[run_starts(rows.pairs.take(order))])
-    return Checkpoint([write_arrays(task.uri, {"times": times})], {})
+    return write_arrays(uri, {"times": times})
 
 
 def _half_lives(span_seconds: float) -> tuple[str, ...]:

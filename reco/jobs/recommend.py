@@ -1,0 +1,194 @@
+"""The stages of `reco recommend`: scan, take in the model, index the users, and score ranges."""
+
+import os
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+
+import pyarrow as pa
+
+from reco.config.recommend import Recommend
+from reco.engine.dry_run import print_projection
+from reco.engine.partition_plan import refuse_large_catalogue, working_bytes
+from reco.engine.ranges import refuse_repeated_names, write_parts
+from reco.engine.runner import Job, Outcome, memberships_used
+from reco.engine.stages import Run
+from reco.errors import InputError
+from reco.inputs.columns import columns_of, folded, listed
+from reco.inputs.source import Input, open_input
+from reco.jobs.user_lists import Dating, UserLists, write_range
+from reco.matrix.index import Index, IndexSpec, index_rows
+from reco.matrix.popularity import popularity
+from reco.matrix.rules import Rules
+from reco.matrix.saved_lists import SavedLists
+from reco.matrix.scan import Roles, Scan, scan
+from reco.matrix.shuffle import Shuffle
+from reco.matrix.side_inputs import SideInput, take_in
+from reco.matrix.timing import Timing
+from reco.matrix.user_matrix import Filters
+from reco.matrix.user_ranges import UserShards, plan_user_ranges
+from reco.models.factors import Factors
+from reco.models.lists import ListsFolder
+from reco.models.popular import Filled, Popular
+from reco.models.protocol import SavedModel, TakenIn
+from reco.progress import say
+from reco.storage import files, ids, keys
+from reco.storage.manifest import MANIFEST
+from reco.storage.output import claim
+from reco.types import Source
+
+_PREVIOUS_ROW_COST = 6
+"""Merging an earlier recommendation takes the memory of this many rows of input."""
+
+
+@dataclass(frozen=True)
+class _Opened:
+    """The settings, with all that they name opened."""
+
+    settings: Recommend
+    model: SavedModel
+    rules: Rules
+    previous: SavedLists | None
+    timing: Timing
+
+
+def recommend_job(source: Source, settings: Recommend, out: str) -> Job:
+    model: SavedModel
+    built_on, ruled = {}, settings
+    if settings.lists:
+        if _is_same(settings.lists, out):
+            raise InputError("--lists and OUT are the same folder. Choose another for OUT.")
+        model = lists = ListsFolder.of(settings)
+        built_on["lists"], ruled = lists.folder.manifest, lists.with_own_rules()
+    else:
+        model = Factors.open(str(settings.factors))
+    rules, timing, previous = Rules.open(ruled), Timing.of(settings), None
+
+    in_place = settings.previous is not None and _is_same(settings.previous, out)
+    if in_place:
+        with claim(out) as output:  # A commit that was cut short must not pass for a first run.
+            output.finish_commit()
+    if settings.previous and (not in_place or files.exists(files.join(out, MANIFEST))):
+        previous = SavedLists.open(settings.previous, "recommend", "--previous")
+
+    recorded = asdict(ruled) | rules.recorded | {"lists_of": model.lists_of}
+    for name in ("lists", "factors", "previous"):
+        if location := recorded[name]:
+            recorded[name] = files.shown(files.absolute(location))
+    elsewhere = previous.locations if previous and not in_place else []
+    return Job(
+        "recommend",
+        recorded,
+        partial(open_input, source, columns_of(settings), settings),
+        partial(_compute, _Opened(settings, model, rules, previous, timing)),
+        also_reads=[side.fingerprint for side in (model, previous) if side] + rules.fingerprints,
+        follows_clock=timing.follows_clock,
+        side_inputs=[*model.locations, *elsewhere, *rules.files.values()],
+        built_on=built_on,
+        replaces=in_place,
+    )
+
+
+def _is_same(location: str, out: str) -> bool:
+    uri = files.absolute(location)
+    if files.is_local(uri) and files.is_local(out):
+        return os.path.realpath(uri) == os.path.realpath(out)
+    return files.shown(uri) == files.shown(out)
+
+
+def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
+    settings, names = opened.settings, (source.names["user"], source.names["item"])
+    refuse_repeated_names(*names, "because", "recommended_at")
+    if opened.previous:
+        _check_same_columns(opened.previous, names)
+    present = opened.timing.present(run)
+    unused = {"user", "item"} if settings.events else {"user", "item", "event"}
+    values = tuple(role for role in source.names if role not in unused)
+    read = scan(run, source, Roles("item", "user", values, settings.events or ()))
+    scanned, taken, previous = _with_side_inputs(opened, run, read)
+    catalogue = scanned.catalogue
+    listable = opened.rules.allowed(catalogue, scanned.id_types["item"], names[1]).listable
+    weighing = opened.timing.weighing(present, read.newest)
+    spec = IndexSpec(by_user=True, filters=Filters(needs_left_row=True), weighing=weighing)
+    index = index_rows(Shuffle(run, scanned), spec)
+    _check_active(settings, index)
+
+    keep = min(settings.keep or settings.top, len(catalogue))
+    top = min(settings.top, keep)
+    built = taken.build(index, listable)
+    model, cost = (
+        built.model,
+        replace(built.cost, always_full=built.cost.always_full or settings.fill),
+    )
+    held = 2 * top if settings.fill or previous else top  # Each builds the lists a second time.
+    planned = plan_user_ranges(run, index, cost, held)
+    counts = replace(index, scanned=read).counts() | {"work": planned.work}
+    counts |= {"memberships": int(index.sizes.sum()), "causes": int((index.sizes > 0).sum())}
+    if run.dry:
+        memory = built.table_bytes, working_bytes(run.plan, catalogue)
+        print_projection(run, counts, len(planned.ranges), *memory, planned.describe_busiest())
+        return None
+
+    if settings.fill:
+        users = popularity(run, index, weighing.half_life, weighing.age_from)
+        model = Filled(model, Popular(users * listable / index.statistics.users))
+    lists = UserLists(
+        users=UserShards(index.shards, index.splitters),
+        model=model,
+        top=top,
+        excludes_seen=settings.excludes_seen,
+        dating=Dating(present, keep, previous, catalogue, listable) if settings.is_dated else None,
+        names=names,
+        user_type=index.user_type,
+        item_ids=ids.from_keys(catalogue, index.item_type),
+    )
+    parts = write_parts(run, "recommend", partial(write_range, lists), planned.ranges)
+    used = memberships_used(counts, source.names)
+    return Outcome(names[0], index.user_type, names[1], counts, parts, used)
+
+
+def _check_same_columns(previous: SavedLists, names: tuple[str, str]) -> None:
+    manifest = previous.folder.manifest
+    earlier = (manifest.id_column, manifest.neighbour_column)
+    if list(map(folded, earlier)) != list(map(folded, names)):
+        raise InputError(
+            f"--previous: {files.shown(previous.folder.uri)} has the id columns {listed(earlier)}, "
+            f"and the input has {listed(names)}. Choose another folder or, if the ids are of the "
+            "same things, give the input's columns the earlier names."
+        )
+
+
+def _check_active(settings: Recommend, index: Index) -> None:
+    """A quiet night is no fault where there are earlier lists to carry over."""
+    if not (settings.active_since or settings.events):
+        return
+    say(f"{index.statistics.active_users:,} of {index.statistics.users:,} users are active.")
+    if not index.statistics.active_users and not settings.previous:
+        events = f" whose event is one of {listed(settings.events)}" if settings.events else ""
+        since = f" within --active-since {settings.active_since}" if settings.active_since else ""
+        hint = "the spelling of --events" if settings.events else "that the input is up to date"
+        raise InputError(f"No one is active: there is no row{events}{since}. Check {hint}.")
+
+
+def _with_side_inputs(
+    opened: _Opened, run: Run, read: Scan
+) -> tuple[Scan, TakenIn, SideInput | None]:
+    """The scan widened to the side inputs' id types, items and users; the model; the previous."""
+    given = [read.id_types, *(side.id_types for side in (opened.model, opened.previous) if side)]
+    id_types = {
+        role: ids.common_type(types[role] for types in given if role in types)
+        for role in read.id_types
+    }
+    scanned, model = read.retyped(id_types), opened.model.take_in(run, id_types)
+    items, previous = [scanned.catalogue, *model.items], None
+    if opened.previous:
+        # Its users may be missing from the input, and still need room in the shards.
+        every = max(read.rows // len(read.sample) // _PREVIOUS_ROW_COST, 1)
+        pieces = opened.previous.pieces(opened.model.lists_of)
+        taken = take_in(run, "previous", pieces, id_types, every)
+        previous, items = taken.side, items + taken.items
+        sample = keys.ascending(pa.concat_arrays([scanned.sample, *taken.sample]))
+        rows = scanned.rows + _PREVIOUS_ROW_COST * (previous.rows if previous else 0)
+        scanned = replace(scanned, sample=sample, rows=rows)
+    catalogue = keys.union(items)
+    refuse_large_catalogue(run.workers, len(catalogue), catalogue.nbytes, scanned.rows)
+    return replace(scanned, catalogue=catalogue), model, previous

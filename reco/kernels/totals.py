@@ -1,0 +1,208 @@
+"""Adding up the terms of a sparse product by column, in one pass. See docs/summing.md.
+
+A *term* is an entry's weight × one value of the row that the entry points at. Terms are added in
+float64 in any order, and `Totals.errors` bounds what that order can have changed.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from reco.kernels.matrices import CELL, PaddedRows, Pieces
+from reco.kernels.ragged import slices_within, spans
+from reco.types import Array
+
+_SPARE_BITS = (1 << 29) - 1
+"""The low bits of a float64, which a float32 lacks."""
+_ROUNDING_OFFSET = (1 << 28) + 0x9E377
+"""A little over half a step. Sums of float32 values often lie exactly halfway between two steps,
+and each would need `exact_sums` to say which way it rounds."""
+_SLOTS_PER_CALL = 2048
+
+
+@dataclass(frozen=True)
+class SumTuning:
+    """Changes speed and memory, and never results."""
+
+    block_cells: int = 1 << 16
+    """Cells laid out at once: enough to spread the cost of NumPy's calls over many rows."""
+    tile_cells: int = 1 << 12
+    """Cells gathered and added at once: few enough to stay in the processor's cache."""
+    dense_cells: tuple[int, int] = (1 << 11, 1 << 17)
+    """A row gets a total for every column once it has more terms than a quarter of the columns.
+    That threshold, in cells, is held between these bounds."""
+    lookup_size: int = 1 << 19
+    """Rows × columns that `shared_slots` looks up at once."""
+    ranked_at_once: int = 1 << 15
+    """Candidates ranked together."""
+
+
+class Cells(NamedTuple):
+    """Cells of the right matrix, each with its entry's weight and label. All have one shape."""
+
+    indexes: Array
+    weights: Array | None
+    labels: Array | None
+
+    def part(self, some: slice) -> "Cells":
+        indexes, weights, labels = self
+        return Cells(
+            indexes[some],
+            None if weights is None else weights[some],
+            None if labels is None else labels[some],
+        )
+
+    def terms(self, matrix: PaddedRows, value_bits: int) -> tuple[Array, Array]:
+        """The column and the float64 term of each of the cells' slots, as two new flat arrays.
+
+        Without values, a blank's term is its entry's weight. For `value_bits`, see `Numbering`.
+        """
+        columns, values = _gather(matrix.columns, self.indexes), None
+        if value_bits:
+            values = columns & ((1 << value_bits) - 1)
+            columns >>= value_bits
+        elif matrix.values is not None:
+            values = _gather(matrix.values, self.indexes)
+        if self.weights is None:
+            return columns, np.ones(len(columns)) if values is None else np.asarray(values, float)
+        terms = self.weights.astype(float, copy=False).repeat(CELL)
+        if values is not None:
+            terms *= values
+        return columns, terms
+
+
+def _gather(table: Array, cells: Array) -> Array:
+    """These rows of a (cells, CELL) table, flat and end to end."""
+    if table.itemsize * CELL > 32:
+        # NumPy copies wider rows by `memcpy`, one cache miss after another. Reading one value of
+        # each first lets the misses overlap.
+        table.reshape(-1).take(cells * CELL, mode="wrap")
+    # No index is out of range, and "wrap" is the fastest mode.
+    return table.take(cells, axis=0, mode="wrap").reshape(-1)
+
+
+def tiles_of_row(pieces: Pieces, tuning: SumTuning) -> Iterator[tuple[PaddedRows, Cells]]:
+    """The cells of one row of any length, `tile_cells` at a time."""
+    for matrix, row in pieces():
+        for some in slices_within(row.cell_count, tuning.block_cells):
+            counts = row.cell_count[some].astype(np.int64, copy=False)
+            cells = Cells(
+                spans(row.first_cell[some].astype(np.int64, copy=False), counts),
+                None if row.weights is None else row.weights[some].repeat(counts),
+                None if row.labels is None else row.labels[some].repeat(counts),
+            )
+            for begin in range(0, len(cells.indexes), tuning.tile_cells):
+                yield matrix, cells.part(slice(begin, begin + tuning.tile_cells))
+
+
+def shared_slots(columns: Array, column_count: int, lookup_size: int) -> Array:
+    """For each slot of (rows, width) `columns`, one slot that its row's equal columns all share.
+
+    Slots are flat positions, and the result is flat intp: [[7, 3, 7]] gives [2, 1, 2]. Each slot
+    writes its position into a lookup by column, and reads back whichever write stayed. Only what
+    was just written is read, so the lookup is never cleared, and its size costs no time.
+    """
+    height, width = columns.shape
+    together = max(min(_SLOTS_PER_CALL // width, lookup_size // column_count, height), 1)
+    keys = columns.astype(np.intp).reshape(-1)
+    if together > 1:
+        keys.reshape(columns.shape)[:] += (np.arange(height) % together * column_count)[:, None]
+    slots = np.arange(len(keys), dtype=np.uint16 if len(keys) <= 1 << 16 else np.uint32)
+    lookup, step = np.empty(together * column_count, slots.dtype), together * width
+    for begin in range(0, len(keys), step):
+        some, own = keys[begin : begin + step], slots[begin : begin + step]
+        lookup[some] = own
+        lookup.take(some, None, own, "wrap")
+    return slots.astype(np.intp)
+
+
+class Totals:
+    """Running totals in `size` places. Each array has one value for each place."""
+
+    def __init__(self, size: int, counted: bool) -> None:
+        self.sums = np.zeros(size)
+        self.counts = np.zeros(size, np.int32) if counted else None
+        self.negatives: Array | None = None
+        """The sums of the negative terms alone, once there is one. Counted terms have none."""
+        self._largest: Array | None = None
+        """The bits of the largest `rounded` term, and its inverted label in the spare bits."""
+        self._added = 0
+
+    def add(self, places: Array, terms: Array) -> None:
+        """Add float64 `terms` at intp `places`."""
+        np.add.at(self.sums, places, terms)
+        self._added += len(terms)
+        if self.counts is not None:
+            np.add.at(self.counts, places, np.int32(1))  # It is only fast when the dtypes match.
+        elif terms.min() < 0:
+            if self.negatives is None:
+                self.negatives = np.zeros(len(self.sums))
+            np.add.at(self.negatives, places, np.minimum(terms, 0))
+
+    def note_largest(self, places: Array, terms: Array, labels: Array) -> None:
+        """Keep the label of each place's largest term. Labels are from 0 and below 2²⁹."""
+        if self._largest is None:
+            self._largest = np.zeros(len(self.sums), np.int64)
+        assert labels.max(initial=0) <= _SPARE_BITS
+        keys = terms.view(np.int64) + _ROUNDING_OFFSET
+        keys |= _SPARE_BITS
+        keys -= labels
+        np.maximum.at(self._largest, places, keys)
+
+    def clear(self, places: Array | slice) -> None:
+        self.sums[places] = 0
+        if self.negatives is not None:
+            self.negatives[places] = 0
+
+    def payload(self, places: Array) -> Array:
+        """The counts, or else the lowest label among the largest terms, or else −1."""
+        if self.counts is not None:
+            return self.counts.take(places)
+        if self._largest is None:
+            return np.full(len(places), -1)
+        labels: Array = ~self._largest.take(places) & _SPARE_BITS
+        return labels
+
+    def errors(self, places: Array, rows: int) -> Array:
+        """How far the sums in these places can be from the exact ones, with room to spare.
+
+        n additions are off by at most n · 2⁻⁵³ of the sum of the terms' magnitudes.
+        """
+        magnitudes: Array = self.sums.take(places)
+        if self.negatives is not None:
+            magnitudes -= 2 * self.negatives.take(places)
+        additions = self._added // rows if self.counts is None else self.counts.take(places)
+        magnitudes *= additions * 2.0**-52
+        return magnitudes
+
+
+def rounded(scores: Array) -> Array:
+    """Finite float64 `scores` to float32's 24 significant bits. They keep float64's range."""
+    bits: Array = scores.view(np.int64) + _ROUNDING_OFFSET
+    bits &= ~_SPARE_BITS
+    return bits.view(np.float64)
+
+
+def exact_sums(wanted: Array, pieces: Pieces, value_bits: int, tuning: SumTuning) -> list[float]:
+    """One row's correctly rounded sums in the `wanted` columns. Slow, and seldom needed."""
+    found: dict[int, list[float]] = defaultdict(list)
+    for matrix, cells in tiles_of_row(pieces, tuning):
+        columns, terms = cells.terms(matrix, value_bits)
+        chosen = np.isin(columns, wanted)
+        for column, term in zip(columns[chosen].tolist(), terms[chosen].tolist(), strict=True):
+            found[column].append(term)
+            if len(found[column]) > 256:
+                found[column] = _condensed(found[column])
+    return [math.fsum(found[column]) for column in wanted.tolist()]
+
+
+def _condensed(terms: list[float]) -> list[float]:
+    """A few floats with exactly the same sum."""
+    parts: list[float] = []
+    while rest := math.fsum([*terms, *(-part for part in parts)]):
+        parts.append(rest)
+    return parts

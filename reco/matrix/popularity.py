@@ -1,0 +1,64 @@
+"""How popular each item is: the one source for `reco popular`, `--fill` and the baselines."""
+
+from functools import partial
+
+import numpy as np
+
+from reco.engine.stages import Run
+from reco.inputs.columns import LEFT
+from reco.kernels.matrices import MOST_HALF_LIVES
+from reco.matrix.index import Index
+from reco.matrix.totals import add_up_shards
+from reco.matrix.user_matrix import UserMatrix
+from reco.storage import files
+from reco.storage.array_files import ArrayFile, write_arrays
+from reco.types import Array
+
+_LIMB = 2.0**30
+_SECONDS_PER_MEMBERSHIP = 2e-8
+
+
+def popularity(run: Run, index: Index, half_life: float | None = None, now: int = 0) -> Array:
+    """For each item, its users, each counting 0.5^(age of their latest row for it ÷ half-life).
+
+    The index is by user. Times are in microseconds. Without a half-life each user counts 1.
+
+    Floats would add up differently as the shards change. So a first stage finds each item's latest
+    time, and a second adds its users' weights relative to that as integers, to 60 binary places.
+    """
+    if half_life is None:
+        return index.sizes.astype(np.float64)
+    items, seconds = len(index.sizes), index.statistics.memberships * _SECONDS_PER_MEMBERSHIP
+    found = run.map("latest", partial(_latest, items, now), index.shards, seconds=seconds)
+    latest = add_up_shards(run, "latest-of-all", found, ["latest"], items, np.maximum)["latest"]
+    add = partial(_add_weights, latest, half_life, now)
+    found = run.map("popularity", add, index.shards, seconds=seconds)
+    sums = add_up_shards(run, "popularity-of-all", found, ["high", "low"], items)
+    half_lives = np.minimum((float(now) - latest) / half_life, MOST_HALF_LIVES)
+    scores: Array = (sums["high"] + sums["low"] / _LIMB) / _LIMB * np.exp2(-half_lives)
+    return scores
+
+
+def _items_and_times(shard: files.Stored, now: int) -> tuple[Array, Array]:
+    """Of each left membership. A time after `now` counts as `now`."""
+    file = ArrayFile(shard.uri)
+    left = file.read(LEFT) if LEFT in file else slice(None)
+    matrix = UserMatrix.read(shard.uri)
+    return matrix.memberships.columns[left], np.minimum(matrix.attributes["time"][left], now)
+
+
+def _latest(items: int, now: int, shard: files.Stored, uri: str) -> files.Stored:
+    latest = np.full(items, np.iinfo(np.int64).min)
+    np.maximum.at(latest, *_items_and_times(shard, now))
+    return write_arrays(uri, {"latest": latest})
+
+
+def _add_weights(
+    latest: Array, half_life: float, now: int, shard: files.Stored, uri: str
+) -> files.Stored:
+    items, times = _items_and_times(shard, now)
+    low, high = np.modf(np.exp2((times - latest.take(items)) / half_life) * _LIMB)
+    sums = {name: np.zeros(len(latest), np.int64) for name in ("high", "low")}
+    np.add.at(sums["high"], items, high.astype(np.int64))
+    np.add.at(sums["low"], items, (low * _LIMB).astype(np.int64))
+    return write_arrays(uri, sums)

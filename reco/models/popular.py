@@ -1,0 +1,98 @@
+"""The most popular items as a model, and topping another model's short lists up with them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reco.kernels.matrices import Csr, TopN
+from reco.kernels.ragged import (
+    among_first,
+    offsets_of,
+    pairs,
+    places_in,
+    sorted_distinct,
+    spans,
+    stable_order,
+)
+from reco.models.protocol import Histories, Model, Reasons
+from reco.types import Array
+
+
+@dataclass(frozen=True)
+class Popular:
+    """Every user gets the items with the highest `scores` above 0, less those they have seen."""
+
+    scores: Array
+    """One for each item, as `matrix.popularity` gives them."""
+
+    def best(self, histories: Histories, top: int, boosts: Array | None = None) -> TopN:
+        seen, scores = histories.seen, self.scores if boosts is None else self.scores * boosts
+        top = min(top, len(scores))
+        leading = _leading(scores, top + int(seen.lengths.max(initial=0)))
+        lengths = np.minimum(top + seen.lengths, len(leading))
+        items = leading.take(spans(np.zeros_like(lengths), lengths))
+        is_new = places_in(pairs(seen.lengths, seen.columns), pairs(lengths, items)) < 0
+        offered = TopN(lengths, items, scores.take(items), np.full(len(items), -1))
+        return offered.where(among_first(is_new, lengths, np.full(len(lengths), top)))
+
+    def reasons(self, histories: Histories, lists: TopN) -> Reasons:
+        return {}
+
+
+def _leading(scores: Array, count: int) -> Array:
+    """The first `count` items with a score above 0, by score descending and then by index."""
+    least = np.partition(scores, -count)[-count] if count < len(scores) else 0
+    items = np.flatnonzero((scores >= least) & (scores > 0))
+    return items.take(np.argsort(-scores.take(items), kind="stable")[:count])
+
+
+@dataclass(frozen=True)
+class Filled:
+    """`--fill`: a model whose short lists go on with popular items, which have no `because`.
+
+    Their score is the share of users who have them, minus 1, and so below every sum. After a
+    negative score, as vectors can give, it is lowered by that too. Scores never rise with rank.
+    """
+
+    model: Model
+    shares: Popular
+
+    def best(self, histories: Histories, top: int, boosts: Array | None = None) -> TopN:
+        lists = self.model.best(histories, top, boosts)
+        more = further(self.shares, histories, lists, top, boosts)
+        lowest = np.zeros(len(histories))
+        np.minimum.at(lowest, lists.row_of_each(), lists.scores)
+        shares = more.scores if boosts is None else more.scores / max(boosts.max(), 1)
+        return joined(lists, replace(more, scores=shares - 1 + lowest.repeat(more.lengths)))
+
+    def reasons(self, histories: Histories, lists: TopN) -> Reasons:
+        return self.model.reasons(histories, lists)
+
+
+def further(
+    model: Model, histories: Histories, lists: TopN, top: int, boosts: Array | None
+) -> TopN:
+    """The model's best items that are not in `lists`: as many as each list is short of `top`."""
+    lengths = np.zeros_like(lists.lengths)
+    if not len(short := np.flatnonzero(lists.lengths < top)):
+        return TopN.empty(len(lengths))
+    histories, lists = histories.take(short), lists.take(short)
+    listed = Csr(offsets_of(lists.lengths), lists.columns)
+    more = model.best(replace(histories, seen=united(histories.seen, listed)), top, boosts)
+    more = more.where(
+        among_first(np.ones(len(more.columns), bool), more.lengths, top - lists.lengths)
+    )
+    lengths[short] = more.lengths
+    return replace(more, lengths=lengths)
+
+
+def united(first: Csr, second: Csr) -> Csr:
+    """Each row's columns in either matrix, ascending and distinct."""
+    both = sorted_distinct(np.concatenate([pairs(m.lengths, m.columns) for m in (first, second)]))
+    return Csr(both.searchsorted(np.arange(len(first) + 1) << 32), both.astype(np.uint32))
+
+
+def joined(first: TopN, second: TopN) -> TopN:
+    """Each row's list in `first`, followed by its list in `second`."""
+    order = stable_order(np.concatenate([first.row_of_each(), second.row_of_each()]))
+    return TopN.concatenate([first, second]).with_entries(first.lengths + second.lengths, order)

@@ -1,0 +1,89 @@
+"""What every model takes and gives, and how a batch job gets one from what the user saved."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias
+
+import pyarrow as pa
+
+from reco.engine.stages import Run
+from reco.kernels.matrices import Csr, TopN
+from reco.matrix.index import Index
+from reco.matrix.user_ranges import Cost
+from reco.storage import keys
+from reco.types import Array, IdType, Keys, Mask
+
+Reasons: TypeAlias = dict[str, pa.Array]
+"""Columns of the result that say why each entry is listed, such as `because`."""
+
+
+@dataclass(frozen=True)
+class Histories:
+    """A block of users. Each matrix has a row for each, and catalogue indexes as columns."""
+
+    items: Csr
+    """What scores, ascending, with its weights."""
+    seen: Csr
+    """What is never listed, ascending and distinct."""
+    users: Keys | None = None
+    """Their keys, ascending. None for visitors, of whom only the items are known."""
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def take(self, rows: Array) -> "Histories":
+        """The same for some of the users, given by ascending positions."""
+        users = None if self.users is None else keys.take(self.users, rows)
+        return Histories(self.items.take(rows), self.seen.take(rows), users)
+
+
+class Model(Protocol):
+    """A user's list depends on their own history alone, and a shorter one starts a longer one."""
+
+    def best(self, histories: Histories, top: int, boosts: Array | None = None) -> TopN:
+        """Each history's `top` items. The payload is for `reasons`, and below 0 means none.
+
+        `boosts` has a factor for each item, by which its score is multiplied before the cut. An
+        item whose factor is 0 is never listed.
+        """
+
+    def reasons(self, histories: Histories, lists: TopN) -> Reasons:
+        """For each entry of `lists`, which has some of what `best` gave for the same histories."""
+
+
+@dataclass(frozen=True)
+class Built:
+    model: Model
+    cost: Cost
+    table_bytes: int = 0
+    """What range tasks map between them, if it fits."""
+
+
+@dataclass(frozen=True)
+class TakenIn:
+    """A saved model in a run's scratch. The catalogue needs its items before it can be built."""
+
+    items: list[Keys]
+    build: Callable[[Index, Mask], Built]
+    """Takes the input's index, by user, and the listable items. It may drop the others early."""
+
+
+class SavedModel(Protocol):
+    """A model as `reco recommend` opens it from a folder."""
+
+    @property
+    def id_types(self) -> dict[str, IdType]:
+        """By role, for the roles that it has: "user" and "item"."""
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def locations(self) -> list[str]:
+        """What it reads, which the job must not write over."""
+
+    @property
+    def lists_of(self) -> str | None:
+        """What `because` names: "causes" or "users". None if it is always empty."""
+
+    def take_in(self, run: Run, id_types: dict[str, IdType]) -> TakenIn: ...
