@@ -1,7 +1,9 @@
 """An invented shop's raw event log and catalogue, whose lists can be judged by eye.
 
-A customer has one interest and one budget. In a visit they compare products of one category, and
-sometimes buy one, along with others of the same line that go with it.
+A customer has one interest and one budget, and comes mostly in that interest's season. In a visit
+they compare products of one category, and sometimes buy one, along with others of the same line
+that go with it. Some purchases bring them back, days later, for a refill. A few products are new,
+and have no events.
 """
 
 import itertools
@@ -28,7 +30,21 @@ _INTERESTS = {
     "baking": {"Mixer": 220, "Loaf Tin": 15, "Proving Basket": 18, "Rolling Pin": 16},
     "garden": {"Spade": 35, "Secateurs": 28, "Watering Can": 20, "Gloves": 10, "Planter": 45},
 }
+# What is bought in the weeks after a category, perhaps several times, and never before it.
+_REFILLS = {
+    "Stove": ("Gas Cartridge", 8),
+    "Trail Shoes": ("Insoles", 15),
+    "Pump": ("Inner Tube", 7),
+    "Grinder": ("Coffee Beans", 12),
+    "Mixer": ("Bread Flour", 5),
+    "Planter": ("Compost", 9),
+}
+# How many days before the log's end each interest sells best. They do not follow the calendar, so
+# that a seed gives the same lists on any day.
+_PEAKS = {"camping": 0, "running": 45, "cycling": 75, "coffee": 105, "baking": 135, "garden": 165}
+_SEASON_DAYS = 25
 _LINES = {"Basic": 0.5, "Everyday": 0.7, "Classic": 1.0, "Light": 1.3, "Pro": 2.0}
+_NEW_LINE = "Summit"
 _COLOURS = ("Black", "Green", "Red")
 _CUSTOMERS, _DAYS, _DAY = 8000, 180, 86400
 
@@ -45,6 +61,13 @@ class Product:
     """Shared by the colours of one model."""
     price: float
     in_stock: bool
+    colour: str
+    department: str
+    is_new: bool
+
+
+Models = dict[tuple[str, str], list[Product]]
+"""The colours of each (category, line)."""
 
 
 def write_shop(out: str, settings: Generate) -> None:
@@ -68,46 +91,67 @@ def write_shop(out: str, settings: Generate) -> None:
     )
 
 
-def _models(chance: random.Random) -> dict[tuple[str, str], list[Product]]:
-    """The colours of each (category, line)."""
+def _models(chance: random.Random) -> Models:
+    """Each category comes in every line. The first of each interest also has a new one."""
     models = {}
-    prices = {category: price for each in _INTERESTS.values() for category, price in each.items()}
-    for category, line in itertools.product(prices, _LINES):
-        parent = f"{category}-{line}".lower().replace(" ", "-")
-        price = round(prices[category] * _LINES[line]) - 0.01
-        models[category, line] = [
-            Product(
-                f"{parent}-{colour.lower()}",
-                f"{line} {category} ({colour})",
-                category,
-                parent,
-                price,
-                chance.random() < 0.9,
-            )
-            for colour in _COLOURS[: chance.randint(1, len(_COLOURS))]
-        ]
+    for interest, own in _INTERESTS.items():
+        prices = own | dict(_REFILLS[category] for category in own if category in _REFILLS)
+        for category, line in [*itertools.product(prices, _LINES), (next(iter(own)), _NEW_LINE)]:
+            parent, is_new = f"{category}-{line}".lower().replace(" ", "-"), line == _NEW_LINE
+            colours = _COLOURS[: chance.randint(2, len(_COLOURS))] if category in own else [""]
+            models[category, line] = [
+                Product(
+                    sku=f"{parent}-{colour.lower()}" if colour else parent,
+                    name=f"{line} {category}" + f" ({colour})" * bool(colour),
+                    category=category,
+                    parent=parent,
+                    price=round(prices[category] * _LINES.get(line, 2.5)) - 0.01,
+                    in_stock=is_new or chance.random() < 0.9,
+                    colour=colour,
+                    department=interest,
+                    is_new=is_new,
+                )
+                for colour in colours
+            ]
     return models
 
 
-def _events(
-    chance: random.Random, models: dict[tuple[str, str], list[Product]], today: int
-) -> Iterator[Event]:
-    interests, lines, orders = list(_INTERESTS.values()), list(_LINES), itertools.count(1)
+def _events(chance: random.Random, models: Models, today: int) -> Iterator[Event]:
+    interests, lines, orders = list(_INTERESTS), list(_LINES), itertools.count(1)
     for customer in range(1, _CUSTOMERS + 1):
-        interest, budget = chance.choice(interests), chance.randrange(len(lines))
+        own_interest, budget = chance.choice(interests), chance.randrange(len(lines))
         liking = [0.3 ** abs(place - budget) for place in range(len(lines))]
         for _ in range(1 + int(chance.expovariate(0.7))):
-            categories = list(interest if chance.random() < 0.9 else chance.choice(interests))
-            category, *extras = chance.sample(categories, chance.choice([1, 2, 2, 3]))
-            clock = itertools.count(today - chance.randrange(3600, _DAYS * _DAY), 40)
+            interest = own_interest if chance.random() < 0.9 else chance.choice(interests)
+            categories = chance.sample(list(_INTERESTS[interest]), chance.choice([1, 2, 2, 3]))
+            clock = itertools.count(today - _age_of_visit(chance, interest), 40)
             viewed = chance.choices(lines, liking, k=chance.randint(1, 3))
             for line in viewed:
-                for product in models[category, line]:
+                for product in models[categories[0], line]:
                     if chance.random() < 0.7:
                         yield next(clock), customer, None, product.sku, "view"
-            if chance.random() < 0.55:
-                basket = [chance.choice(models[each, viewed[-1]]) for each in (category, *extras)]
-                yield from ((next(clock), customer, None, each.sku, "cart") for each in basket)
-                if chance.random() < 0.8:
-                    paid, order = next(clock), next(orders)
-                    yield from ((paid, customer, order, each.sku, "purchase") for each in basket)
+            if chance.random() >= 0.55:
+                continue
+            basket = [chance.choice(models[each, viewed[-1]]) for each in categories]
+            yield from ((next(clock), customer, None, each.sku, "cart") for each in basket)
+            if chance.random() >= 0.8:
+                continue
+            paid, order = next(clock), next(orders)
+            yield from ((paid, customer, order, each.sku, "purchase") for each in basket)
+            for refill, _ in (_REFILLS[each] for each in categories if each in _REFILLS):
+                [product] = models[refill, viewed[-1]]
+                for moment in _returns(chance, paid, today):
+                    yield moment, customer, next(orders), product.sku, "purchase"
+
+
+def _age_of_visit(chance: random.Random, interest: str) -> int:
+    """Seconds before the log's end. A fifth of the visits pay no heed to the season."""
+    age = int(abs(chance.gauss(_PEAKS[interest], _SEASON_DAYS)) * _DAY)
+    in_season = chance.random() < 0.8 and 3600 <= age < _DAYS * _DAY
+    return age if in_season else chance.randrange(3600, _DAYS * _DAY)
+
+
+def _returns(chance: random.Random, moment: int, today: int) -> Iterator[int]:
+    """The times at which someone who bought at `moment` comes back for a refill."""
+    while chance.random() < 0.6 and (moment := moment + chance.randrange(_DAY, 14 * _DAY)) < today:
+        yield moment
