@@ -1,10 +1,17 @@
-"""Every shell and Python block of the manual runs, in order, in an empty folder per page."""
+"""Every shell and Python block of the manual runs, in order, in an empty folder per page.
 
+A `text` block that directly follows one is what it prints: consecutive whole lines of its stdout or
+of its stderr, in which `...` stands for anything. A block after `<!-- not run ... -->` is left out.
+"""
+
+import doctest
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import pytest
@@ -13,33 +20,60 @@ from tests.redis_server import redis_server  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"(<!-- not run\b[^\n]*-->\n+)?^```(sh|python)\n(.*?)^```", re.M | re.S)
+FENCED = r"((?:(?!```).*\n)*)```\n"
+BLOCK = re.compile(
+    rf"(<!-- not run\b.*-->\n+)?^```(sh|python)\n{FENCED}(?:\n*```text\n{FENCED})?", re.M
+)
 
 
 def runnable(page):
-    return [
-        (language, code) for mark, language, code in BLOCK.findall(page.read_text()) if not mark
-    ]
+    """Each block's language, code and expected output, which may be empty."""
+    return [block for mark, *block in BLOCK.findall(page.read_text()) if not mark]
 
 
+def shows(printed, expected):
+    wanted, got = ("\n".join(map(str.rstrip, text.splitlines())) for text in (expected, printed))
+    return doctest.OutputChecker().check_output(
+        f"...\n{wanted}\n...", f"\n{got}\n", doctest.ELLIPSIS
+    )
+
+
+def end_group(leader):
+    with suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("page", list(filter(runnable, PAGES)), ids=lambda page: page.name)
-def test_the_examples_run(page, tmp_path, request):
+def test_the_examples_run_and_print_what_is_shown(page, tmp_path, request, monkeypatch, capfd):
     for folder in ("jobs", "cluster"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    if any("REDIS_URL" in code for _, code in runnable(page)):
-        environment["REDIS_URL"] = request.getfixturevalue("redis_server").url
-    python_so_far = ""
-    for language, code in runnable(page):
-        if language == "python":
-            python_so_far += code  # Later blocks use the names of earlier ones.
-        command = (
-            ["bash", "-euc", code] if language == "sh" else [sys.executable, "-c", python_so_far]
-        )
-        done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=300
-        )
-        assert done.returncode == 0, f"{code}\n{done.stderr}"
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    if any("REDIS_URL" in code for _, code, _ in runnable(page)):
+        monkeypatch.setenv("REDIS_URL", request.getfixturevalue("redis_server").url)
+    names = {}  # Later Python blocks use those of earlier ones.
+    with ExitStack() as background:  # A block may leave a server running for the next.
+        for language, code, expected in runnable(page):
+            status = 0
+            if language == "python":
+                exec(compile(code, page.name, "exec"), names)
+            else:
+                shell = subprocess.Popen(["bash", "-euc", code], process_group=0)
+                background.callback(end_group, shell.pid)
+                status = shell.wait(300)
+            out, err = capfd.readouterr()
+            account = f"{code}\nstdout:\n{out}\nstderr:\n{err}"
+            assert status == 0, account
+            assert not expected or shows(out, expected) or shows(err, expected), account
+
+
+@pytest.mark.parametrize(
+    ("expected", "is_shown"),
+    [("b 2\nc 3\n", True), ("a ...\n...\n", True), ("a 1\nc 3\n", False), ("b\n", False)],
+)
+def test_printed_lines_are_compared_whole_and_in_order(expected, is_shown):
+    assert shows("a 1\nb 2  \nc 3\n", expected) == is_shown
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -7,11 +7,12 @@ a cluster manager would cancel a request for a machine, and forget the machine t
 import asyncio
 import inspect
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 
 from distributed import Client, Nanny, SpecCluster, Status
 from distributed.deploy.cluster import Cluster
@@ -32,7 +33,8 @@ def started(definition: Definition) -> Iterator[Client]:
     """Start the cluster, yield a client of it, and close both."""
     launch = _Launch(definition)
     with ExitStack() as opened:
-        with settings_for_a_start():
+        # A manager prints its progress, and stdout is for results.
+        with settings_for_a_start(), redirect_stdout(sys.stderr):
             try:
                 launch.start()
                 if launch.has_local_nannies():
@@ -115,11 +117,11 @@ class _Launch:
         if isinstance(make, type):
             # In two steps, so that there is a cluster to close while its constructor is running.
             self.cluster = cluster = make.__new__(make, **arguments)  # type: ignore[call-overload]
-            if isinstance(cluster, SpecCluster):
-                cluster._log = say  # type: ignore[method-assign]  # It would print to stdout.
             cluster.__init__(**arguments)
         else:
             self.cluster = make(**arguments)
+        if isinstance(self.cluster, Cluster):
+            self.cluster.quiet = True
         if not self._abandoned.is_set():
             self.cluster = self.cluster.__enter__()
 

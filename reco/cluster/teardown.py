@@ -49,7 +49,8 @@ async def _close(cluster: SpecCluster) -> None:
 
     cluster.status = Status.closing
     cluster.worker_spec.clear()
-    # `cluster.workers` lacks all the workers of a request until the last one is answered.
+    # Dask has no public record of these: `cluster.workers` lacks all the workers of a request
+    # of which one was refused or is unanswered, and they would go on billing.
     machines = [*cluster._created]
     if cluster.scheduler and getattr(cluster, "shutdown_scheduler", True):
         machines.append(cluster.scheduler)

@@ -1,7 +1,6 @@
 """Running a stage on Dask's threaded scheduler, in this process."""
 
 import queue
-from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,20 +19,15 @@ def map_on_threads(
     resources: TaskResources,
 ) -> Results[R]:
     """Like `Workers.map`. No task starts after a failure, and the earliest failure is raised."""
-    waiting = deque(enumerate(tasks))
     finished: queue.SimpleQueue[tuple[int, R] | None] = queue.SimpleQueue()
 
-    def run_next() -> None:
-        # Dask picks its own order among independent tasks, so each takes the next in ours.
-        try:
-            position, task = waiting.popleft()
-        except IndexError:
-            return
-        finished.put((position, run_task(function, task, resources)))
+    def run(position: int) -> None:
+        finished.put((position, run_task(function, tasks[position], resources)))
 
-    graph: Graph = {(stage, number): (run_next,) for number in range(len(tasks))}
-    # Leaving the pools waits for running tasks, so none writes after a failure is reported.
-    with ThreadPoolExecutor(threads) as pool, ThreadPoolExecutor(1) as background:
+    # Dask starts independent tasks by descending key, so the keys count down.
+    graph: Graph = {f"{stage}-{len(tasks) - n:09d}": (run, n) for n in range(len(tasks))}
+    # The pool is left first: it then takes no new task, and waits for those that are running.
+    with ThreadPoolExecutor(1) as background, ThreadPoolExecutor(threads) as pool:
         # Spelled out, so that the caller's own Dask settings and callbacks play no part.
         scheduling = background.submit(
             dask.threaded.get,
@@ -45,8 +39,5 @@ def map_on_threads(
             rerun_exceptions_locally=False,
         )
         scheduling.add_done_callback(lambda _: finished.put(None))
-        try:
-            yield from iter(finished.get, None)
-            scheduling.result()
-        finally:
-            waiting.clear()
+        yield from iter(finished.get, None)
+        scheduling.result()

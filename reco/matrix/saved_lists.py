@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +20,7 @@ from reco.matrix.tables import Columns
 from reco.storage import files, ids, keys
 from reco.storage.buffers import to_numpy
 from reco.storage.manifest import LISTS
-from reco.storage.result_folder import ResultFolder
+from reco.storage.result_folder import ResultFile, ResultFolder
 from reco.types import IdType, Keys, Mask
 
 _ROLES = {"causes": "item", "users": "user"}
@@ -31,7 +31,7 @@ _BYTES_PER_ENTRY = 96
 class PartRows:
     """One part, as a `SidePiece`. `names` maps its own column names to those that it gives."""
 
-    file: files.Stored
+    file: ResultFile
     rows: int
     names: dict[str, str]
     roles: dict[str, str]
@@ -39,15 +39,10 @@ class PartRows:
 
     @property
     def label(self) -> str:
-        return f"reading {files.shown(self.file.uri)}"
+        return f"reading {files.shown(files.join(self.file.folder, self.file.file.path))}"
 
     def read(self, id_types: dict[str, IdType], batch_bytes: int) -> Iterator[tuple[Keys, Columns]]:
-        if not files.is_intact(self.file):
-            raise InputError(
-                f"{files.shown(self.file.uri)} fails its checksum: it is damaged, or was replaced "
-                "during the run. Run its job again to rebuild it."
-            )
-        with files.open_file(self.file.uri) as file:
+        with self.file.open() as file:
             part = pq.ParquetFile(file)
             groups = map(part.metadata.row_group, range(part.num_row_groups))
             row_bytes = max(group.total_byte_size // group.num_rows for group in groups)
@@ -114,7 +109,7 @@ class SavedLists:
         manifest = self.folder.manifest
         if manifest.similar_of:
             return {_ROLES[manifest.similar_of]: self.folder.id_type}
-        listed_type = self._schema.field(manifest.neighbour_column).type
+        listed_type = self.folder.schema.field(manifest.neighbour_column).type
         return {"user": self.folder.id_type, "item": listed_type}
 
     def pieces(self, lists_of: str | None) -> list[PartRows]:
@@ -128,24 +123,15 @@ class SavedLists:
         elif manifest.similar_of:
             roles["owner"] = "item"
         else:
-            if "recommended_at" in self._schema.names:
+            if "recommended_at" in self.folder.schema.names:
                 names["recommended_at"] = "date"
             if lists_of and lists_of == self.lists_of:
                 names["because"], roles["because"] = "because", _ROLES[lists_of]
         return [
-            PartRows(
-                files.Stored(self.folder.part_uri(part), part.size, part.crc32),
-                part.rows,
-                names,
-                roles,
-            )
+            PartRows(self.folder.file_of(part), part.rows, names, roles)
             for part in manifest.parts
             if part.rows
         ]
-
-    @cached_property
-    def _schema(self) -> pa.Schema:
-        return self.folder.read_part(min(self.folder.manifest.parts, key=lambda p: p.size)).schema
 
 
 def as_stored_lists(

@@ -2,11 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
-from functools import cached_property
 from operator import methodcaller
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from reco.config.jobs import filters_in_force
 from reco.errors import InputError
@@ -52,14 +50,9 @@ class Lists:
         """The job's flags that can leave an id without a list."""
         return filters_in_force(self.manifest.settings)
 
-    @cached_property
+    @property
     def schema(self) -> pa.Schema:
-        part = min(self.manifest.parts, key=lambda part: part.size)
-        try:
-            with files.open_file(self.folder.part_uri(part)) as file:
-                return pq.ParquetFile(file).schema_arrow
-        except (pa.ArrowException, OSError):
-            return self.folder.read_part(part).schema  # Its checksum names the damage.
+        return self.folder.schema
 
     @property
     def listed_type(self) -> IdType:
