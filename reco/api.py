@@ -16,6 +16,7 @@ from reco.config.generating import Generate
 from reco.config.importing import Import
 from reco.config.inspecting import Resources, Split
 from reco.config.options import Group, pick, takes
+from reco.config.popular import Popular
 from reco.config.recommend import Recommend
 from reco.config.serving import Publish, Pull
 from reco.config.similar import Similar
@@ -71,6 +72,18 @@ def suggest(source: Source, out: Location | None = None, **options: object) -> R
     from reco.jobs.suggest import suggest_job
 
     return _run(suggest_job, Suggest, source, _Destination(out), options)
+
+
+@takes(Popular, Execution)
+def popular(source: Source, out: Location | None = None, **options: object) -> Result | None:
+    """Write the causes with the most users to the folder `out`, and return the result.
+
+    `source` is as for `similar`. The keywords are the flags of `reco popular`. The one list belongs
+    to the group "all", unless `by` names a column of `items`. A dry run returns None.
+    """
+    from reco.jobs.popular import popular_job
+
+    return _run(popular_job, Popular, source, _Destination(out), options)
 
 
 @takes(Import, Execution)

@@ -85,6 +85,7 @@ def _job(name: str, summary: str, reads: str, call: str | None = None) -> None:
 _job("similar", "List the most similar causes of each cause, or users of each user.", "memberships")
 _job("recommend", "List the best causes that each user does not have yet.", "what the users have")
 _job("suggest", "List each node's friends of friends in a directed graph.", "the edges")
+_job("popular", "List the causes with the most users, in all or in each group.", "memberships")
 _job("import", "Turn lists made elsewhere into a result.", "rows of id, id, score", "import_lists")
 
 

@@ -6,15 +6,17 @@ from typing import Any
 
 from reco.config.importing import Import
 from reco.config.options import Options, flag
+from reco.config.popular import Popular
 from reco.config.reading import RowFilter
 from reco.config.recommend import Recommend
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 
-OPTIONS: dict[str, type[Similar | Recommend | Suggest | Import]] = {
+OPTIONS: dict[str, type[Similar | Recommend | Suggest | Popular | Import]] = {
     "similar": Similar,
     "recommend": Recommend,
     "suggest": Suggest,
+    "popular": Popular,
     "import": Import,
 }
 

@@ -27,7 +27,7 @@ _NEEDS = {
 _NEEDS_TIMES = ("active_since", "half_life")
 
 
-def _half_life(value: Any) -> str:
+def half_life_text(value: Any) -> str:
     if not parse_duration(text := time_or_duration(value)):
         raise ValueError(f"{value!r} is not a duration above 0; write it like 36h, 30d or 2w.")
     return text
@@ -72,7 +72,7 @@ class Recommend(ListingRules, RowFilter, MembershipFormat):
     )
     weight_column: str | None = column_option("Weight of each row. Repeated rows add up.")
     half_life: str | None = option(
-        None, "Halve a row's weight at this age, such as 30d.", metavar="AGE", parse=_half_life
+        None, "Halve a row's weight at this age, such as 30d.", metavar="AGE", parse=half_life_text
     )
     active_since: str | None = option(
         None,

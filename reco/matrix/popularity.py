@@ -6,13 +6,15 @@ import numpy as np
 
 from reco.engine.stages import Run
 from reco.inputs.columns import LEFT
-from reco.kernels.matrices import MOST_HALF_LIVES
 from reco.matrix.index import Index
 from reco.matrix.totals import add_up_shards
 from reco.matrix.user_matrix import UserMatrix
 from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array
+
+OLDEST = 1000
+"""In half-lives. An item's latest row counts as no older, since float64 ends soon after."""
 
 _LIMB = 2.0**30
 _SECONDS_PER_MEMBERSHIP = 2e-8
@@ -34,7 +36,7 @@ def popularity(run: Run, index: Index, half_life: float | None = None, now: int 
     add = partial(_add_weights, latest, half_life, now)
     found = run.map("popularity", add, index.shards, seconds=seconds)
     sums = add_up_shards(run, "popularity-of-all", found, ["high", "low"], items)
-    half_lives = np.minimum((float(now) - latest) / half_life, MOST_HALF_LIVES)
+    half_lives = np.minimum((float(now) - latest) / half_life, OLDEST)
     scores: Array = (sums["high"] + sums["low"] / _LIMB) / _LIMB * np.exp2(-half_lives)
     return scores
 

@@ -46,6 +46,25 @@ def _leading(scores: Array, count: int) -> Array:
     return items.take(np.argsort(-scores.take(items), kind="stable")[:count])
 
 
+def best_of_groups(scores: Array, groups: Array, wanted: slice, top: int) -> TopN:
+    """A list for each of the `wanted` groups: its `top` items with a score above 0.
+
+    `scores` and `groups` have one value for each item. An item of group −1 is in no list.
+    """
+    items = np.flatnonzero((groups >= wanted.start) & (groups < wanted.stop) & (scores > 0))
+    rows = groups.take(items) - wanted.start
+    return _ranked(rows, items, scores, wanted.stop - wanted.start, top)
+
+
+def _ranked(rows: Array, items: Array, scores: Array, count: int, top: int) -> TopN:
+    """`count` lists from distinct (row, item) entries, by score descending and then by item."""
+    items = items.take(np.lexsort((items, -scores.take(items), rows)))
+    lengths = np.bincount(rows, minlength=count)
+    kept = np.minimum(lengths, top)
+    items = items.take(spans(offsets_of(lengths)[:-1], kept))
+    return TopN(kept, items, scores.take(items), np.full(len(items), -1))
+
+
 @dataclass(frozen=True)
 class Filled:
     """`--fill`: a model whose short lists go on with popular items, which have no `because`.

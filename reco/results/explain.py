@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from reco.inputs.rows import Rows
+from reco.results.explain_popular import explain_popular
 from reco.results.explain_recommend import describe_row, explain_recommend
 from reco.results.explain_similar import explain_similar
 from reco.results.explanation import Explanation, Question, agree
@@ -44,6 +45,7 @@ def explain(lists: NamedLists, id: object, neighbour: object, source: Source | N
     explainers: dict[str, Callable[[Question, Rows, Explanation], str | None]] = {
         "similar": partial(explain_similar, source=source),
         "recommend": explain_recommend,
+        "popular": explain_popular,
         "suggest": _suggested,
     }
     reason = explainers[lists.manifest.job](question, rows, answer)

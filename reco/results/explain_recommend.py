@@ -154,7 +154,7 @@ def _weights(table: pa.Table, role: str, rows: Rows, settings: Recommend) -> tup
     has_weights = "weight" in table.column_names
     weights = buffers.to_numpy(table["weight"]) if has_weights else np.ones(len(table))
     if settings.half_life:
-        ages = (_present(rows, settings) - buffers.to_numpy(table["time"])) / 1e6
+        ages = (present_of(rows, settings.now) - buffers.to_numpy(table["time"])) / 1e6
         half_lives = ages / (parse_duration(settings.half_life) or 1)
         weights = weights * 0.5 ** np.clip(half_lives, 0, MOST_HALF_LIVES)
     distinct = table[role].unique().sort()
@@ -164,9 +164,10 @@ def _weights(table: pa.Table, role: str, rows: Rows, settings: Recommend) -> tup
     return distinct, np.bincount(places, weights, len(distinct)).astype(np.float64)
 
 
-def _present(rows: Rows, settings: Recommend) -> int:
-    if settings.now:
-        return parse_time(settings.now, "--now")
+def present_of(rows: Rows, now: str | None) -> int:
+    """`--now`, or else the time of the newest row that is not after the clock."""
+    if now:
+        return parse_time(now, "--now")
     tables = (_side(table, LEFT) for piece in rows.input.pieces for table in rows.tables(piece))
     clock, past, any_row = time.time_ns() // 1000, [], []
     for times in (buffers.to_numpy(table["time"]) for table in tables if len(table)):

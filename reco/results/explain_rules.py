@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.config.recommend import Recommend
-from reco.config.similar import Similar
+from reco.config.rules import ListingRules
 from reco.errors import InputError
 from reco.inputs.items import item_batches
 from reco.inputs.rows import Rows
@@ -26,7 +25,7 @@ class _Item:
 
 
 def broken_rule(
-    question: Question, rows: Rows, answer: Explanation, settings: Similar | Recommend
+    question: Question, rows: Rows, answer: Explanation, settings: ListingRules
 ) -> str | None:
     """The first rule that forbids the pair. A file that cannot be read gives a warning."""
     files = _RuleFiles(question, rows, settings)
@@ -40,7 +39,7 @@ def broken_rule(
 
 
 class _RuleFiles:
-    def __init__(self, question: Question, rows: Rows, settings: Similar | Recommend) -> None:
+    def __init__(self, question: Question, rows: Rows, settings: ListingRules) -> None:
         self._question, self._rows, self._settings = question, rows, settings
         self._id_type = question.lists.listed_type
         self._heading = question.lists.kind.named_columns[0]

@@ -12,7 +12,7 @@ class Side:
     """The ids that have lists, or the ids that are in them."""
 
     role: str
-    """The input's column that they come from: `user` or `item`."""
+    """The input's column that they come from: `user` or `item`. Or `group`, for none."""
     noun: str
     """What the user calls one of them."""
     population: int
@@ -91,6 +91,20 @@ def _suggest(manifest: Manifest) -> Kind:
     )
 
 
+def _popular(manifest: Manifest) -> Kind:
+    listed = Side("item", noun_of(manifest.neighbour_column, "cause"), manifest.counts["causes"])
+    by = manifest.settings.get("by")
+    return Kind(
+        title=f"Popular {listed.nouns}" + (f" by {by}" if by else ""),
+        owner=Side("group", "group", manifest.counts["groups"]),
+        listed=listed,
+        named_columns=(manifest.neighbour_column,),
+        lists_its_own_kind=False,
+        predicts_input_rows=False,
+        excludes_seen=False,
+    )
+
+
 def _imported(manifest: Manifest) -> Kind:
     """Like the result that reco would have made, but with no input behind it."""
     listed_ids = manifest.counts["causes"]
@@ -102,5 +116,6 @@ _KINDS: dict[str, Callable[[Manifest], Kind]] = {
     "similar": _similar,
     "recommend": _recommend,
     "suggest": _suggest,
+    "popular": _popular,
     "import": _imported,
 }

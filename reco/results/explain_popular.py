@@ -1,0 +1,38 @@
+"""One entry of a `popular` result: the item's users, counted again, or what kept it out."""
+
+import numpy as np
+import pyarrow as pa
+
+from reco.config.jobs import row_filters_in_force
+from reco.config.options import pick
+from reco.config.popular import Popular
+from reco.inputs.rows import Rows
+from reco.results.explain_recommend import present_of
+from reco.results.explain_rules import broken_rule
+from reco.results.explanation import Explanation, Question
+from reco.results.text import number
+from reco.storage import buffers, ids
+from reco.units import parse_duration
+
+
+def explain_popular(question: Question, rows: Rows, answer: Explanation) -> str | None:
+    """Fill in the count and the score. Return why the item should be unlisted, if it should."""
+    settings = pick(Popular, question.lists.manifest.settings)
+    own_rows = pa.concat_tables(rows.matching("item", question.keys[1]))
+    latest = own_rows.group_by("user").aggregate([("time", "max")] if settings.half_life else [])
+    answer.score = answer.neighbour_size = len(latest)
+    if not len(latest):
+        filters = row_filters_in_force(question.lists.manifest.settings)
+        return f"it has no row that passes {filters}" if filters else "it is not in the input"
+    answer.steps.append(("users", f"{len(latest):,}"))
+    if seconds := parse_duration(settings.half_life or ""):
+        ages = present_of(rows, settings.now) - buffers.to_numpy(latest["time_max"])
+        answer.score = float((0.5 ** (np.maximum(ages, 0) / 1e6 / seconds)).sum())
+        how = f"each counts 0.5^(age of their latest row ÷ {settings.half_life})"
+        answer.steps.append(("score", f"{number(answer.score)}: {how}"))
+    if rule := broken_rule(question, rows, answer, settings):
+        return rule
+    [asked] = ids.spelled(ids.from_keys(question.keys[0], pa.string()))
+    if asked != "all":
+        return "its group is 'all'"
+    return None if answer.rank else question.below_the_cut(answer.score)
