@@ -151,6 +151,9 @@ class RowFilter(Options):
         metavar="FORMAT",
         decides="index",
     )
+    order_column: str | None = column_option(
+        "In place of a time: a whole number that rises, such as an order number."
+    )
     event_column: str | None = column_option("Kind of each row.")
     event_weights: str | None = option(
         None,
@@ -167,11 +170,17 @@ class RowFilter(Options):
         for name in ("since", "until"):
             if getattr(self, name) and not self.time_column:
                 raise InputError(f"{flag(name)} needs --time-column.")
+        if self.order_column and self.time_column:
+            raise InputError("Give --time-column or --order-column, but not both.")
         if self.event_weights and not self.event_column:
             raise InputError("--event-weights needs --event-column.")
         for name in ("since", "until"):
             if (age := getattr(self, name)) and parse_duration(age) is not None:
                 object.__setattr__(self, name, _time_at_age(age, getattr(self, "now", None)))
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.time_column or self.order_column)
 
 
 def _time_at_age(age: str, now: str | None) -> str:
@@ -198,3 +207,14 @@ def _seconds_since_1970(now: str) -> float:
             f"--now: to count an age from it, write {now!r} like 2024-01-31T18:30:00."
         ) from None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _column_names(value: Any) -> tuple[str, ...]:
+    given = value if isinstance(value, list | tuple) else str(value).split(",")
+    if not given or not all(names := [str(name).strip() for name in given]):
+        raise ValueError(f"expected columns with commas between, like title,brand; got {value!r}.")
+    return tuple(dict.fromkeys(names))
+
+
+def features_option(help: str) -> Any:
+    return option(None, help, metavar="A,B", parse=_column_names, decides="index")

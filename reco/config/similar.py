@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from reco.config.conditions import conditions_option
 from reco.config.options import flag, option
-from reco.config.reading import MembershipFormat, RowFilter, column_option
+from reco.config.reading import MembershipFormat, RowFilter, column_option, features_option
 from reco.config.rules import ListingRules, rule_option
 from reco.errors import InputError
 from reco.kernels.measures import MEASURES, measures_taking
@@ -19,6 +19,7 @@ else:
 MAX_SHRINK = 10**9
 # Each list of `learned` solves a system of this size, in time that grows with its cube.
 MAX_LEARNED_TOP = 1000
+MAX_WINDOW = 1000
 
 
 def typed_id(value: Any) -> str:
@@ -43,8 +44,18 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
         minimum=0,
         maximum=10,
     )
-    beta: float = option(
-        0.0, "rp3beta, tversky, learned: how far to discount popular causes.", minimum=0, maximum=10
+    beta: float | None = option(
+        None,
+        "rp3beta, tversky, learned, after, before: how far to discount popular causes. "
+        "[default: 0; for after and before 0.2]",
+        minimum=0,
+        maximum=10,
+    )
+    window: int = option(
+        10, "after, before: how many steps apart two rows may be.", minimum=1, maximum=MAX_WINDOW
+    )
+    features: tuple[str, ...] | None = features_option(
+        "content: the columns whose words describe an item. The input is then a catalogue."
     )
     ridge: float | None = option(
         None,
@@ -61,7 +72,11 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
         1, "Drop causes with fewer members.", minimum=1, decides="index", narrows=True
     )
     max_memberships: int | None = option(
-        None, "Drop users with more memberships.", minimum=1, decides="index", narrows=True
+        None,
+        "Drop users with more memberships. content: words of more items. [default there: 10000]",
+        minimum=1,
+        decides="index",
+        narrows=True,
     )
     same: list[str] | None = rule_option("List only neighbours with the same value in this column")
     different: list[str] | None = rule_option(
@@ -84,9 +99,15 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
 
     def check(self) -> None:
         super().check()
+        for name, value in ({"beta": 0.0} | MEASURES[self.measure].defaults).items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, value)
         for name in dict.fromkeys(p for measure in MEASURES.values() for p in measure.parameters):
-            measures = measures_taking(name)
-            if getattr(self, name) != getattr(Similar, name) and self.measure not in measures:
+            measures, idle = (
+                measures_taking(name),
+                0.0 if name == "beta" else getattr(Similar, name),
+            )
+            if getattr(self, name) != idle and self.measure not in measures:
                 raise InputError(
                     f"{flag(name)} has no effect on --measure {self.measure}. "
                     f"Leave it out, or choose from: {', '.join(measures)}."
@@ -97,6 +118,12 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
                 f"that size for each list. Give at most --top {MAX_LEARNED_TOP}."
             )
         measure, weighing = MEASURES[self.measure], measures_taking("weight_column")
+        if measure.kernel in ("steps", "words") and self.of == "users":
+            raise InputError(f"--measure {self.measure} compares items. Leave out --of users.")
+        if measure.kernel == "steps" and not self.is_ordered:
+            raise InputError(f"--measure {self.measure} needs --time-column or --order-column.")
+        if measure.kernel == "words" and not self.features:
+            raise InputError("--measure content needs --features, such as title,brand.")
         if self.event_weights and self.measure not in weighing:
             raise InputError(
                 f"--event-weights has no effect on --measure {self.measure}. Choose rows with "
@@ -104,7 +131,9 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
             )
         if self.event_column and not self.event_weights:
             raise InputError("--event-column needs --event-weights. To choose rows, use --where.")
-        if (self.from_where or self.to_where) and (self.is_weighted or measure.kernel == "learned"):
+        if (self.from_where or self.to_where) and (
+            self.is_weighted or measure.kernel in ("learned", "words")
+        ):
             raise InputError(
                 f"--from-where and --to-where do not work with --measure {self.measure}"
                 f"{' on weights' * self.is_weighted}. Choose rp3beta, or a measure that counts."
@@ -112,4 +141,9 @@ class Similar(ListingRules, RowFilter, MembershipFormat):
 
     @property
     def is_weighted(self) -> bool:
-        return bool(self.weight_column or self.event_weights)
+        return bool(self.weight_column or self.event_weights or self.features)
+
+    @property
+    def discount(self) -> float:
+        """`beta`, which `check` has filled in."""
+        return self.beta or 0.0

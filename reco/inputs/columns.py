@@ -26,7 +26,19 @@ _MOST_NAMES_SHOWN = 30
 class Column:
     role: str
     """The name it has in the batches."""
-    kind: Literal["id", "weight", "score", "time", "text", "vector", "flag", "verdict", "operand"]
+    kind: Literal[
+        "id",
+        "weight",
+        "score",
+        "order",
+        "words",
+        "time",
+        "text",
+        "vector",
+        "flag",
+        "verdict",
+        "operand",
+    ]
     """A flag and a verdict are computed. An operand is read for a condition, and not yielded."""
     chosen: str | None
     """What the user gave: a name, or digits for a position from 1."""
@@ -96,6 +108,7 @@ def columns_of(settings: Options) -> list[Column]:
     weight = Column("weight", "weight", given("weight_column"), None, None, "--weight-column")
     optional = [
         Column("time", "time", time, None, None, "--time-column", time_format),
+        Column("time", "order", given("order_column"), None, None, "--order-column"),
         Column("event", "text", event, None, None, "--event-column", expected=events),
     ]
     weights = [weight] if weight.chosen or given("event_weights") else []

@@ -207,7 +207,7 @@ class _Conversion:
             if verdict is None or verdict.all():
                 array = self._converted(role, self._column(role))
             else:
-                blank = buffers.from_numpy(np.zeros(1, np.int64 if kind == "time" else np.float64))
+                blank = buffers.from_numpy(np.zeros(1, np.int64 if role == "time" else np.float64))
                 parts = [buffers.from_texts([""]) if kind == "text" else blank]
                 if verdict.any():
                     parts.append(self._converted(role, _filtered(self._column(role), verdict)))
@@ -225,6 +225,10 @@ class _Conversion:
                 return values.weights(array, signed=column.kind == "score")
             case "time":
                 return self._times(array, role)
+            case "order":
+                return values.ordinals(array)
+            case "words":
+                return values.prose(array)
             case "vector":
                 return values.vectors(array)
         texts = id_values.trimmed(array) if self.from_text else values.texts(array)

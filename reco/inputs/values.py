@@ -100,6 +100,28 @@ def texts(array: pa.Array) -> pa.Array:
     return array
 
 
+def ordinals(array: pa.Array) -> pa.Array:
+    """The int64 values of a column that only says what came first."""
+    if array.null_count:
+        raise BadValue("a value is missing. Correct that row, or leave it out by --where.")
+    if pa.types.is_temporal(array.type):
+        raise BadValue("it holds times. Give it as --time-column.")
+    if ids.is_text(array.type):
+        array = pc.replace_substring_regex(trimmed(array.cast(pa.string())), r"^#|\.0*$", "")
+    try:
+        return array.cast(pa.int64())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        shown = first_refused(array, pa.int64())[:60]
+        raise BadValue(f"{shown!r} is not a whole number. For times, use --time-column.") from None
+
+
+def prose(array: pa.Array) -> pa.Array:
+    """As `texts`, with the elements of a list joined by spaces."""
+    if isinstance(array, pa.ListArray | pa.LargeListArray):
+        array = pc.binary_join(pa.ListArray.from_arrays(array.offsets, prose(array.values)), " ")
+    return texts(array)
+
+
 def vectors(array: pa.Array) -> pa.Array:
     """Fixed-size lists of finite floats: float64 if stored so, otherwise float32."""
     kind = array.type

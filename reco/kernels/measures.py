@@ -11,7 +11,7 @@ wait for it, and the command sets NumPy's environment first. Formulas import it 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -69,11 +69,13 @@ class Measure:
     score: Callable[[Scorer, Array, Array, Array], Array] | None = None
     """The formula on arrays (c, a, b), for the counting kernel."""
     pruning: Callable[[Scorer], Pruning] = lambda scorer: Pruning()
-    kernel: Literal["count", "sum", "learned"] = "count"
+    kernel: Literal["count", "sum", "learned", "steps", "words"] = "count"
     weighted_formula: str | None = None
     """The formula under `--weight-column`, which always goes to the summing kernel."""
     at_most_one: bool = False
     """Whether no score exceeds 1, whatever the parameters."""
+    defaults: dict[str, float] = field(default_factory=dict)
+    """Its own values for options that were left open."""
 
 
 def _size_is_ignored(scorer: Scorer) -> Pruning:
@@ -258,6 +260,14 @@ MEASURES: dict[str, Measure] = {
         at_most_one=True,
     ),
     "learned": Measure("w · λ / R · (a / b)^β", ("beta", "ridge"), kernel="learned"),
+    "after": Measure("S / b^β", ("beta", "window"), kernel="steps", defaults={"beta": 0.2}),
+    "before": Measure("S / b^β", ("beta", "window"), kernel="steps", defaults={"beta": 0.2}),
+    "content": Measure(
+        "P / (√(A·B) + h)",
+        ("shrink", "features"),
+        kernel="words",
+        defaults={"max_memberships": 10_000},
+    ),
 }
 
 

@@ -106,14 +106,17 @@ class _IndexedShard:
     statistics: Statistics
 
 
-def index_rows(shuffle: Shuffle, spec: IndexSpec) -> Index:
-    """Build the index, and free the disk of the spill files."""
+def index_rows(shuffle: Shuffle, spec: IndexSpec, name: str = "index") -> Index:
+    """Build the index. That frees the disk of the spill files, unless it has its own `name`."""
     scanned = shuffle.scanned
     user_type, items = scanned.id_types[scanned.roles.sharded], len(scanned.catalogue)
-    indexed = shuffle.map("index", partial(_index_shard, spec, user_type))
-    shuffle.discard()
+    indexed = shuffle.map(name, partial(_index_shard, spec, user_type))
+    if name == "index":
+        shuffle.discard()
     shards = tuple(each.file for each in indexed)
-    totals = add_up_shards(shuffle.run, "totals", shards, indexed[0].totals, items)
+    totals = add_up_shards(
+        shuffle.run, name.replace("index", "totals"), shards, indexed[0].totals, items
+    )
     return Index(
         scanned,
         shards,

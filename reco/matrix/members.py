@@ -56,7 +56,10 @@ class MemberQueries:
                 dtype = self.padded.value_type if self.has_whole_weights else np.float64
                 weights = file.read("member_weights", *members).astype(dtype, copy=False)
             first_cell = pointers // CELL + start
-            yield QueryRows(offsets - offsets[0], first_cell, cells.astype(np.uint32), weights)
+            labels = file.read("labels", *members).astype(np.int64) if "labels" in file else None
+            yield QueryRows(
+                offsets - offsets[0], first_cell, cells.astype(np.uint32), weights, labels
+            )
 
 
 def _powers(lengths: Array, exponent: float) -> Array:

@@ -1,6 +1,6 @@
 """The user matrix of one shard: each user's distinct causes, with repeated rows merged."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from reco.storage import keys
 from reco.storage.array_files import ArrayFile, narrowed
 from reco.types import Array, Keys, Mask
 
-_ATTRIBUTES = ("weight", "time", LEFT, RIGHT)
+_ATTRIBUTES = ("weight", "time", LEFT, RIGHT, "repeats")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Weighing:
     half_life: float | None = None
     age_from: int = 0
     active_window: tuple[int, int] | None = None
+    keeps_rows: bool = False
+    """Whether to keep each row beside the memberships, for what depends on their order."""
+    rare_among: int | None = None
+    """If given, each of a user's memberships weighs ln(this many items ÷ the user's items)."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class UserMatrix:
     """For each membership, if the job has them: `weight`, the newest `time`, and the two flags."""
     active: Mask | None = None
     """The users who get a list. None if all do."""
+    rows: dict[str, Array] = field(default_factory=dict)
+    """The attributes before merging, if kept. The attribute `repeats` is each membership's rows."""
 
     @property
     def has_two_sides(self) -> bool:
@@ -60,7 +66,16 @@ class UserMatrix:
             self.memberships.with_entries(offsets_of(lengths.take(users)), entries),
             {name: array.take(entries) for name, array in self.attributes.items()},
             None if self.active is None else self.active.take(users),
+            {name: a[kept.repeat(self.attributes["repeats"])] for name, a in self.rows.items()},
         )
+
+    def unmerged(self) -> "UserMatrix":
+        """The kept rows as a matrix, in which a user's items ascend and may repeat."""
+        repeats, memberships = self.attributes["repeats"], self.memberships
+        rows = Csr(
+            offsets_of(repeats).take(memberships.offsets), memberships.columns.repeat(repeats)
+        )
+        return UserMatrix(self.users, rows, self.rows)
 
     def of_users(self, kept: Mask) -> "UserMatrix":
         return self if kept.all() else self.where(np.repeat(kept, self.memberships.lengths))
@@ -71,21 +86,26 @@ class UserMatrix:
     def as_arrays(self) -> Columns:
         offsets, causes = narrowed(self.memberships.offsets), self.memberships.columns
         active = {} if self.active is None else {"active": self.active}
-        return (
-            {"users": self.users, "offsets": offsets, "causes": causes} | self.attributes | active
-        )
+        arrays = {"users": self.users, "offsets": offsets, "causes": causes} | self.attributes
+        if self.rows:
+            arrays["row offsets"] = narrowed(offsets_of(arrays["repeats"]).take(offsets))
+        return arrays | active | {f"row {name}": array for name, array in self.rows.items()}
 
     @classmethod
     def read(cls, uri: str, begin: int = 0, end: int | None = None) -> "UserMatrix":
         """Some users of a file that holds `as_arrays`."""
         file = ArrayFile(uri)
         offsets = file.read("offsets", begin, None if end is None else end + 1).astype(np.int64)
-        entries = offsets[0], offsets[-1]
+        entries, rows = (offsets[0], offsets[-1]), {}
+        if "row offsets" in file:
+            ends = file.read("row offsets", begin, begin + len(offsets))[[0, -1]].tolist()
+            rows = {n: file.read(f"row {n}", *ends) for n in _ATTRIBUTES if f"row {n}" in file}
         return cls(
             file.read_keys("users", begin, end),
             Csr(offsets - offsets[0], file.read("causes", *entries)),
             {name: file.read(name, *entries) for name in _ATTRIBUTES if name in file},
             file.read("active", begin, end) if "active" in file else None,
+            rows,
         )
 
 
@@ -123,7 +143,7 @@ def load_user_matrix(shard: Shard, weighing: Weighing) -> tuple[UserMatrix, int]
 
 def user_matrix_of(rows: ShardRows, weighing: Weighing) -> tuple[UserMatrix, int]:
     """The same for rows that are read already. It may overwrite their `pairs`."""
-    pairs, values, attributes = rows.pairs, rows.values, {}
+    pairs, values, attributes, kept_rows = rows.pairs, rows.values, {}, {}
     if LEFT in values and RIGHT in values:
         order = np.flatnonzero(values[LEFT] | values[RIGHT])
         pairs, values = pairs.take(order), {role: a.take(order) for role, a in values.items()}
@@ -131,7 +151,15 @@ def user_matrix_of(rows: ShardRows, weighing: Weighing) -> tuple[UserMatrix, int
     if values:
         pairs, values = sort_with(pairs, values)
         is_new = run_starts(pairs)
-        attributes = _merged(_weighed(values, weighing), is_new)
+        weighed = _weighed(values, weighing)
+        if weighing.keeps_rows:
+            kept_rows = {name: weighed[name].copy() for name in _ATTRIBUTES if name in weighed}
+            kept_rows |= {"time": values["time"]} if "time" in values else {}  # Of either side.
+        attributes = _merged(weighed, is_new)
+        if weighing.keeps_rows:
+            attributes["repeats"] = np.diff(np.flatnonzero(is_new), append=len(pairs)).astype(
+                np.int32
+            )
         pairs = pairs if is_new.all() else pairs[is_new]
     else:
         pairs = sorted_distinct(pairs)
@@ -144,7 +172,12 @@ def user_matrix_of(rows: ShardRows, weighing: Weighing) -> tuple[UserMatrix, int
     active = None
     if "active" in attributes:
         active = sum_by_row(attributes.pop("active"), memberships.offsets) > 0
-    matrix = UserMatrix(rows.keys_of(pairs.take(starts)), memberships, attributes, active)
+    matrix = UserMatrix(
+        rows.keys_of(pairs.take(starts)), memberships, attributes, active, kept_rows
+    )
+    if weighing.rare_among:
+        weights = np.log(weighing.rare_among / memberships.lengths).repeat(memberships.lengths)
+        matrix = replace(matrix, attributes={"weight": weights}).where(weights > 0)
     return matrix, row_count - len(causes)
 
 

@@ -94,11 +94,14 @@ def _credit(
 
 def _score(answer: Explanation, fit: Fit, place: int, settings: Similar) -> None:
     a, b = np.array([answer.size]), np.array([answer.neighbour_size])
-    answer.score = float(final_scores(fit.scores[[place]], a, b, settings.beta)[0])
+    answer.score = float(final_scores(fit.scores[[place]], a, b, settings.discount)[0])
     w, penalty, residual = map(number, (fit.weights[place], fit.penalties[place], fit.residual))
     stages = ["w · λ / R", f"{w} · {penalty} / {residual}"]
-    if settings.beta:
-        stages = [f"{stages[0]} · (a / b)^β", f"{stages[1]} · ({a[0]} / {b[0]})^{settings.beta:g}"]
+    if settings.discount:
+        stages = [
+            f"{stages[0]} · (a / b)^β",
+            f"{stages[1]} · ({a[0]} / {b[0]})^{settings.discount:g}",
+        ]
     answer.steps += [
         (f"R = {residual}", "what all the candidates leave unexplained of the first"),
         (settings.measure, " = ".join([*stages, number(answer.score)])),

@@ -127,7 +127,7 @@ def _why_dropped(label: str, before: int, after: int, settings: Similar) -> str 
 def _score_counts(answer: Explanation, population: str, total: int, settings: Similar) -> None:
     values = {"c": answer.common or 0, "a": answer.size or 0, "b": answer.neighbour_size or 0}
     arrays = (np.array([value], np.float64) for value in values.values())
-    scorer = Scorer(settings.measure, total, settings.shrink, settings.alpha, settings.beta)
+    scorer = Scorer(settings.measure, total, settings.shrink, settings.alpha, settings.discount)
     score = float(scorer.score(*arrays)[0])
     formula = MEASURES[settings.measure].formula
     if "U" in formula:
@@ -157,7 +157,7 @@ def _score_walk(answer: Explanation, degrees: Array, settings: Similar) -> None:
     degree = "a user's memberships" if settings.of == "causes" else "a cause's members"
     degree += " by --to-where" if settings.to_where else ""
     answer.steps.append((f"S = {number(total)}", f"Σ 1 / d^α over those in common; d is {degree}"))
-    score = total / (a**settings.alpha * b**settings.beta)
+    score = total / (a**settings.alpha * b**settings.discount)
     _state(
         answer, settings, MEASURES[settings.measure].formula, {"S": total, "a": a, "b": b}, score
     )
@@ -171,7 +171,7 @@ def _state(
     else:
         # A lone term beside h needs no brackets without it.
         formula = re.sub(r"\((\w*√?(?:\([^()]*\))?) \+ h\)", r"\1", formula).replace(" + h", "")
-    values = {**values, "h": settings.shrink, "α": settings.alpha, "β": settings.beta}
+    values = {**values, "h": settings.shrink, "α": settings.alpha, "β": settings.discount}
     # Without thousands separators, which would be lost among the formula's own commas.
     filled = re.sub(
         rf"\b[{''.join(values)}]\b", lambda m: number(values[m[0]]).replace(",", ""), formula

@@ -16,6 +16,7 @@ from reco.engine.workspace import digest
 from reco.errors import InputError
 from reco.inputs.columns import LEFT, RIGHT, columns_of
 from reco.inputs.source import Input, open_input
+from reco.jobs.similar.in_order import plan_in_order
 from reco.jobs.similar.learned import plan_learned
 from reco.jobs.similar.overlaps import plan_overlaps
 from reco.jobs.similar.plan import ListPlan
@@ -25,6 +26,7 @@ from reco.matrix.index import Index, IndexSpec, index_rows, plan_filters
 from reco.matrix.rules import Rules
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
+from reco.matrix.terms import open_terms
 from reco.matrix.user_matrix import Weighing
 from reco.progress import say
 from reco.storage import ids, keys
@@ -32,6 +34,7 @@ from reco.types import IdType, Keys, Source
 
 _SMALLEST_WEIGHT = 1e-50
 """Cosine takes fourth powers of the weights, which must not round to 0."""
+_PLANS = {"learned": plan_learned, "steps": plan_in_order}
 
 
 def similar_job(source: Source, settings: Similar) -> Job:
@@ -39,16 +42,22 @@ def similar_job(source: Source, settings: Similar) -> Job:
     return Job(
         "similar",
         asdict(settings) | rules.recorded,
-        partial(open_input, source, columns_of(settings), settings),
+        partial(open_rows, source, settings),
         partial(_compute, settings, rules),
         also_reads=rules.fingerprints,
         side_inputs=list(rules.files.values()),
     )
 
 
+def open_rows(source: Source, settings: Similar) -> Input:
+    if settings.features:
+        return open_terms(source, settings)
+    return open_input(source, columns_of(settings), settings)
+
+
 def plan_lists(run: Run, index: Index, settings: Similar, allowed: Allowed) -> ListPlan:
     """The lists of one measure over an index by item. Give each plan its own `Run.within`."""
-    plan = plan_learned if MEASURES[settings.measure].kernel == "learned" else plan_overlaps
+    plan = _PLANS.get(MEASURES[settings.measure].kernel, plan_overlaps)
     return plan(run, index, settings, allowed)
 
 
@@ -60,12 +69,15 @@ def _compute(settings: Similar, rules: Rules, run: Run, source: Input) -> Outcom
     key = _index_key(run, source, settings)
     if kept := cast(Index | None, kept_index(key)):
         say("Using the index of an earlier step, which read the same rows.")
-    values = tuple(role for role in ("weight", LEFT, RIGHT) if role in source.names)
+    roles = ("weight", LEFT, RIGHT, *["time"] * _needs_order(settings))
+    values = tuple(role for role in roles if role in source.names)
     scanned = kept.scanned if kept else scan(run, source, Roles(catalogued, sharded, values))
     catalogue, id_type = scanned.catalogue, scanned.id_types[catalogued]
     listed = _listed(settings, catalogue, id_type)
     allowed = rules.allowed(catalogue, id_type, id_column)
-    index = kept or _build_index(run, scanned, settings, key)
+    index = kept or build_index(run, scanned, settings)
+    if not kept:
+        keep_index(run, key, index)
 
     plan = plan_lists(run, index, settings, allowed)
     ranges, counts = plan.ranges(run, index, listed), index.counts()
@@ -85,15 +97,21 @@ def _index_key(run: Run, source: Input, settings: Similar) -> str:
     deciding = {
         n: getattr(settings, n) for n, d in declarations(Similar).items() if d.decides == "index"
     }
+    deciding["order"] = _needs_order(settings)
     return digest(source.fingerprint, deciding, asdict(run.plan), run.workers.budget is None)
 
 
-def _build_index(run: Run, scanned: Scan, settings: Similar, key: str) -> Index:
-    shuffle = Shuffle(run, scanned)
+def _needs_order(settings: Similar) -> bool:
+    return MEASURES[settings.measure].kernel == "steps"
+
+
+def build_index(run: Run, scanned: Scan, settings: Similar, items: int | None = None) -> Index:
+    """For `content`, terms are rare among so many `items`: by default those of the scan."""
+    shuffle, in_order = Shuffle(run, scanned), _needs_order(settings)
     filters = plan_filters(shuffle, settings.min_members, settings.max_memberships)
-    spec = IndexSpec(by_item=True, filters=filters, weighing=Weighing(_SMALLEST_WEIGHT))
-    keep_index(run, key, index := index_rows(shuffle, spec))
-    return index
+    rare_among = (items or len(scanned.catalogue)) if settings.features else None
+    weighing = Weighing(_SMALLEST_WEIGHT, keeps_rows=in_order, rare_among=rare_among)
+    return index_rows(shuffle, IndexSpec(in_order, not in_order, filters, weighing))
 
 
 def _listed(settings: Similar, catalogue: Keys, id_type: IdType) -> slice:

@@ -78,6 +78,9 @@ class LearnedProduct:
     top: int
     min_score: float | None
 
+    def longer(self, top: int) -> "LearnedProduct":
+        return replace(self, top=top)
+
     def top_n(self, items: slice, wanted: Mask | None = None) -> TopN:
         gram, found = self.gram, self.gram.candidates(items, wanted)
         kernel = LearnedKernel(
@@ -94,7 +97,7 @@ def plan_learned(run: Run, index: Index, settings: Similar, allowed: Allowed) ->
 
     def prepare() -> LearnedProduct:
         gram = store_gram(run, index, settings, allowed)
-        return LearnedProduct(gram, ridge, settings.beta, top, settings.min_score)
+        return LearnedProduct(gram, ridge, settings.discount, top, settings.min_score)
 
     neighbours = np.minimum(index.member_cells * CELL, items)
     # A task holds all the candidates, however short the lists.

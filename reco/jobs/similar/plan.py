@@ -30,6 +30,9 @@ class Lister(Protocol):
         `wanted` has a flag for every item. The lists of the others may come out empty.
         """
 
+    def longer(self, top: int) -> "Lister":
+        """The same ranking, cut at `top`."""
+
 
 @dataclass(frozen=True)
 class Product:
@@ -38,6 +41,12 @@ class Product:
     right: Gather
     kernel: Kernel
     left: Queries
+    kernel_of: Callable[[int], Kernel] | None = None
+    """Builds the kernel for another length of list."""
+
+    def longer(self, top: int) -> "Product":
+        assert self.kernel_of
+        return replace(self, kernel=self.kernel_of(top))
 
     def top_n(self, items: slice, wanted: Mask | None = None) -> TopN:
         pa.default_memory_pool().release_unused()  # The scan's buffers would crowd out the matrix.
@@ -80,10 +89,14 @@ class ListPlan:
         return store_lists(run, "compare", lists_of, self.ranges(run, index), index.catalogue)
 
 
-def product_plan(product: Product, top: int) -> ListPlan:
-    work = product.left.cells * CELL
-    table_bytes = product.right.joined_bytes(product.kernel)
-    return ListPlan(lambda: product, work, np.minimum(work, top), table_bytes)
+def product_plan(
+    right: Gather, kernel_of: Callable[[int], Kernel], left: Queries, top: int
+) -> ListPlan:
+    top, work = min(top, right.columns), left.cells * CELL
+    product = Product(right, kernel_of(top), left, kernel_of)
+    return ListPlan(
+        lambda: product, work, np.minimum(work, top), right.joined_bytes(product.kernel)
+    )
 
 
 def item_ranges(

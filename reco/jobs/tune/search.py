@@ -31,7 +31,7 @@ class Lists:
     measure: str
     shrink: float = Similar.shrink
     alpha: float = Similar.alpha
-    beta: float = Similar.beta
+    beta: float = 0.0
     ridge: float | None = None
     top: int = Similar.top
 
