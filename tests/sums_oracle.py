@@ -1,13 +1,45 @@
 """The summing jobs in plain Python, straight from their definitions.
 
-Terms are added in the documented order, so most results can be compared bit for bit.
+Sums are exact and then rounded as a score is stored, so most results can be compared bit for bit.
 """
 
 import math
 from collections import Counter, defaultdict
 from fractions import Fraction
 
+import reco
 from tests import oracle
+
+
+def unless_empty(job, *arguments, **options):
+    """The job's result, or None where it is refused for having no lists."""
+    try:
+        return job(*arguments, **options)
+    except reco.InputError as error:
+        if not str(error).startswith(("There is nothing to list", "None of the input's")):
+            raise
+        return None
+
+
+def rows_unless_empty(job, *arguments, **options):
+    result = unless_empty(job, *arguments, **options)
+    return [] if result is None else oracle.listed(result)
+
+
+def stored(score):
+    """To 24 significant bits, rounding up from a little under half a step."""
+    fraction, exponent = math.frexp(score)
+    steps = math.floor(abs(fraction) * 2**24 + 0.5 + 0x9E377 / 2**29)
+    return math.copysign(math.ldexp(steps, exponent - 24), score)
+
+
+def total(terms, factor=1.0):
+    return stored(math.fsum(terms) * factor)
+
+
+def largest(terms):
+    """The lowest key of the largest of `terms`, compared as they would be stored."""
+    return best({key: stored(term) for key, term in terms.items()}, 1)[0][0]
 
 
 def added(terms):
@@ -38,11 +70,12 @@ def suggest(edges, *, weighted=False, undirected=False, cutoff=1, top=50):
         edges = [*edges, *((b, a, weight) for a, b, weight in edges if a != b)]
     graph, result = profiles(edges, weighted), []
     for node, own in sorted(graph.items()):
-        scores = defaultdict(float)
-        for middle in sorted(own):
+        terms = defaultdict(list)
+        for middle in own:
             for target, weight in graph.get(middle, {}).items():
-                scores[target] += weight
-        scores = {t: s for t, s in scores.items() if t != node and t not in own and s > cutoff}
+                terms[target].append(weight)
+        scores = {t: total(each) for t, each in terms.items() if t != node and t not in own}
+        scores = {target: score for target, score in scores.items() if score > stored(cutoff)}
         result += [(node, t, rank, s) for rank, (t, s) in enumerate(best(scores, top), 1)]
     return result
 
@@ -79,8 +112,8 @@ def recommend(
         similar[owner][neighbour] = score
 
     def scaled(owner):
-        total = added(similar[owner].values()) if normalize else 1
-        return {neighbour: score / total for neighbour, score in similar[owner].items()}
+        whole = added(similar[owner].values()) if normalize else 1
+        return {neighbour: score / whole for neighbour, score in similar[owner].items()}
 
     def passed_on(user, neighbour):
         merit = {c: times[neighbour, c] if times else sizes[c] for c in has.get(neighbour, {})}
@@ -100,10 +133,10 @@ def recommend(
             for cause, value in offered.items():
                 terms[cause][source] = weight * value
         scores = {
-            cause: added(each.values()) for cause, each in terms.items() if is_open(user, cause)
+            cause: total(each.values()) for cause, each in terms.items() if is_open(user, cause)
         }
         scores = {cause: score for cause, score in scores.items() if score > 0}
-        because = {cause: best(terms[cause], 1)[0][0] for cause in scores}
+        because = {cause: largest(terms[cause]) for cause in scores}
         if fill:
             scores = {
                 c: size / len(has) - 1 for c, size in sizes.items() if is_open(user, c)

@@ -16,6 +16,7 @@ from reco.kernels.learned import gram
 from reco.kernels.learned.regression import Fit, Regression, final_scores
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import offsets_of, sorted_distinct
+from reco.kernels.totals import rounded
 from reco.matrix.rules import Rules
 from reco.results.explanation import Explanation, Question
 from reco.results.members import FilteredInput, distinct_pairs, sizes
@@ -178,6 +179,7 @@ class _Memberships:
         common[cause] = 0
         others = np.flatnonzero(common)
         strengths = np.bincount(theirs.columns, terms).take(others) / self._discounts.take(others)
+        strengths = rounded(strengths)
         best = np.argsort(-strengths, kind="stable")[:count]
         return TopN(np.array([len(best)]), others[best], strengths[best], common[others[best]])
 

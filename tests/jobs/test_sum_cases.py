@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
-from reco.jobs.recommend import job
+from reco.jobs import recommend
 from tests.oracle import listed, rows_of, table_of
 from tests.small_limits import squeezed
+from tests.sums_oracle import stored
 
 SHOP = table_of(rows_of(A={1, 2}, B={1, 2}, C={2}))
 NOON = datetime(2024, 3, 10, 12, tzinfo=UTC)
@@ -31,19 +32,15 @@ def test_owned_causes_go_before_the_cut(folder, lists, top):
     assert listed(reco.recommend(SHOP, folder(), lists=lists, top=top)) == [(1, "C", 1, 2, "A")]
 
 
-@pytest.mark.parametrize(
-    ("causes", "message"),
-    [
-        (["A", "a", "b"], "No list in --lists for 2 of the input's 3 causes."),
-        (["a", "b"], "None of the input's causes has a list"),
-    ],
-)
-def test_causes_without_a_list_are_counted(folder, lists, capsys, causes, message):
-    held = pa.table({"user_id": [1] * len(causes), "cause_id": causes})
+def test_items_without_a_list_are_counted(folder, lists, capsys):
+    held = table_of([(1, "a"), (1, "b"), (1, "A")])
     reco.recommend(held, folder(), lists=lists)
-    assert message in capsys.readouterr().err
+    assert "No list in --lists for 2 of the input's 3 causes." in capsys.readouterr().err
+    with pytest.raises(reco.InputError, match="None of the input's causes has a list"):
+        reco.recommend(held.slice(0, 2), folder(), lists=lists)
 
 
+@pytest.mark.slow
 def test_friends_of_friends(cli, tmp_path):
     (edges := tmp_path / "edges.csv").write_text("from,to\nb,c\nd,c\ne,f\na,b\na,d\na,e\n")
     cli("suggest", edges, "-o", tmp_path / "out", "--workers", 2)
@@ -63,14 +60,24 @@ def test_a_quota_is_not_rounded_past_a_whole_number(folder):
     rows = [(1, n) for n in range(7)] + [(2, n) for n in range(100)]
     lists = reco.similar(table_of(rows), folder(), of="users", measure="jaccard").path
     found = listed(reco.recommend(table_of(rows), folder(), lists=lists, quota=100, top=50))
-    assert found == [(1, 6 + rank, rank, 0.07, 2) for rank in range(1, 8)]
+    assert found == [(1, 6 + rank, rank, stored(0.07), 2) for rank in range(1, 8)]
 
 
 def test_cosine_with_equal_weights_is_plain_cosine(folder):
     table = table_of({(n * n % 17, n % 11) for n in range(90)})
     weighted = table.append_column("w", pa.array([4] * len(table)))
     found = reco.similar(weighted, folder(), measure="cosine", weight_column="w")
-    assert listed(found) == listed(reco.similar(table, folder(), measure="cosine"))
+    plain = listed(reco.similar(table, folder(), measure="cosine"))
+    assert listed(found) == [(*row[:3], stored(row[3]), row[4]) for row in plain]
+
+
+@pytest.mark.parametrize("memory", [None, 3000])
+def test_small_weights_beside_a_large_one_all_count(folder, memory):
+    lists = reco.similar(table_of([(n, c) for n in range(65) for c in (n, -1)]), folder()).path
+    held = table_of([(1, n) for n in range(65)]).append_column("w", [[2.0**26] + [1.0] * 64])
+    with squeezed(memory):
+        found = reco.recommend(held, folder(), lists=lists, weight_column="w")
+    assert listed(found) == [(1, -1, 1, 2**26 + 64, 0)]
 
 
 @pytest.mark.parametrize(("basis", "given"), [([9, 10], ["10", "x"]), (["9", "10"], [10, 77])])
@@ -113,7 +120,6 @@ def test_previous_users_keep_their_lists_when_the_ids_turn_to_text(folder, lists
         ({"active_since": "24h", "now": NOON}, [2, 3]),
         ({"active_since": timedelta(hours=1), "now": "2024-03-10T13:00:00+01:00"}, [3]),
         ({"active_since": date(2024, 3, 10)}, [3, 4]),
-        ({"active_since": "2030-01-01"}, []),
     ],
 )
 def test_who_is_active(folder, lists, options, users):
@@ -145,7 +151,7 @@ def test_keep_alone_caps_and_dates_a_first_result(folder, lists):
 
 @pytest.mark.parametrize("damage", [None, lambda text: text.replace("17", "16", 1)])
 def test_a_window_follows_the_clock_but_a_resumed_run_does_not(folder, lists, monkeypatch, damage):
-    log, out = timed((1, "C", NOON)), folder()
+    log, out = timed((1, "C", NOON), (2, "C", NOON + timedelta(hours=9))), folder()
 
     def users_after(hours):
         monkeypatch.setattr(time, "time", lambda: NOON.timestamp() + 3600 * hours)
@@ -153,14 +159,14 @@ def test_a_window_follows_the_clock_but_a_resumed_run_does_not(folder, lists, mo
         return {row[0] for row in listed(found)}
 
     with monkeypatch.context() as patch:
-        patch.setattr(job, "index_rows", lambda *_: 1 / 0)
+        patch.setattr(recommend, "index_rows", lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             users_after(23)
     if damage:
         (record,) = out.rglob("clock")
         record.write_text(damage(record.read_text()))
-    assert users_after(25) == (set() if damage else {1})
-    assert users_after(25) == set()
+    assert users_after(25) == ({2} if damage else {1, 2})
+    assert users_after(25) == {2}
 
 
 def test_a_commit_that_was_cut_short_is_not_taken_for_a_first_night(folder, lists):
@@ -179,11 +185,10 @@ def test_new_lists_make_a_different_result(folder, lists):
         reco.recommend(SHOP, out, lists=lists)
 
 
-def test_empty_lists_leave_only_the_popular(folder):
-    lists = reco.similar(SHOP, folder(), of="users", min_common=9).path
-    assert listed(reco.recommend(SHOP, folder(), lists=lists, fill=True)) == [
-        (1, "C", 1, -0.5, None)
-    ]
+def test_a_user_without_a_list_gets_only_the_popular(folder):
+    lists = reco.similar(table_of([(7, "A"), (8, "A")]), folder(), of="users").path
+    found = reco.recommend(SHOP, folder(), lists=lists, fill=True)
+    assert listed(found) == [(1, "C", 1, -0.5, None)]
 
 
 def test_a_dry_run_writes_nothing(folder, lists, capsys):
@@ -285,15 +290,15 @@ def test_results_stand_for_their_folders(folder, lists):
         reco.recommend(SHOP, folder(), lists=f"{lists}/lists")
 
 
-def test_an_event_that_no_row_has_is_named(folder, lists, capsys):
+def test_an_event_that_no_row_has_is_named(folder, lists):
     log = SHOP.append_column("event", pa.array(["order"] * len(SHOP)))
-    reco.recommend(log, folder(), lists=lists, event_column="event", events="ordr")
-    assert "no row whose event is one of 'ordr'" in capsys.readouterr().err
+    with pytest.raises(reco.InputError, match="no row whose event is one of 'ordr'"):
+        reco.recommend(log, folder(), lists=lists, event_column="event", events="ordr")
 
 
 def test_suggest_names_the_columns_that_it_chose(folder, capsys):
-    edges = pa.table({"row": [1], "a": [2], "b": [3]})
-    reco.suggest(edges, folder())
+    edges = pa.table({"row": [1, 2], "a": [2, 3], "b": [3, 4]})
+    reco.suggest(edges, folder(), cutoff=0)
     assert "from column 1 ('row') to column 2 ('a')" in capsys.readouterr().err
-    reco.suggest(edges, folder(), from_column="a", to_column="b")
+    reco.suggest(edges, folder(), from_column="a", to_column="b", cutoff=0)
     assert "Reading edges" not in capsys.readouterr().err

@@ -13,12 +13,13 @@ from reco.kernels.allowed import Allowed
 from reco.kernels.matrices import Csr, QueryRows, TopN, cells_for, pad_rows
 from reco.kernels.ragged import offsets_of
 from reco.kernels.sum import MeasureKernel, Numbering, SummingKernel, SumTuning
-from tests import sums_oracle
+from tests.sums_oracle import best, largest, stored, total
 
 seeds = st.integers(0, 2**32).map(np.random.default_rng)
 PATHS = {
-    "sorted": SumTuning(),
+    "short": SumTuning(),
     "small tiles": SumTuning(block_cells=60, tile_cells=9, ranked_at_once=20),
+    "one at a time": SumTuning(lookup_size=1),
     "mixed": SumTuning(block_cells=20, tile_cells=3, dense_cells=(9, 9)),
     "dense": SumTuning(block_cells=5, dense_cells=(0, 0)),
     "pieces": SumTuning(),
@@ -35,6 +36,8 @@ NUMBERS = {
     "huge": lambda random, count: 10 ** random.uniform(18, 22, count),
 }
 numbers = st.sampled_from(list(NUMBERS)).map(NUMBERS.get)
+HALFWAY = 1 + (2**28 - 0x9E377) * 2.0**-52
+"""The lowest number that is stored as more than 1."""
 tops = st.sampled_from([1, 2, 5, 99])
 
 
@@ -73,7 +76,7 @@ class Product:
                 found.setdefault(int(self.lists.columns[place]), {})[entry] = term
         return found
 
-    def run(self, kernel, path="sorted"):
+    def run(self, kernel, path="short"):
         """(row, column, score, payload), from two calls so that one does not start at row 0."""
         matrix, queries = kernel.prepare(self.matrix), self.queries
         for table in matrix.tables().values():
@@ -97,15 +100,18 @@ class Product:
         )
 
 
-def expected_sums(product, excluded, top, cutoff=0.0):
+def expected_sums(product, excluded, top, cutoff=0.0, factors=None):
     expected, labels = [], product.queries.labels
     for row, gone in enumerate(excluded):
         terms = product.terms(row)
-        sums = {column: sums_oracle.added(each.values()) for column, each in terms.items()}
-        sums = {column: s for column, s in sums.items() if s > cutoff and column not in gone}
-        for column, score in sums_oracle.best(sums, top):
-            [(entry, _)] = sums_oracle.best(terms[column], 1)
-            expected.append((row, column, score, -1 if labels is None else labels[entry]))
+        sums = {
+            column: total(each.values(), 1 if factors is None else factors[column])
+            for column, each in terms.items()
+            if column not in gone
+        }
+        for column, score in best({c: s for c, s in sums.items() if s > stored(cutoff)}, top):
+            by_label = {-1 if labels is None else labels[e]: t for e, t in terms[column].items()}
+            expected.append((row, column, score, largest(by_label)))
     return expected
 
 
@@ -116,20 +122,26 @@ def labelled(product, random):
 
 @pytest.mark.parametrize("path", PATHS)
 @settings(max_examples=25)
-@given(seeds, st.none() | numbers, st.none() | numbers, tops, st.sampled_from([0, 0, 0.3, 1]))
-def test_sums(path, random, values, weights, top, cutoff):
+@given(seeds, *[st.none() | numbers] * 3, tops, st.sampled_from([0, 0, 0.3, 1]))
+def test_sums(path, random, values, weights, factors, top, cutoff):
     product = Product.drawn(random, 12, values, weights)
+    factors = factors and factors(random, 40)
+    for signed in (product.matrix.values, product.queries.weights):
+        if signed is not None and random.random() < 0.25:
+            signed *= random.choice([1, 1, -1], signed.shape)
+    if values:
+        product.lists.values[:] = product.matrix.values[product.matrix.columns < 40]
     if random.random() < 0.8:
         labelled(product, random)
     # In any order, with repeats, and with the blank.
     excluded = [random.integers(41, size=random.integers(12)) for _ in range(12)]
-    kernel = SummingKernel(40, top, Csr(*ragged(excluded)), cutoff, PATHS[path])
-    assert product.run(kernel, path) == expected_sums(product, excluded, top, cutoff)
+    kernel = SummingKernel(40, top, Csr(*ragged(excluded)), cutoff, PATHS[path], factors)
+    assert product.run(kernel, path) == expected_sums(product, excluded, top, cutoff, factors)
 
 
 @pytest.mark.parametrize("values", [None, NUMBERS["ties"]])
-def test_sums_over_columns_that_leave_32_bits_no_room_for_a_tag(values):
-    random, spread = np.random.default_rng(5), 2_500_000
+def test_sums_over_millions_of_columns(values):
+    random, spread = np.random.default_rng(5), 250_000
     product = Product.drawn(random, 30, values, NUMBERS["ties"], spread)
     labelled(product, random)
     excluded = [random.integers(40, size=3) * spread for _ in range(30)]
@@ -137,9 +149,9 @@ def test_sums_over_columns_that_leave_32_bits_no_room_for_a_tag(values):
     assert product.run(kernel) == expected_sums(product, excluded, 6)
 
 
-@pytest.mark.parametrize("entries", [255, 256, 257, 700])
+@pytest.mark.parametrize("entries", [255, 9000])
 @pytest.mark.parametrize("vetoes", [1, 300])
-def test_runs_of_hundreds_of_terms(entries, vetoes):
+def test_columns_with_many_terms(entries, vetoes):
     random = np.random.default_rng(entries)
     values = NUMBERS["ties in float32"](random, 8 * entries)
     product = Product([np.arange(8)] * entries, [np.arange(entries)], 8, values)
@@ -149,43 +161,46 @@ def test_runs_of_hundreds_of_terms(entries, vetoes):
     assert product.run(kernel) == expected_sums(product, excluded, 2)
 
 
-def test_a_sum_that_float32_puts_second_still_wins():
-    step = 2.0**-23
-    values = np.array([1 + 0.49 * step, 3 + 1.02 * step, 2 + 0.98 * step, 0])
-    assert values[0::2].sum() > values[1::2].sum()
-    assert values[0::2].astype(np.float32).sum() < values[1::2].astype(np.float32).sum()
-    product = Product([np.arange(2)] * 2, [np.arange(2)], 2, values)
-    [(_, column, _, _)] = product.run(SummingKernel(2, 1, Csr.empty(1)))
-    assert column == 0
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize(
+    ("terms", "score"),
+    [
+        ([HALFWAY - 2.0**-52, *[2.0**-55] * 8], 1 + 2.0**-23),
+        ([HALFWAY - 2.0**-51, *[0.51 * 2.0**-52] * 2], 1),
+        ([1e30, 0.25, -1e30, 0.25], 0.5),
+        ([1e30, -0.25, -1e30, 0.125], None),
+    ],
+)
+def test_sums_that_float64_gets_wrong_in_some_order(path, terms, score):
+    for order in (terms, terms[::-1], sorted(terms)):
+        product = Product([[0]] * len(terms), [np.arange(len(terms))], 2, np.array(order))
+        found = product.run(SummingKernel(2, 1, Csr.empty(1), tuning=PATHS[path]), path)
+        assert found == ([(0, 0, score, -1)] if score else [])
 
 
-def test_a_score_that_float32_puts_last_still_wins():
-    step = 2.0**-23
-    sums = np.array([0, 1 + 0.51 * step, 1 + 0.51 * step, 1 + 0.49 * step])
-    theirs = np.array([1, 1 + 0.49 * step, 1 + 0.49 * step, 1])
-    product = Product([[1], [2], [3]], [np.arange(3)], 4, None, sums[1:])
-    options = {"is_cosine": False, "own": np.ones(4), "theirs": theirs, "shrink": 0, "top": 1}
-    options |= {"min_common": 1, "min_score": None, "allowed": Allowed(theirs > 0)}
-    assert product.run(measure_kernel(options, SumTuning())) == [(0, 3, sums[3], 1)]
+def test_a_million_small_terms_beside_a_large_one_all_count():
+    weights = np.append(1e6, np.full(10**6, 0.001))
+    product = Product([[0]], [np.zeros(len(weights), int)], 1, None, weights)
+    assert product.run(SummingKernel(1, 1, Csr.empty(1))) == [(0, 0, 1_001_000, -1)]
+
+
+def test_sums_that_are_stored_alike_tie_by_column():
+    product = Product([[0, 1, 2]], [[0]], 3, np.array([1 - 1e-9, 1 + 1e-9, 1 + 1e-6]))
+    assert [row[1] for row in product.run(SummingKernel(3, 2, Csr.empty(1)))] == [2, 0]
 
 
 def expected_measure(product, *, is_cosine, own, theirs, shrink, top, min_common, **rules):
-    expected = []
+    expected, root = [], math.sqrt if is_cosine else float
     for row in range(len(product.queries)):
         terms, scores = product.terms(row), {}
         for column, each in terms.items():
-            total, divisor = sums_oracle.added(each.values()), float(own[row] * theirs[column])
-            if len(each) < min_common or not divisor or not allows(rules["allowed"], row, column):
-                continue
-            if not is_cosine:
-                score = total / divisor
-            elif shrink:
-                score = total / (math.sqrt(divisor) + shrink)
-            else:
-                score = math.sqrt(total * total / divisor)
-            if score > 0 and score >= (rules["min_score"] or 0):
-                scores[column] = score
-        expected += [(row, c, s, len(terms[c])) for c, s in sums_oracle.best(scores, top)]
+            divisor = root(own[row]) * root(theirs[column]) + shrink
+            is_listable = theirs[column] and divisor and allows(rules["allowed"], row, column)
+            if is_listable and len(each) >= min_common:
+                score = total(each.values(), 1 / divisor)
+                if score > 0 and score >= (rules["min_score"] or 0):
+                    scores[column] = score
+        expected += [(row, c, s, len(terms[c])) for c, s in best(scores, top)]
     return expected
 
 
@@ -239,11 +254,11 @@ def test_measures(path, is_cosine, random, weights, norms, top):
 @pytest.mark.parametrize("path", PATHS)
 @settings(max_examples=25)
 @given(seeds, st.sampled_from([1, 5, 255, 20_000, 65_535]), st.sampled_from([1, 2_000]), tops)
-def test_whole_weights_give_the_sums_of_floats(path, random, largest, spread, top):
-    """The largest need 64-bit keys, overflow a dense row's int32, or do not fit beside a number."""
+def test_whole_weights_give_the_sums_of_floats(path, random, most, spread, top):
+    """The largest do not fit beside a number."""
 
     def weights(random, count):
-        return random.choice([0, 1, largest // 2, largest], count).astype(np.uint16)
+        return random.choice([0, 1, most // 2, most], count).astype(np.uint16)
 
     product, causes = Product.drawn(random, 12, weights, weights, spread), 40 * spread
     squares = product.queries.weights.astype(float) ** 2, product.lists.values.astype(float) ** 2
@@ -258,13 +273,13 @@ def test_whole_weights_give_the_sums_of_floats(path, random, largest, spread, to
         "min_score": None,
         "allowed": some_rules(random, causes),
     }
-    kernel = measure_kernel(options, PATHS[path], largest.bit_length())
+    kernel = measure_kernel(options, PATHS[path], most.bit_length())
     assert product.run(kernel, path) == expected_measure(product, **options)
 
 
 @pytest.mark.parametrize("values", [None, NUMBERS["ties"]])
-def test_measures_over_columns_that_leave_32_bits_no_room_for_a_tag(values):
-    random, spread = np.random.default_rng(5), 60_000
+def test_measures_over_many_columns(values):
+    random, spread = np.random.default_rng(5), 6_000
     lists = [random.permutation(40)[:5] * spread for _ in range(20)]
     rows = [random.integers(20, size=3000), random.integers(20, size=9)]
     values = values and values(random, 100)

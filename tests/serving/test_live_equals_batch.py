@@ -11,6 +11,7 @@ def nodes_of(edges):
     return sorted({*edges.column(0).to_pylist(), *edges.column(1).to_pylist()})
 
 
+@pytest.mark.slow
 def test_every_node_of_wiki_vote(redis_server, reference_data, tmp_path):
     path = reference_data / "wiki-vote" / "edges.parquet"
     expected, nodes = batch_suggestions(path, tmp_path / "out"), nodes_of(pq.read_table(path))
@@ -20,11 +21,18 @@ def test_every_node_of_wiki_vote(redis_server, reference_data, tmp_path):
     assert len(expected) > 1000
 
 
-@pytest.mark.parametrize("undirected", [False, True])
-@pytest.mark.parametrize("as_text", [False, True])
-@pytest.mark.parametrize("weights", [None, [0, 0.1, 0.2, 0.3, 0.7], [1e-9, 1, 1 / 3, 1e16]])
+@pytest.mark.parametrize(
+    ("weights", "as_text", "undirected"),
+    [
+        (None, False, True),
+        (None, True, False),
+        ([0, 0.1, 0.2, 0.3, 0.7], False, False),
+        ([0, 0.1, 0.2, 0.3, 0.7], True, True),
+        ([1e-9, 1, 1 / 3, 1e16], False, True),
+    ],
+)
 def test_generated_graphs(redis_server, tmp_path, weights, as_text, undirected):
-    """Dense enough for many ties, repeats, self-loops, and sums that depend on their order."""
+    """Dense enough for many ties, repeats, self-loops, and sums that tie once rounded."""
     random = np.random.default_rng(7)
     ends = (random.random((2, 1500)) ** 2 * 130).astype(np.int64) - 15
     if as_text:

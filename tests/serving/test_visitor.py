@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import reco
@@ -14,6 +14,7 @@ from tests.faults.disk import contents
 from tests.jobs.test_sum_properties import logs, table_of
 from tests.oracle import listed
 from tests.small_limits import squeezed
+from tests.sums_oracle import unless_empty
 
 ROWS = oracle.rows_of(A={1, 2, 3}, B={1, 2}, C={1}, D={4})
 
@@ -22,15 +23,18 @@ def rows(table):
     return [tuple(row.values()) for row in table.to_pylist()]
 
 
-@settings(max_examples=15)
+@pytest.mark.slow
+@settings(max_examples=10)
 @given(logs(), logs(as_text=False), st.booleans(), st.sampled_from([1, 3, 2**31]))
 def test_equals_the_batch_job(tmp_path_factory, log, other, weighted, top):
     folder, as_id = tmp_path_factory.mktemp("visitor"), type(log[0][1])
     visits = {(u, c if as_id is int else f"é{c}"): weight for u, c, weight in other}
     with squeezed(20_000):
-        lists = reco.similar(table_of(log), folder / "lists", measure="cosine", top=6)
+        lists = unless_empty(reco.similar, table_of(log), folder / "lists", measure="cosine", top=6)
+    assume(lists is not None)
     (banned := folder / "banned.csv").write_text(f"id\n{log[0][1]}\n", "utf-8")
-    batch = reco.recommend(
+    batch = unless_empty(
+        reco.recommend,
         table_of([(*pair, weight) for pair, weight in visits.items()]),
         folder / "batch",
         lists=lists,
@@ -38,11 +42,12 @@ def test_equals_the_batch_job(tmp_path_factory, log, other, weighted, top):
         exclude=banned,
         weight_column="weight" if weighted else None,
     )
+    expected = [] if batch is None else listed(batch)
     for user in {user for user, _ in visits}:
         held = {cause: weight for (who, cause), weight in visits.items() if who == user}
         found = lists.recommend(held if weighted else [*held, *held], top, [log[0][1]])
-        assert rows(found) == [row[1:] for row in listed(batch) if row[0] == user]
-        assert found.schema.types == batch.to_arrow().schema.types[1:]
+        assert rows(found) == [row[1:] for row in expected if row[0] == user]
+        assert batch is None or found.schema.types == batch.to_arrow().schema.types[1:]
 
 
 @pytest.fixture

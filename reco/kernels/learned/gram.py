@@ -76,7 +76,7 @@ class Margins:
 
     sizes: Array
     diagonal: Array
-    """float32, as the overlaps are: a cause and its twin then agree to the last bit."""
+    """float32, as the overlaps are."""
     mean_diagonal: float
     shares: Array
     """Row sums over the root of the sum of all G. A product of two is what chance would give."""

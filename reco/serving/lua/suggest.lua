@@ -1,8 +1,5 @@
 -- One node's suggestions. It only reads. Returns the ids' kind, then id, score, id, score ...
 -- KEYS: the record, the node's edges. ARGV: the node, the edge keys' prefix, the cutoff, the limit.
---
--- ZUNION would be shorter, but it adds the sets in order of their size, and a sum of doubles
--- depends on the order. This adds them as `reco suggest` does: by the middle node's id.
 
 local node, prefix, cutoff, limit = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 local byte, tonumber = string.byte, tonumber
@@ -27,8 +24,13 @@ end
 
 local before = id_kind == 'integer' and integer_before or bytes_before
 
+-- As `reco suggest` stores a score, and so breaks ties: see `rounded` in kernels/totals.py.
+local function stored(sum)
+  local fraction, exponent = math.frexp(sum)
+  return math.ldexp(math.floor(fraction * 2^24 + (0.5 + 648055 / 2^29)), exponent - 24)
+end
+
 local middles = redis.call('ZRANGE', KEYS[2], '0', '-1')
-table.sort(middles, before)
 
 local scores = {}
 for _, middle in ipairs(middles) do
@@ -45,7 +47,10 @@ for _, middle in ipairs(middles) do scores[middle] = nil end
 
 -- Numbers sort much faster than ids do, so find the score at the cut before ranking any id.
 local passing = {}
-for _, score in pairs(scores) do
+cutoff = stored(cutoff)
+for id, sum in pairs(scores) do
+  local score = stored(sum)
+  scores[id] = score
   if score > cutoff then passing[#passing + 1] = score end
 end
 if #passing == 0 then return {id_kind} end
