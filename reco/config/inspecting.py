@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from reco.config.execution import Execution, Quiet
 from reco.config.options import Options, flag, option
@@ -56,6 +56,11 @@ class Evaluate(RowFilter, TextFormat):
         "How much of each list counts. [default: all of it]",
         minimum=1,
         maximum=2**62,
+    )
+    repeats: Literal["keep", "skip"] | None = option(
+        None,
+        "Test rows that the result's input holds too. [default: keep them if the lists may offer "
+        "them, and otherwise refuse]",
     )
     user_column: str | None = column_option("In the test file. [default: as in the result]")
     item_column: str | None = column_option("In the test file. [default: as in the result]")

@@ -1,49 +1,51 @@
-"""How well lists foresee rows that were held out, beside a most-popular baseline."""
+"""How well lists foresee rows that were held out, beside the best sellers."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from reco.config.execution import Execution
 from reco.engine.runner import temporary_run
 from reco.errors import InputError
 from reco.evaluation import streams
-from reco.evaluation.metrics import Accuracy
-from reco.evaluation.stages import Measured, Rules, collect, measure
+from reco.evaluation.baselines import baselines
+from reco.evaluation.figures import Figures, TestedUsers
+from reco.evaluation.stages import Collected, Judging, collect, measure, train_rows_only
+from reco.inputs.columns import LEFT
 from reco.inputs.rows import ID_ROLES, Rows
 from reco.inputs.source import Input
+from reco.matrix.index import IndexSpec, index_rows
 from reco.matrix.rewritten import concatenated
-from reco.matrix.scan import Roles, Scan, scan
+from reco.matrix.rules import Rules
+from reco.matrix.scan import Roles, scan
 from reco.matrix.shuffle import Shuffle
-from reco.models.popular import Popular
-from reco.models.protocol import Model
-from reco.progress import say, warn
-from reco.storage import buffers, files, ids, keys
-from reco.storage.array_files import ArrayFile
-from reco.types import Array, IdType
+from reco.progress import say
+from reco.storage import ids
+from reco.types import Mask
 from reco.units import counted
 
-Figures = dict[str, Any]
-"""As `reco evaluate --json` prints them."""
-
-_COUNTS = ("test_users", "test_users_with_list", "test_rows")
+_ENOUGH_TO_TELL = 100
+"""In fewer test rows, it may be chance that all are repeats, or that all name unknown items."""
+_CHECK_IDS = (
+    "Check that the test file is the right one, that it spells ids as the result does, and that "
+    "--user-column and --item-column are the right way round."
+)
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    lists: Input | None
-    """With the roles `user`, `item` and `rank`. None if there are no lists."""
+    lists: Input
+    """With the roles `user`, `item` and `rank`."""
     test: Input
     train: Rows | None
-    """What the lists were made from. Without it there is no baseline."""
-    at: int
-    rules: Rules
+    """What the lists were made from."""
+    has_times: bool
+    """Whether the role `time` of `train` holds times, and not just an order."""
+    rules: Sequence[Rules] | None
+    """What the lists obey. Without them, or without `train`, there are no baselines."""
+    judging: Judging
     listed_role: str
     """The train rows' role that the lists' entries come from."""
     listable: int | None
@@ -51,115 +53,77 @@ class Evaluation:
 
 
 def evaluate(evaluation: Evaluation, execution: Execution) -> Figures:
-    source, rules = _all_rows(evaluation), evaluation.rules
+    source, judging, train = _all_rows(evaluation), evaluation.judging, evaluation.train
+    values = ("tag", LEFT, "time") if evaluation.has_times else ("tag",)
     with temporary_run(source, execution) as run:
-        scanned = scan(run, source, Roles(catalogued="item", sharded="user", values=("tag",)))
+        scanned = scan(run, source, Roles("item", "user", values))
         if scanned.skipped:
             say(f"Skipped {counted(scanned.skipped, 'row')} with a missing id.")
-        if rules.lists_its_own_kind:
+        if judging.lists_its_own_kind:
             id_type = ids.common_type(scanned.id_types.values())
             scanned = scanned.retyped(dict.fromkeys(ID_ROLES, id_type))
         shuffle = Shuffle(run, scanned)
-        collected = shuffle.map("collect", partial(collect, rules))
-        shuffle.discard()
+        collected = shuffle.map("collect", partial(collect, judging))
+        _check_repeats(judging, collected)
 
-        members = _members(scanned, collected)
-        listable = evaluation.listable or int(np.count_nonzero(members))
-        baselines = _baselines(evaluation, scanned, members)
-        task = partial(measure, rules, evaluation.at, members > 0, baselines)
-        measured = run.map("measure", task, collected)
-        everyone, known = (
-            _figures(evaluation, measured, groups, len(scanned.catalogue), listable)
-            for groups in (["known", "new"], ["known"])
-        )
-    if everyone is None:
-        raise InputError("The test input is empty: it has no row with both ids.")
-    _warn(evaluation, everyone, sum(each.leaked for each in measured))
-    return {"at": evaluation.at, **everyone, "known_users": known}
+        shuffle.choose_rows = train_rows_only
+        index = index_rows(shuffle, IndexSpec(by_user=evaluation.has_times))
+        models, role = {}, evaluation.listed_role
+        if train and evaluation.rules is not None:
+            listed = train.id_type(role), train.input.names[role]
+            models = baselines(run, index, evaluation.rules, *listed)
+        in_train = index.sizes > 0
+        measured = run.map("measure", partial(measure, judging, in_train, models), collected)
+        everyone = TestedUsers(measured, ["known", "new"], len(in_train))
+        _check_ids_match(everyone, in_train if train else None)
+        listable = evaluation.listable or int(np.count_nonzero(in_train))
+        known = TestedUsers(measured, ["known"], len(in_train)).figures(models, listable)
+        figures = everyone.figures(models, listable) or {}
+    return {"at": judging.at, **figures, "known_users": known}
 
 
 def _all_rows(evaluation: Evaluation) -> Input:
-    sources = [streams.test_rows(evaluation.test)]
-    if evaluation.lists:
-        sources.append(streams.list_entries(evaluation.lists, evaluation.at))
+    judging, has_times = evaluation.judging, evaluation.has_times
+    sources = [
+        streams.test_rows(evaluation.test, has_times),
+        streams.list_entries(evaluation.lists, judging.at, has_times),
+    ]
     if evaluation.train:
-        roles = evaluation.listed_role, evaluation.rules.predicts_input_rows
-        sources.append(streams.train_rows(evaluation.train, *roles))
+        roles = evaluation.listed_role, judging.predicts_input_rows
+        sources.append(streams.train_rows(evaluation.train, *roles, has_times))
     return concatenated(sources)
 
 
-def _members(scanned: Scan, collected: Sequence[files.Stored]) -> Array:
-    """Each cause's members in the train rows."""
-    members = np.zeros(len(scanned.catalogue), np.int64)
-    for file in (ArrayFile(each.uri) for each in collected):
-        members[file.read("causes")] += file.read("members")
-    return members
-
-
-def _baselines(evaluation: Evaluation, scanned: Scan, members: Array) -> dict[str, Model]:
-    if evaluation.train is None:
-        return {}
-    order = _id_order(scanned, members, evaluation.train.id_type(evaluation.listed_role))
-    return {"baseline": Popular(members - (0.0 if order is None else order / len(order)))}
-
-
-def _id_order(scanned: Scan, members: Array, listed_type: IdType) -> Array | None:
-    """Ties go to the lower id. Numbers that were scanned together with text sort as text."""
-    if ids.is_numeric(scanned.id_types["item"]) or not ids.is_numeric(listed_type):
-        return None
-    causes = np.flatnonzero(members)
-    numbers = keys.take(scanned.catalogue, causes).cast(pa.string()).cast(listed_type)
-    order = np.zeros(len(members), np.int64)
-    order[causes] = keys.encode(ids.to_keys(buffers.whole(numbers), listed_type))[1]
-    return order
-
-
-def _figures(
-    evaluation: Evaluation,
-    measured: Sequence[Measured],
-    groups: Sequence[str],
-    causes: int,
-    listable: int,
-) -> Figures | None:
-    """The counts and the means for the users of these groups, or None if there are none."""
-    counts = {
-        name: sum(each.counts[group][name] for each in measured for group in groups)
-        for name in _COUNTS
-    }
-    if not counts["test_users"]:
-        return None
-
-    def means(method: str) -> dict[str, float]:
-        def arrays(name: str) -> chain[Array]:
-            shards = (ArrayFile(each.file.uri) for each in measured)
-            return chain(
-                file.read(f"{group} {method} {name}") for file in shards for group in groups
-            )
-
-        # An exact sum does not depend on where the shards were cut.
-        figures = {
-            name: math.fsum(chain.from_iterable(map(np.ndarray.tolist, arrays(name))))
-            / counts["test_users"]
-            for name in Accuracy._fields
-        }
-        is_offered = np.zeros(causes, bool)
-        for offered in arrays("offered"):
-            is_offered[offered] = True
-        coverage = int(np.count_nonzero(is_offered)) / max(listable, 1)
-        return figures | {"coverage": min(coverage, 1.0)}
-
-    return counts | means("result") | {"baseline": means("baseline") if evaluation.train else None}
-
-
-def _warn(evaluation: Evaluation, figures: Figures, leaked: int) -> None:
-    if evaluation.lists and not figures["test_users_with_list"]:
-        warn(
-            f"None of the {figures['test_users']:,} test ids has a list. If the test columns were "
-            "mixed up, choose them with --user-column and --item-column."
+def _check_repeats(judging: Judging, collected: Sequence[Collected]) -> None:
+    """Test rows that the input has are a leak or repeat purchases. Only the user knows which."""
+    rows, repeats = (sum(getattr(each, name) for each in collected) for name in ("rows", "repeats"))
+    if not rows:
+        raise InputError("The test input is empty: it has no row with both ids.")
+    held = f"The result's input already holds {repeats:,} of the {rows:,} test rows"
+    remake = "Make the result from the train rows alone, as `reco split` writes them."
+    if judging.repeats == "skip":
+        if repeats == rows:
+            raise InputError(f"{held}, so --repeats skip leaves none. {remake}")
+        say(f"{held}. They are left out.")
+    elif judging.repeats is None and judging.excludes_seen and repeats:
+        raise InputError(
+            f"{held}, and its lists never offer those. {remake} If they are true repeats, add "
+            "--repeats skip to leave them out, or --repeats keep to count them as misses."
         )
-    if leaked:
-        warn(
-            f"The result's input also holds {leaked:,} of the {figures['test_rows']:,} test rows. "
-            "What a user has is never listed, so they lower the figures. Make the result from "
-            "the train rows alone, as `reco split` writes them."
+    elif judging.repeats is None and repeats == rows >= _ENOUGH_TO_TELL:
+        raise InputError(f"{held}. {remake} If all are true repeats, add --repeats keep.")
+
+
+def _check_ids_match(users: TestedUsers, in_train: Mask | None) -> None:
+    """Every figure would be 0, and say nothing of the lists."""
+    if not users.count("test_users_with_list"):
+        raise InputError(
+            f"None of the {users.count():,} test users has a list. {_CHECK_IDS} New users, such as "
+            "later sessions, get one from `reco recommend` on their own earlier rows."
+        )
+    if in_train is None or users.count("test_rows") < _ENOUGH_TO_TELL:
+        return
+    if not (users.holds("test") & (in_train | users.holds("result"))).any():
+        raise InputError(
+            f"No id that the test rows ask for is in the lists or their input. {_CHECK_IDS}"
         )

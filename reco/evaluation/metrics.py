@@ -1,4 +1,4 @@
-"""Recall, NDCG, precision and hit rate, for each user. Gains are binary."""
+"""Recall, NDCG, precision, hit rate and reciprocal rank, for each user. Gains are binary."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,9 @@ from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, slices_within, sorted_distinct
 from reco.models.protocol import Histories, Model
 from reco.types import Array, Mask
+
+STANDARD_ERRORS = 1.96
+"""A mean's 95% interval reaches this far to either side."""
 
 _ENTRIES_AT_ONCE = 1 << 18
 
@@ -19,6 +22,7 @@ class Accuracy(NamedTuple):
     ndcg: Array
     precision: Array
     hit_rate: Array
+    mrr: Array
 
 
 def accuracy(lists: Csr, test: Csr, at: int) -> Accuracy:
@@ -38,11 +42,14 @@ def accuracy_of_hits(hit_users: Array, hit_ranks: Array, test_sizes: Array, at: 
     hits = np.bincount(hit_users, minlength=len(test_sizes))
     gains = np.bincount(hit_users, 1 / np.log2(hit_ranks + 1), minlength=len(test_sizes))
     ideal_gains = np.cumsum(1 / np.log2(np.arange(test_sizes.max(initial=0)) + 2))
+    reciprocal_ranks = np.zeros(len(test_sizes))
+    np.maximum.at(reciprocal_ranks, hit_users, 1 / hit_ranks)
     return Accuracy(
         recall=hits / test_sizes,
         ndcg=gains / ideal_gains.take(np.minimum(test_sizes, at) - 1),
         precision=hits / at,
         hit_rate=(hits > 0).astype(np.float64),
+        mrr=reciprocal_ranks,
     )
 
 

@@ -1,7 +1,8 @@
 """The lists, the test rows and the train rows as one input, which one shuffle groups by user.
 
 Each row gets a `tag` that says what it is. Because the three share their id columns, the scan's
-usual rule for mixed types applies: ids match if they are written alike.
+usual rule for mixed types applies: ids match if they are written alike. Where the train rows have
+times, every row also gets a `time`, and the flag `LEFT` on the rows whose time counts.
 """
 
 from collections.abc import Iterator, Mapping
@@ -24,33 +25,36 @@ TEST_ROW, TRAIN_ROW, TRAIN_ROW_NOT_SEEN, ONLY_SEEN = 0, -1, -2, -3
 unless `--seen` says otherwise. A row that the job's filters left out may still count as seen."""
 
 
-def list_entries(lists: Input, at: int) -> Input:
+def is_train_row(tags: Array) -> Mask:
+    return np.isin(tags, [TRAIN_ROW, TRAIN_ROW_NOT_SEEN])
+
+
+def list_entries(lists: Input, at: int, has_times: bool) -> Input:
     """`lists` has the roles `user`, `item` and `rank`. Entries past rank `at` are left out."""
-    return rewritten(lists, partial(_list_entries, at))
+    return rewritten(lists, partial(_list_entries, at, has_times))
 
 
-def test_rows(test: Input) -> Input:
-    return rewritten(test, _test_rows)
+def test_rows(test: Input, has_times: bool) -> Input:
+    return rewritten(test, partial(_test_rows, has_times))
 
 
-def train_rows(train: Rows, listed_role: str, predicts_input_rows: bool) -> Input:
+def train_rows(train: Rows, listed_role: str, predicts_input_rows: bool, has_times: bool) -> Input:
     """The ids in `listed_role` become the `item`, since they are the ones that can be popular."""
     side = LEFT if predicts_input_rows else RIGHT  # The rows that score, or else `--to-where`.
-    rewrite = partial(
-        _train_rows, train.id_types, train.input.names, train.with_reverses, listed_role, side
-    )
-    return rewritten(train.input, rewrite)
+    reading = train.id_types, train.input.names, train.with_reverses
+    return rewritten(train.input, partial(_train_rows, *reading, listed_role, side, has_times))
 
 
-def _list_entries(at: int, _: int, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _list_entries(at: int, has_times: bool, _: int, batches: Iterator[Batch]) -> Iterator[Batch]:
     for batch in (batch for batch in batches if batch.rows):
         ranks = buffers.to_numpy(batch.arrays["rank"])
-        yield _kept(batch.arrays, ranks, ranks <= at)
+        yield _kept(batch.arrays, ranks, ranks <= at, has_times)
 
 
-def _test_rows(_: int, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _test_rows(has_times: bool, _: int, batches: Iterator[Batch]) -> Iterator[Batch]:
     """Only these keep their warnings and skipped rows. The job has reported on the others."""
-    return (replace(batch, arrays=_tagged(batch.arrays, TEST_ROW)) for batch in batches)
+    for batch in batches:
+        yield replace(batch, arrays=_tagged(batch.arrays, TEST_ROW, has_times))
 
 
 def _train_rows(
@@ -59,6 +63,7 @@ def _train_rows(
     with_reverses: bool,
     listed_role: str,
     popular_side: str,
+    has_times: bool,
     _: int,
     batches: Iterator[Batch],
 ) -> Iterator[Batch]:
@@ -73,22 +78,24 @@ def _train_rows(
         )
         tags = np.where(chosen, np.where(seen, TRAIN_ROW, TRAIN_ROW_NOT_SEEN), ONLY_SEEN)
         if listed_role == "item":
-            yield _kept(arrays, tags, chosen | seen)
+            yield _kept(arrays, tags, chosen | seen, has_times)
         if listed_role == "user" or with_reverses:
-            yield _kept(reversed_edges(arrays), tags, chosen | seen)
+            yield _kept(reversed_edges(arrays), tags, chosen | seen, has_times)
 
 
-def _kept(arrays: Arrays, tags: Array, kept: Mask) -> Batch:
+def _kept(arrays: Arrays, tags: Array, kept: Mask, has_times: bool) -> Batch:
     if not kept.all():
-        arrays = {role: arrays[role].filter(buffers.from_numpy(kept)) for role in ID_ROLES}
-    return Batch(_tagged(arrays, tags[kept]), 0, {})
+        arrays = {role: array.filter(buffers.from_numpy(kept)) for role, array in arrays.items()}
+    return Batch(_tagged(arrays, tags[kept], has_times), 0, {})
 
 
-def _tagged(arrays: Arrays, tags: Array | int) -> Arrays:
+def _tagged(arrays: Arrays, tags: Array | int, has_times: bool) -> Arrays:
     column = np.full(len(arrays["user"]), tags, np.int32)
-    return {role: _comparable(arrays[role]) for role in ID_ROLES} | {
-        "tag": buffers.from_numpy(column)
-    }
+    tagged = {role: _comparable(arrays[role]) for role in ID_ROLES}
+    if has_times:
+        tagged["time"] = arrays.get("time", buffers.from_numpy(np.zeros(len(column), np.int64)))
+        tagged[LEFT] = buffers.from_numpy(is_train_row(column))
+    return tagged | {"tag": buffers.from_numpy(column)}
 
 
 def _comparable(array: pa.Array) -> pa.Array:

@@ -10,7 +10,7 @@ from reco.matrix.index import Index
 from reco.matrix.totals import add_up_shards
 from reco.matrix.user_matrix import UserMatrix
 from reco.storage import files
-from reco.storage.array_files import ArrayFile, write_arrays
+from reco.storage.array_files import ArrayFile, narrowed, write_arrays
 from reco.types import Array
 
 OLDEST = 1000
@@ -39,6 +39,19 @@ def popularity(run: Run, index: Index, half_life: float | None = None, now: int 
     half_lives = np.minimum((float(now) - latest) / half_life, OLDEST)
     scores: Array = (sums["high"] + sums["low"] / _LIMB) / _LIMB * np.exp2(-half_lives)
     return scores
+
+
+def users_after(run: Run, index: Index, moment: int) -> Array:
+    """For each item, how many of its users have a row for it after `moment`, as float64."""
+    items, seconds = len(index.sizes), index.statistics.memberships * _SECONDS_PER_MEMBERSHIP
+    found = run.map("recent", partial(_count_after, items, moment), index.shards, seconds=seconds)
+    return add_up_shards(run, "recent-of-all", found, ["users"], items)["users"].astype(np.float64)
+
+
+def _count_after(items: int, moment: int, shard: files.Stored, uri: str) -> files.Stored:
+    columns, times = _items_and_times(shard, moment + 1)
+    counts = np.bincount(columns[times > moment], minlength=items)
+    return write_arrays(uri, {"users": narrowed(counts)})
 
 
 def _items_and_times(shard: files.Stored, now: int) -> tuple[Array, Array]:

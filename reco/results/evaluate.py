@@ -4,35 +4,49 @@ from dataclasses import replace
 
 from reco.config.inspecting import Evaluate, Resources
 from reco.config.reading import TextFormat
+from reco.config.rules import ListingRules
 from reco.errors import InputError
-from reco.evaluation.evaluate import Evaluation, Figures, evaluate
-from reco.evaluation.stages import Rules
+from reco.evaluation.evaluate import Evaluation, evaluate
+from reco.evaluation.figures import Figures
+from reco.evaluation.stages import Judging
 from reco.inputs.columns import Column, columns_of
 from reco.inputs.rows import Rows
 from reco.inputs.source import Input, open_input
-from reco.progress import warn
+from reco.matrix.rules import Rules
+from reco.progress import say, warn
 from reco.results.lists import Lists
-from reco.results.recorded_input import CHANGED, InputGone, has_changed, options_of, reopen
+from reco.results.recorded_input import InputGone, has_changed, options_of, reopen
 from reco.storage import files
+from reco.storage.manifest import MANIFEST
+from reco.storage.result_folder import ResultFolder
 from reco.types import Source
 
 
 def evaluate_result(
     lists: Lists, test: Source, source: Source | None, settings: Evaluate, resources: Resources
 ) -> Figures:
-    kind, at = lists.kind, settings.at or lists.full_length
-    test_rows = _open_test(lists, test, settings)
-    if at > lists.full_length:
-        warn(
-            f"--at {at} is past the lists' full length of {lists.full_length}. The rest are misses."
+    kind, length = lists.kind, lists.full_length
+    if kind.owner.role == "group":
+        raise InputError(
+            "These lists belong to groups, and test rows to users. Evaluate the result of "
+            "`reco recommend TRAIN --lists THIS_RESULT`."
         )
-    opened, train = _open_lists(lists), _open_train(lists, source)
+    at = settings.at or length
+    if at > length and kind.has_input:
+        raise InputError(
+            f"--at {at} is past the lists' full length of {length}. Make them again with "
+            f"--top {at}, or give --at {length}."
+        )
+    test_rows = _open_test(lists, test, settings)
+    train, has_times = _open_train(lists, source, settings)
+    flags = kind.lists_its_own_kind, kind.predicts_input_rows, kind.excludes_seen
     evaluation = Evaluation(
-        lists=opened,
+        lists=_open_lists(lists),
         test=test_rows,
         train=train,
-        at=at,
-        rules=Rules(kind.lists_its_own_kind, kind.predicts_input_rows, kind.excludes_seen),
+        has_times=has_times,
+        rules=_open_rules(lists) if train else None,
+        judging=Judging(at, min(at, length), settings.repeats, *flags),
         listed_role=kind.listed.role,
         # Imported lists know only the ids that they name, which would make any coverage look full.
         listable=None if train and not kind.has_input else kind.listed.population,
@@ -40,10 +54,12 @@ def evaluate_result(
     return evaluate(evaluation, resources.execution(lists.folder.uri))
 
 
-def _open_lists(lists: Lists) -> Input | None:
+def _open_lists(lists: Lists) -> Input:
     """The parts as an input, so that tasks read them in batches."""
     folder, manifest = lists.folder, lists.manifest
     parts = [part for part in manifest.parts if part.rows]
+    if not parts:
+        raise InputError(f"{files.shown(folder.uri)} has no lists to measure.")
     for part in parts:
         if not files.is_intact(files.Stored(folder.part_uri(part), part.size, part.crc32)):
             folder.read_part(part)  # It raises, and says whether the part is damaged or replaced.
@@ -52,18 +68,54 @@ def _open_lists(lists: Lists) -> Input | None:
         Column("item", "id", manifest.neighbour_column, None, None, "OUT", digits_are_a_name=True),
         Column("rank", "weight", "rank", None, None, "OUT"),
     ]
-    return open_input(list(map(folder.part_uri, parts)), columns, TextFormat()) if parts else None
+    return open_input(list(map(folder.part_uri, parts)), columns, TextFormat())
 
 
-def _open_train(lists: Lists, source: Source | None) -> Rows | None:
+def _open_train(
+    lists: Lists, source: Source | None, settings: Evaluate
+) -> tuple[Rows | None, bool]:
+    """The result's input, if it can be found, and whether its rows have times."""
     try:
         rows = reopen(lists, source)
     except InputGone as error:
-        warn(f"No most-popular baseline. {error}")
+        if settings.repeats == "skip":
+            raise InputError(f"--repeats skip needs the result's input. {error}") from None
+        warn(f"No baselines. {error}")
+        return None, False
+    if source is None and has_changed(lists, rows):
+        raise InputError(
+            "The result's input has been written to or copied since, so the baselines might know "
+            "more than the lists did. Make the result again or, if the rows that it used are "
+            f"still the same, say so with --source {' --source '.join(lists.manifest.sources)}"
+        )
+    if "time" in rows.input.names:
+        return rows, bool(lists.manifest.settings.get("time_column"))
+    if not settings.time_column:
+        say("If the rows have times, add --time-column to compare with last week's best sellers.")
+        return rows, False
+    try:
+        return reopen(lists, source, [c for c in columns_of(settings) if c.role == "time"]), True
+    except InputError:
+        if settings.since or settings.until:  # The column was given for the test file's sake.
+            return rows, False
+        raise
+
+
+def _open_rules(lists: Lists) -> list[Rules] | None:
+    """The result's own rules, and those of the lists that it added up. None if they are gone."""
+    manifest, results = lists.manifest, [lists]
+    try:
+        if manifest.settings.get("lists_of") == "causes":
+            location = manifest.settings["lists"]
+            # Lists that were made without rules need not be there any more.
+            had_rules = {"exclude", "items"} & set(manifest.recipe.get("lists", ()))
+            if had_rules or files.exists(files.join(location, MANIFEST)):
+                results.append(Lists(ResultFolder.open(location)))
+        options = map(options_of, results)
+        return [Rules.open(each) for each in options if isinstance(each, ListingRules)]
+    except InputError as error:
+        warn(f"No baselines, since they could not follow the rules of the lists. {error}")
         return None
-    if has_changed(lists, rows):
-        warn(CHANGED)
-    return rows
 
 
 def _open_test(lists: Lists, source: Source, settings: Evaluate) -> Input:

@@ -1,10 +1,12 @@
 """Opening again the input that a result was made from."""
 
+from collections.abc import Sequence
+
 from reco.config.jobs import OPTIONS
 from reco.config.options import pick
 from reco.config.reading import MembershipFormat, TextFormat
 from reco.errors import InputError
-from reco.inputs.columns import columns_of
+from reco.inputs.columns import Column, columns_of
 from reco.inputs.rows import Rows
 from reco.inputs.source import open_input
 from reco.results.lists import Lists
@@ -29,15 +31,18 @@ def options_of(lists: Lists) -> TextFormat:
     return pick(OPTIONS[lists.manifest.job], lists.manifest.settings)
 
 
-def reopen(lists: Lists, source: Source | None = None) -> Rows:
-    """The input, read with the job's own options. `source` replaces the recorded location."""
+def reopen(lists: Lists, source: Source | None = None, more: Sequence[Column] = ()) -> Rows:
+    """The input, read with the job's own options, and with any `more` columns.
+
+    `source` replaces the recorded location.
+    """
     manifest, kind = lists.manifest, lists.kind
     if source is None and not kind.has_input:
         raise InputGone("These lists were imported. Give the rows behind them with --source.")
     if source is None and not manifest.sources:
         raise InputGone("This result was made from a frame. Give that input again with --source.")
     settings = options_of(lists)
-    columns = columns_of(settings)
+    columns = [*columns_of(settings), *more]
     try:
         input = open_input(manifest.sources if source is None else source, columns, settings)
     except InputError as error:

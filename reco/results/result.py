@@ -107,11 +107,12 @@ class Result:
     def evaluate(
         self, test: Source, *, source: Source | None = None, **options: object
     ) -> dict[str, Any]:
-        """Recall, NDCG, precision, hit rate and coverage against held-out rows.
+        """Recall, NDCG, precision, hit rate, MRR and coverage against held-out rows.
 
-        The same figures of a most-popular baseline are under "baseline", and all of them again
-        under "known_users" for the users that the result's input has. `source` gives that input if
-        it was a frame or has moved. The options are the flags of `reco evaluate`, such as `at`.
+        The best sellers' figures are under "baseline" and "recent_baseline", and "gain" compares
+        with the stronger. All come again under "known_users", for the users that the result's input
+        has. `source` gives that input if it was a frame or has moved. The options are the flags of
+        `reco evaluate`, such as `at`.
         """
         from reco.results.evaluate import evaluate_result
 

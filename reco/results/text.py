@@ -11,6 +11,10 @@ from reco.results.names import name_column, texts
 from reco.storage import ids
 from reco.units import counted
 
+_BASELINES = {"baseline": "most popular", "recent_baseline": "last 7 days"}
+_USERS_FOR_A_VERDICT = 30
+"""The interval takes the mean to be normal, which for fewer it is far from."""
+
 
 def number(value: float, digits: int = 6) -> str:
     """Whole and large numbers in full, others to so many significant digits."""
@@ -83,9 +87,21 @@ def figure_lines(figures: dict[str, Any]) -> list[str]:
 
 
 def _figure_table(figures: dict[str, Any], at: int) -> list[str]:
-    methods = {"result": figures, "most popular": figures["baseline"]}
+    methods = {"result": figures} | {_BASELINES[key]: figures[key] for key in _BASELINES}
     methods = {name: method for name, method in methods.items() if method}
     rows = [[f"at {at}", *methods]]
-    for name in ("recall", "ndcg", "precision", "hit_rate", "coverage"):
+    for name in ("recall", "ndcg", "precision", "hit_rate", "mrr", "coverage"):
         rows.append([name, *(f"{method[name]:.4f}" for method in methods.values())])
-    return aligned(rows, right=(1, 2))
+    gain = ["", _gain_line(figures["gain"], figures["test_users"])] if figures["gain"] else []
+    return [*aligned(rows, right=(1, 2, 3)), *gain]
+
+
+def _gain_line(gain: dict[str, Any], users: int) -> str:
+    verdict = (
+        "ahead" if gain["low"] > 0 else "behind" if gain["high"] < 0 else "no clear difference"
+    )
+    return (
+        f"Recall against {_BASELINES[gain['over']]}: {gain['recall']:+.4f}, with a 95% interval of "
+        f"{gain['low']:+.4f} to {gain['high']:+.4f}: "
+        f"{verdict if users >= _USERS_FOR_A_VERDICT else 'too few users to tell'}."
+    )

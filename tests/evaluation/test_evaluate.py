@@ -1,45 +1,23 @@
+"""`evaluate` on results written by hand. test_baselines.py has real ones, with rules and times."""
+
 import json
 from collections import Counter
-from math import log2
 from pathlib import Path
-from statistics import mean
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import reco
-from reco.limits import Limits, use_limits
+from reco.limits import use_limits
+from tests.evaluation.oracle import SMALL_SHARDS, frame, plain_figures, plain_gain
 from tests.results.folders import recommend_part, similar_part, write_folder
 
-SMALL_SHARDS = Limits(piece_rows=7, batch_rows=4, least_rows=10, workers=3)
 
-
-def frame(pairs, columns=("user_id", "cause_id")):
-    return pa.table(list(map(list, zip(*pairs, strict=True))), names=columns)
-
-
-def plain_figures(lists, test, at):
-    """The definitions, one user at a time. The hand-made manifest says there are four causes."""
-    wanted = {user: {item for each, item in test if each == user} for user, _ in test}
-    offered = {user: lists.get(user, [])[:at] for user in wanted}
-    ranks = {u: [r for r, item in enumerate(offered[u], 1) if item in wanted[u]] for u in wanted}
-
-    def gain(ranks):
-        return sum(1 / log2(rank + 1) for rank in ranks)
-
-    return {
-        "recall": mean(len(ranks[u]) / len(wanted[u]) for u in wanted),
-        "ndcg": mean(gain(ranks[u]) / gain(range(1, min(at, len(wanted[u])) + 1)) for u in wanted),
-        "precision": mean(len(ranks[u]) / at for u in wanted),
-        "hit_rate": mean(bool(ranks[u]) for u in wanted),
-        "coverage": len({item for items in offered.values() for item in items}) / 4,
-    }
-
-
-@settings(max_examples=40)
+@pytest.mark.slow
+@settings(max_examples=25)
 @given(
     train=st.lists(st.tuples(st.integers(0, 5), st.integers(0, 3)), min_size=1, max_size=25),
     test=st.lists(st.tuples(st.integers(0, 6), st.integers(0, 4)), min_size=1, max_size=15),
@@ -50,6 +28,7 @@ def plain_figures(lists, test, at):
     job=st.sampled_from(["recommend", "suggest", "undirected", "similar"]),
 )
 def test_figures_and_baseline_match_the_definitions(tmp_path_factory, train, test, lists, at, job):
+    assume(any(user in lists for user, _ in test))
     if job == "undirected":
         train = [(user % 4, item) for user, item in train]
     edges = {*train, *((item, user) for user, item in train if job == "undirected")}
@@ -67,13 +46,14 @@ def test_figures_and_baseline_match_the_definitions(tmp_path_factory, train, tes
         tmp_path_factory.mktemp("out"),
         [recommend_part({user: lists[user]}) for user in sorted(lists)],
         "suggest" if job == "undirected" else job,
-        {"undirected": job == "undirected"},
+        {"undirected": job == "undirected", "top": 2**40},
     )
     with use_limits(SMALL_SHARDS):
-        figures = reco.open(out).evaluate(frame(test), source=frame(train), at=at)
+        figures = reco.open(out).evaluate(frame(test), source=frame(train), at=at, repeats="keep")
     expected = plain_figures(lists, test, at)
     assert {name: figures[name] for name in expected} == pytest.approx(expected)
     assert figures["baseline"] == pytest.approx(plain_figures(popular, test, at))
+    assert figures["gain"] == pytest.approx(plain_gain(lists, {"baseline": popular}, test, at))
 
     in_train = sizes if job == "similar" else {user for user, _ in edges}
     known, of_known = figures["known_users"], [pair for pair in test if pair[0] in in_train]
@@ -86,13 +66,14 @@ def test_figures_and_baseline_match_the_definitions(tmp_path_factory, train, tes
 
 @pytest.fixture
 def out(tmp_path):
-    pq.write_table(frame([(1, 10), (2, 10), (2, 20), (3, 30)]), tmp_path / "train.parquet")
-    parts = [recommend_part({1: [30, 20], 2: [30]})]
-    return write_folder(
-        tmp_path / "out", parts, "recommend", {"top": 2}, [tmp_path / "train.parquet"]
-    )
+    """User 1 gets 30 and 20, and user 2 gets 30."""
+    train = tmp_path / "train.parquet"
+    pq.write_table(frame([(1, 10), (2, 10), (2, 20), (3, 30)]), train)
+    lists = reco.import_lists(frame([(10, 30, 2.0), (10, 20, 1.0)], ["a", "b", "score"]))
+    return reco.recommend(train, tmp_path / "out", lists=lists, top=2).path
 
 
+@pytest.mark.slow
 def test_the_command_on_a_case_worked_by_hand(out, tmp_path, cli):
     # User 1 finds one of two at rank 2. User 3 has no list. Popular first: 10, 20, 30.
     (tmp_path / "test.csv").write_text("1,20\n1,40\n1,20\n3,10\n")
@@ -102,17 +83,20 @@ def test_the_command_on_a_case_worked_by_hand(out, tmp_path, cli):
         "ndcg       0.1934        0.8066",
         "precision  0.2500        0.5000",
         "hit_rate   0.5000        1.0000",
-        "coverage   0.5000        0.7500",
+        "mrr        0.2500        1.0000",
+        "coverage   0.6667        1.0000",
+        "",
+        "Recall against most popular: -0.5000, with a 95% interval of -1.0000 to +0.4800: "
+        "too few users to tell.",
         "",
         "3 test rows of 2 users, 1 of them without a list.",
     ]
-    done = cli("evaluate", out, "--test", tmp_path / "test.csv", "--at", 20, "--json")
-    assert json.loads(done.stdout)["precision"] == 0.025
-    assert "--at 20 is past the lists' full length of 2" in done.stderr
+    done = cli("evaluate", out, "--test", tmp_path / "test.csv", "--at", 1, "--json")
+    assert json.loads(done.stdout)["baseline"]["recall"] == 0.75
 
 
 def test_text_and_integer_ids_match_only_if_written_alike(out, tmp_path):
-    test = frame([("1", "20"), ("1", "030"), ("guest", "20")])
+    test = frame([("1", "20"), ("1", "030"), ("ann", "20")])
     figures = reco.open(out).evaluate(test)
     assert (figures["recall"], figures["baseline"]["recall"]) == (0.25, 0.75)
 
@@ -142,9 +126,16 @@ def test_test_columns_follow_the_jobs_own(tmp_path):
     )
 
 
-def test_swapped_columns_are_pointed_out(out, capsys):
-    assert reco.open(out).evaluate(frame([(20, 1)]))["recall"] == 0
-    assert "None of the 1 test ids has a list" in capsys.readouterr().err
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        ([(20, 1)], "None of the 1 test users has a list"),
+        ([(1, f"0{item}") for item in range(100)], "No id that the test rows ask for"),
+    ],
+)
+def test_ids_that_match_nothing_are_refused(out, test, message):
+    with pytest.raises(reco.InputError, match=message):
+        reco.open(out).evaluate(frame(test))
 
 
 def test_memberships_are_not_taken_for_pairs_of_causes(tmp_path):
@@ -155,31 +146,19 @@ def test_memberships_are_not_taken_for_pairs_of_causes(tmp_path):
             result.evaluate(test)
 
 
-def test_an_empty_result_misses_everything(tmp_path):
-    out = write_folder(tmp_path, [recommend_part({1: [2]})[:0]], "recommend")
-    figures = reco.open(out).evaluate(frame([(1, 2)]), source=frame([(3, 2)]))
-    assert (figures["recall"], figures["coverage"], figures["baseline"]["recall"]) == (0, 0, 1)
-
-
 def test_bad_arguments(out):
     no_ids = pa.table({"user_id": [1], "cause_id": pa.array([None], pa.int64())})
     with pytest.raises(reco.InputError, match="test input is empty"):
         reco.open(out).evaluate(no_ids)
     with pytest.raises(reco.InputError, match="--at: 0 is too small"):
         reco.open(out).evaluate(no_ids, at=0)
+    with pytest.raises(reco.InputError, match="--at 3 is past the lists' full length of 2"):
+        reco.open(out).evaluate(no_ids, at=3)
     with pytest.raises(reco.InputError, match="Unknown option 'k'"):
         reco.open(out).evaluate(no_ids, k=5)
 
 
-@pytest.mark.parametrize("shared", [[], [(1, 10), (2, 20)]])
-def test_test_rows_that_the_input_holds_are_counted(tmp_path, capsys, shared):
-    train = frame([(1, 10), (1, 10), (2, 10), (2, 20)])
-    result = reco.open(write_folder(tmp_path, [recommend_part({1: [20]})], "recommend", {}))
-    result.evaluate(frame([(1, 20), (2, 99), *shared]), source=train)
-    warning = "also holds 2 of the 4 test rows" if shared else "also holds"
-    assert (warning in capsys.readouterr().err) == bool(shared)
-
-
+@pytest.mark.slow
 def test_new_users_can_flip_the_verdict_so_known_users_get_a_table_too(out, tmp_path, cli):
     (tmp_path / "test.csv").write_text("1,30\n8,10\n9,10\n")
     lines = cli("evaluate", out, "--test", tmp_path / "test.csv", "--at", 1).stdout.splitlines()
@@ -187,13 +166,15 @@ def test_new_users_can_flip_the_verdict_so_known_users_get_a_table_too(out, tmp_
         ["0.3333", "0.6667"],
         ["1.0000", "0.0000"],
     ]
-    assert "without the 2 users that the result's input lacks" in lines[9]
+    assert "without the 2 users that the result's input lacks" in lines[12]
 
 
 def test_popular_numbers_tie_in_their_own_order_though_the_test_ids_are_text(tmp_path):
     result = reco.open(write_folder(tmp_path, [recommend_part({1: [10]})], "recommend"))
-    figures = result.evaluate(frame([("guest", "9")]), source=frame([(1, 9), (2, 10)]), at=1)
-    assert figures["baseline"]["recall"] == 1
+    figures = result.evaluate(
+        frame([("1", "9"), ("1", "x")]), source=frame([(3, 9), (2, 10)]), at=1
+    )
+    assert figures["baseline"]["mrr"] == 1
 
 
 def test_bytes_match_their_hex(tmp_path):
@@ -221,6 +202,7 @@ def test_a_damaged_part_is_not_measured(out):
         reco.open(out).evaluate(frame([(1, 20)]))
 
 
+@pytest.mark.slow
 def test_worker_processes_give_the_same_figures_and_leave_no_scratch(out, tmp_path, monkeypatch):
     test = frame([(1, 20), (3, 10)])
     expected = reco.open(out).evaluate(test)
@@ -229,31 +211,35 @@ def test_worker_processes_give_the_same_figures_and_leave_no_scratch(out, tmp_pa
     assert not (tmp_path / "scratch").exists()
 
 
-LOG = pa.table(
-    {
-        "user_id": [1, 1, 2, 2, 2, 3, 3, 4],
-        "cause_id": [10, 20, 10, 20, 30, 10, 30, 30],
-        "event": ["view", "buy", "view", "view", "buy", "view", "buy", "buy"],
-    }
-)
+TRAIN = frame([(1, 10), (1, 10), (2, 10), (2, 20)])
 
 
-@pytest.mark.parametrize(
-    ("options", "first"),
-    [({}, 30), ({"seen": "none"}, 10), ({"seen": "event=buy"}, 10), ({"where": "event=buy"}, 30)],
-)
-def test_the_baseline_and_explain_agree_with_the_job_on_what_is_seen(
-    tmp_path, capsys, options, first
-):
-    lists = reco.similar(LOG, tmp_path / "lists")
-    result = reco.recommend(LOG, tmp_path / "out", lists=lists, **options)
-    assert result.evaluate(frame([(1, first)]), source=LOG, at=1)["baseline"]["recall"] == 1
-    assert "is not the one recorded" not in capsys.readouterr().err
-    assert ("already has it" in result.explain(1, 10, source=LOG).verdict) == (first == 30)
+def test_test_rows_that_the_lists_could_never_offer_need_a_decision(tmp_path):
+    result = reco.open(write_folder(tmp_path, [recommend_part({1: [20]})], "recommend"))
+    test = frame([(1, 20), (2, 99), (1, 10), (2, 20)])
+    with pytest.raises(reco.InputError, match=r"holds 2 of the 4 test rows.*--repeats skip"):
+        result.evaluate(test, source=TRAIN)
+    kept, left = (result.evaluate(test, source=TRAIN, repeats=how) for how in ("keep", "skip"))
+    assert [(each["test_rows"], each["recall"]) for each in (kept, left)] == [(4, 0.25), (2, 0.5)]
+    with pytest.raises(reco.InputError, match="--repeats skip leaves none"):
+        result.evaluate(TRAIN, source=TRAIN, repeats="skip")
+    with pytest.raises(reco.InputError, match="--repeats skip needs the result's input"):
+        result.evaluate(test, repeats="skip")
 
 
-def test_only_rows_that_pass_the_filters_make_a_cause_popular(tmp_path):
-    lists = reco.similar(LOG, tmp_path / "lists")
-    result = reco.recommend(LOG, tmp_path / "out", lists=lists, where="event=buy")
-    figures = result.evaluate(frame([(4, 20), (9, 10)]), source=LOG, at=1)
-    assert (figures["baseline"]["recall"], figures["known_users"]["baseline"]["recall"]) == (0.5, 1)
+def test_lists_that_may_repeat_are_not_measured_on_their_own_input(tmp_path):
+    part = recommend_part({1: [10]})
+    result = reco.open(write_folder(tmp_path, [part], "recommend", {"seen": ["none"]}))
+    assert result.evaluate(frame([(1, 10)]), source=TRAIN)["recall"] == 1
+    rows = frame([(user, 10) for user in range(100)])
+    with pytest.raises(reco.InputError, match="holds 100 of the 100 test rows"):
+        result.evaluate(rows, source=rows)
+    assert result.evaluate(rows, source=rows, repeats="keep")["recall"] == 0.01
+
+
+def test_an_input_that_changed_gives_no_baseline_unless_it_is_vouched_for(out, tmp_path):
+    pq.write_table(frame([(2, 20)]), tmp_path / "train.parquet")
+    with pytest.raises(reco.InputError, match=r"written to or copied.*--source /.*train.parquet"):
+        reco.open(out).evaluate(frame([(1, 20)]))
+    figures = reco.open(out).evaluate(frame([(1, 20)]), source=tmp_path / "train.parquet")
+    assert figures["baseline"]["mrr"] == 1

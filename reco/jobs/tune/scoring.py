@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from reco.engine.stages import Run
-from reco.evaluation.metrics import try_model
+from reco.evaluation.metrics import STANDARD_ERRORS, try_model
 from reco.jobs.tune.sample import Sample
 from reco.kernels.matrices import CELL
 from reco.kernels.ragged import slices_within, sorted_distinct, sum_by_row
@@ -19,7 +19,6 @@ from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array
 
-_STANDARD_ERRORS = 1.96
 _BYTES_PER_ENTRY = 128
 """For each membership of a task's users, and each of their recommendations."""
 _LEAST_TERMS_PER_TASK = 5_000_000
@@ -62,7 +61,7 @@ def _mean(values: Array) -> float:
 def _margin(values: Array) -> float:
     """Half the width of the 95% confidence interval of the mean."""
     variance = _mean((values - _mean(values)) ** 2)
-    return _STANDARD_ERRORS * math.sqrt(variance / max(len(values) - 1, 1))
+    return STANDARD_ERRORS * math.sqrt(variance / max(len(values) - 1, 1))
 
 
 def most_popular(sample: Sample, at: int) -> Scores:
