@@ -12,7 +12,8 @@ ENV MALLOC_TRIM_THRESHOLD_=268435456 MALLOC_MMAP_THRESHOLD_=33554432
 
 COPY pyproject.toml README.md /source/
 COPY reco /source/reco
-RUN pip install --no-cache-dir "/source[dashboard]" "dask==${DASK}" "distributed==${DASK}" \
+RUN pip install --no-cache-dir "/source[dashboard,deltalake,excel,plot,redis,serve]" \
+        "dask==${DASK}" "distributed==${DASK}" \
     && useradd --create-home --uid 1000 reco
 
 USER 1000

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from reco.api import open as open
     from reco.job_file import run
     from reco.results.result import Result
-    from reco.serving.live import LiveGraph
+    from reco.serving.redis.live import LiveGraph
 
 __version__ = VERSION
 __all__ = [
@@ -48,7 +48,7 @@ __all__ = [
 
 # `from reco import *` must not replace the built-in `open`.
 _PUBLIC = [*__all__, "open"]
-_OUTSIDE_API = {"run": "reco.job_file", "LiveGraph": "reco.serving.live"}
+_OUTSIDE_API = {"run": "reco.job_file", "LiveGraph": "reco.serving.redis.live"}
 
 
 def __getattr__(name: str) -> Any:

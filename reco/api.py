@@ -200,7 +200,7 @@ def publish(out: Location | Result, **options: object) -> dict[str, Any]:
     Lists that an earlier result had under this name, and this one lacks, are removed. Returns the
     keys' "prefix", and the counts "lists" and "removed".
     """
-    from reco.serving.publish import publish
+    from reco.serving.redis.publish import publish
 
     settings = pick(Publish, options)
     return publish(_folder_of(out), settings)
@@ -212,6 +212,6 @@ def pull(out: Location, **options: object) -> dict[str, int]:
 
     Returns the counts "users" and "memberships".
     """
-    from reco.serving.pull import pull
+    from reco.serving.redis.pull import pull
 
     return pull(files.absolute(out), pick(Pull, options))

@@ -17,7 +17,7 @@ from reco.errors import InputError, RecoError
 from reco.jobs.tune.text import tuning_lines
 from reco.progress import answer, current_record, record, recording_step, say, silenced
 from reco.results.text import figure_lines
-from reco.serving.summary import published, pulled
+from reco.serving.redis.summary import published, pulled
 from reco.storage import files
 from reco.storage.uris import redacted
 from reco.types import Location

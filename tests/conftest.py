@@ -30,6 +30,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    """A test that starts the command or a server, or reads real data, is slow unmarked."""
+    costly = {"cli", "redis_server", "s3_server", "postgres", "reference_data"}
+    for item in items:
+        if costly & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+
+
 @pytest.fixture(scope="session")
 def reference_data():
     if not os.environ.get("RECO_REFERENCE_DATA"):

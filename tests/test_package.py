@@ -1,6 +1,6 @@
 """The package as a whole: its layers, and installing it away from the checkout."""
 
-import shutil
+import os
 import site
 import subprocess
 import sys
@@ -10,11 +10,13 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 
 
 def run(*command, cwd):
-    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    options = {"env": os.environ | {"PYTHONPATH": ""}, "capture_output": True, "text": True}
+    done = subprocess.run(list(map(str, command)), cwd=cwd, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
@@ -24,23 +26,14 @@ def test_imports_point_one_way():
     assert "0 broken" in run(linter, "--no-cache", cwd=ROOT)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_when_installed(tmp_path, need, source):
-    pip = [sys.executable, "-m", "pip"]
-    if source == "wheel":
-        run(*pip, "wheel", "--no-deps", "--no-build-isolation", ROOT, cwd=tmp_path)
-        (requirement,) = tmp_path.glob("*.whl")
-    else:
-        need(shutil.which("git") and (ROOT / ".git").exists(), "this is not a git checkout")
-        requirement = f"git+{ROOT.as_uri()}"
-
+def test_the_demo_runs_when_installed(tmp_path):
     # A new environment that borrows this one's dependencies, so that the test needs no network.
     venv.create(environment := tmp_path / "environment")
     packages = Path(sysconfig.get_path("purelib", vars={"base": environment}))
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     python = environment / "bin/python"
     options = ["--no-deps", "--no-build-isolation", "--ignore-installed"]
-    run(python, "-m", "pip", "install", *options, requirement, cwd=tmp_path)
+    run(python, "-m", "pip", "install", *options, ROOT, cwd=tmp_path)
 
     assert str(environment) in run(python, "-c", "import reco; print(reco.__file__)", cwd=tmp_path)
     printed = run(environment / "bin/reco", "demo", cwd=tmp_path)

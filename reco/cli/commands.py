@@ -20,9 +20,9 @@ from reco.config.inspecting import Evaluate, Export, Resources, Split, Writing
 from reco.config.jobs import OPTIONS
 from reco.config.serving import Publish, Pull
 from reco.config.tune import Tune, TuneResources
-from reco.errors import InputError
+from reco.errors import InputError, Replaced
 from reco.progress import RunRecord, answer, current_record, record, recording, say, silenced
-from reco.serving.summary import published, pulled
+from reco.serving.redis.summary import published, pulled
 
 Paths = tuple[str, ...]
 
@@ -60,6 +60,21 @@ def _with_json(command: Callable[..., None]) -> Callable[..., None]:
             answer(json.dumps(kept.as_json()))
 
     return with_record
+
+
+def _again_if_replaced(command: Callable[..., None]) -> Callable[..., None]:
+    """Start a command again if the result that it reads is replaced under it."""
+
+    @functools.wraps(command)
+    def again(**arguments: object) -> None:
+        while True:
+            try:
+                return command(**arguments)
+            except Replaced:
+                if arguments.get("file") == "-":  # Part of the old result is on stdout.
+                    raise
+
+    return again
 
 
 def _print(figures: dict[str, Any], as_lines: Callable[[dict[str, Any]], Iterable[str]]) -> None:
@@ -111,6 +126,7 @@ def run(job_file: str, given: tuple[str, ...], **options: Any) -> None:
 @click.argument("new")
 @_names
 @_with_json
+@_again_if_replaced
 def diff(old: str, new: str, names: str | None) -> None:
     """Say what changed between two results."""
     from reco.results.diff import diff_lines
@@ -122,6 +138,7 @@ def diff(old: str, new: str, names: str | None) -> None:
 @_result
 @click.argument("id")
 @_names
+@_again_if_replaced
 def show(out: str, id: str, names: str | None) -> None:
     """Print the list of one id. With --names, ID may be a name."""
     from reco.results.text import list_lines
@@ -135,6 +152,7 @@ def show(out: str, id: str, names: str | None) -> None:
 @click.argument("neighbour")
 @_names
 @_source
+@_again_if_replaced
 def explain(out: str, id: str, neighbour: str, names: str | None, source: Paths) -> None:
     """Say why NEIGHBOUR is, or is not, in the list of ID. With --names, they may be names."""
     explanation = reco.open(out, names).explain(id, neighbour, source=source or None)
@@ -146,6 +164,7 @@ def explain(out: str, id: str, neighbour: str, names: str | None, source: Paths)
 @click.argument("file", required=False)
 @_names
 @flags(Writing)
+@_again_if_replaced
 def report(out: str, file: str | None, names: str | None, overwrite: bool) -> None:
     """Write one HTML page about a result, by default OUT.html, and print its path."""
     answer(reco.open(out, names).report(file, overwrite=overwrite))
@@ -156,6 +175,7 @@ def report(out: str, file: str | None, names: str | None, overwrite: bool) -> No
 @click.argument("file")
 @_names
 @flags(Export, Quiet)
+@_again_if_replaced
 def export(out: str, file: str, names: str | None, quiet: bool, **options: bool) -> None:
     """Write all the lists to one .csv or .jsonl file, or with - as CSV to stdout."""
     with silenced(quiet):
@@ -202,6 +222,7 @@ def tune(sources: Paths, **options: object) -> None:
 @_result
 @flags(Publish)
 @_with_json
+@_again_if_replaced
 def publish(out: str, **options: object) -> None:
     """Write a result's lists to Redis, as sorted sets."""
     done = reco.publish(out, **options)

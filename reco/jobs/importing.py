@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from typing import Literal
 
 import numpy as np
 import pyarrow.compute as pc
@@ -15,6 +16,7 @@ from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Column
+from reco.inputs.csv.delimited import TextSpan
 from reco.inputs.id_values import FORMULA
 from reco.inputs.source import Input, open_input
 from reco.kernels.matrices import LARGEST_WEIGHT, TopN
@@ -50,22 +52,43 @@ class _Ranked:
 
 
 def import_job(source: Source, settings: Import) -> Job:
-    return Job(
-        "import", asdict(settings), partial(_open, source, settings), partial(_rank, settings)
-    )
+    told = settings.of or _kind_by_header(source, settings)
+    settings = replace(settings, of=told or "causes")
+    rank = partial(_rank, settings, told is None)
+    return Job("import", asdict(settings), partial(_open, source, settings), rank)
+
+
+def _kind_by_header(
+    source: Source, settings: Import
+) -> Literal["causes", "users", "recommendations"] | None:
+    """What the lists are, if their columns are named as those of a result."""
+    names = _open(source, settings).names
+    owner, listed = names["user"], names["item"]
+    if listed in (f"similar_{owner}", "suggested_id"):
+        return "users" if owner == "user_id" else "causes"
+    with suppress(InputError):
+        because = Column("because", "text", "because", None, None, "--of")
+        open_input(source, [*_id_columns(settings), because], settings)
+        return "recommendations"
+    return "recommendations" if (owner, listed) == _UNNAMED["recommendations"] else None
+
+
+def _id_columns(settings: Import) -> list[Column]:
+    """The owner of a list has the role `user`, and its entries `item`."""
+    return [
+        Column("user", "id", settings.from_column, None, 1, "--from-column"),
+        Column("item", "id", settings.to_column, None, 2, "--to-column"),
+    ]
 
 
 def _open(source: Source, settings: Import) -> Input:
-    """The owner of a list has the role `user`, and its entries `item`."""
-
     def with_columns(score: str | None, rank: str | None) -> Input:
-        columns = [
-            Column("user", "id", settings.from_column, None, 1, "--from-column"),
-            Column("item", "id", settings.to_column, None, 2, "--to-column"),
+        values = [
             Column("score", "score", score, None, None, "--score-column"),
             Column("rank", "weight", rank, None, None, "--score-column"),
         ]
-        return open_input(source, [c for c in columns if c.kind == "id" or c.chosen], settings)
+        columns = _id_columns(settings) + [column for column in values if column.chosen]
+        return open_input(source, columns, settings)
 
     if settings.score_column:
         return with_columns(settings.score_column, None)
@@ -92,12 +115,13 @@ def _without_guards(_piece: int, batches: Iterator[Batch]) -> Iterator[Batch]:
         yield replace(batch, arrays=arrays)
 
 
-def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
+def _rank(settings: Import, is_assumed: bool, run: Run, source: Input) -> Outcome | None:
+    """`is_assumed` says that neither the user nor the header told what the lists are."""
     owner, listed = source.names["user"], source.names["item"]
-    names = _UNNAMED[settings.of] if (owner, listed) == ("user", "item") else (owner, listed)
+    names = _UNNAMED[str(settings.of)] if (owner, listed) == ("user", "item") else (owner, listed)
     refuse_repeated_names(*names)
     values = tuple(role for role in ("rank", "score") if role in source.names)
-    if len(values) == 2 and source.sources and all(".csv" in s.lower() for s in source.sources):
+    if len(values) == 2 and isinstance(source.pieces[0].spans[0], TextSpan):  # As an export.
         source = rewritten(source, _without_guards)
     scanned = scan(run, source, Roles("item", "user", values))
     if run.dry:
@@ -111,12 +135,8 @@ def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
     rank = partial(_rank_shard, names, scanned.id_types, settings.of != "recommendations")
     ranked = shuffle.map("rank", rank, partial(part_uri, run))
     parts, own_entries = [r.written.part for r in ranked], sum(r.own_entries for r in ranked)
-    is_telling = settings.of != "recommendations" and scanned.rows >= _ENOUGH_TO_TELL
-    if is_telling and not any(each.owners_listed for each in ranked):
-        raise InputError(
-            f"No {names[0]} that has a list is in any list, so these are not lists of similar "
-            f"{settings.of}. If they are for each user, add --of recommendations."
-        )
+    if is_assumed:
+        _check_one_kind(names[0], ranked, scanned.rows)
     if own_entries:
         say(f"Left out {counted(own_entries, 'row')} where an id is listed as similar to itself.")
     counts = {
@@ -132,6 +152,25 @@ def _rank(settings: Import, run: Run, source: Input) -> Outcome | None:
     )
     longest: dict[str, float] = {"top": max(each.longest for each in ranked)}
     return Outcome(names[0], scanned.id_types["user"], names[1], counts, parts, used, longest)
+
+
+def _check_one_kind(owner: str, ranked: list[_Ranked], rows: int) -> None:
+    """Refuse lists that were assumed to be of similar ones, and look like lists for each user.
+
+    Tools that list an id as similar to itself do so in most lists. In a few, it is more likely a
+    user and an item that share a number, and that row must not be left out.
+    """
+    own, lists = sum(r.own_entries for r in ranked), sum(r.written.part.lists for r in ranked)
+    if rows >= _ENOUGH_TO_TELL and not any(each.owners_listed for each in ranked):
+        doubt = f"No {owner} that has a list is in any list"
+    elif 0 < 2 * own < lists:
+        doubt = f"The list's own id is in {own:,} of {lists:,} lists"
+    else:
+        return
+    raise InputError(
+        f"{doubt}, so these may be lists for each user. Say which they are, with "
+        "--of recommendations, --of causes or --of users."
+    )
 
 
 def _rank_shard(

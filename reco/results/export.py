@@ -12,7 +12,7 @@ from reco.config.inspecting import Export
 from reco.errors import InputError
 from reco.inputs.id_values import FORMULA
 from reco.kernels.ragged import slices_within
-from reco.progress import answer, progress, warn
+from reco.progress import answer, progress, say
 from reco.results.names import NamedLists, name_column
 from reco.storage import buffers, files, ids
 from reco.storage.destination import new_file
@@ -94,7 +94,7 @@ def _spreadsheet(lists: NamedLists) -> Iterator[pa.Buffer]:
 def _json_lines(lists: NamedLists) -> Iterator[pa.Buffer]:
     ids_as_text = _has_huge_ids(lists)
     if ids_as_text:
-        warn("Some ids are past 2^53, which many JSON readers round, so all are written as text.")
+        say("Some ids are past 2^53, which many JSON readers round, so all are written as text.")
     for batch in _slices(lists, lists.named_columns):
         pieces: list[pa.Array | str] = []
         for name, column in zip(batch.column_names, batch.columns, strict=True):

@@ -1,1 +1,1 @@
-"""To and from Redis."""
+"""Serving lists and recommendations to applications."""

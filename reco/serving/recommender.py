@@ -81,7 +81,9 @@ class ListsInMemory:
 
     def _weights(self, held: object) -> dict[int, float]:
         """By position, for the ids that are known."""
-        if not hasattr(held, "items"):  # A mapping, or a Series of weights by id.
+        # A Series holds weights by id, unless it is of text or is a frame's column of these ids.
+        is_text = getattr(getattr(held, "dtype", None), "kind", "") == "O"
+        if not hasattr(held, "items") or is_text or getattr(held, "name", "") == self.id_column:
             return {n: 1.0 for n in map(self._position, _ids(held)) if n is not None}
         weights: dict[int, float] = {}
         for id, weight in held.items():

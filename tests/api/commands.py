@@ -13,7 +13,11 @@ def pairs(count):
     return oracle.table_of([(n, 2 * n + side) for n in range(count) for side in (0, 1)])
 
 
-def reported(*arguments, status=0):
-    done = CliRunner().invoke(command, [*map(str, arguments), "--json"])
+def run(*arguments, status=0, input=None):
+    done = CliRunner().invoke(command, list(map(str, arguments)), input, catch_exceptions=False)
     assert done.exit_code == status, done.output
-    return json.loads(done.stdout)
+    return done
+
+
+def reported(*arguments, status=0):
+    return json.loads(run(*arguments, "--json", status=status).stdout)

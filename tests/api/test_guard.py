@@ -89,6 +89,12 @@ def test_input_rows_with_ids_count_though_the_lists_stay_full(blanked):
     refused("2 input rows, 88.9% fewer than the 18", reco.similar, cut)
 
 
+def test_a_header_alone_replaces_nothing():
+    reco.similar(pairs(1), "out")
+    Path("in.csv").write_text("user_id,cause_id\n")
+    refused("no rows in .*in.csv", reco.similar, "in.csv", max_drop="off")
+
+
 def test_a_changed_setting_is_no_drop():
     table = oracle.table_of([(1, cause) for cause in range(6)])
     reco.similar(table, "out")
@@ -138,7 +144,7 @@ def test_under_active_since_only_the_input_counts(monkeypatch, merging):
         before = listed(quiet)
         assert listed(reco.recommend(log(20, day=5), "out", **options)) == before
     else:
-        refused("nothing to list under --active-since 24h", reco.recommend, log(20), **options)
+        refused("no row within --active-since 24h", reco.recommend, log(20), **options)
 
 
 @pytest.mark.parametrize(
@@ -206,3 +212,9 @@ def test_a_job_file_is_told_in_its_own_keys():
         assert words in error
     done = reported("run", "job.toml", "--set", "log=cut", "--max-drop", "off")
     assert done["steps"][0]["counts"]["lists"] == 4
+
+
+def test_a_result_that_lost_its_manifest_is_not_replaced():
+    reco.similar(pairs(10), "out")
+    Path("out/manifest.json").unlink()
+    refused("holds lists/part-00000.parquet", reco.similar, pairs(1))

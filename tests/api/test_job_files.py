@@ -5,7 +5,7 @@ import pytest
 
 import reco
 from tests import oracle
-from tests.api.commands import reported
+from tests.api.commands import reported, run
 
 JOBS = Path(__file__).parents[2] / "jobs"
 STEP = '[[step]]\ncommand = "similar"\nsource = "in.parquet"\nout = "out"\n'
@@ -17,11 +17,11 @@ def folder(tmp_path, monkeypatch):
     pq.write_table(oracle.table_of(oracle.rows_of(A={1, 2}, B={2})), "in.parquet")
 
 
-def test_the_original_job(cli):
+def test_the_original_job():
     rows = oracle.rows_of(A=range(150), B=range(100), C=range(51, 150), D={0})
     Path("data/memberships").mkdir(parents=True)
     pq.write_table(oracle.table_of(rows), "data/memberships/all.parquet")
-    cli("run", JOBS / "causes.toml")
+    run("run", JOBS / "causes.toml")
     result = reco.open("out/causes")
     assert oracle.listed(result) == [("A", "B", 1, 100, 100), ("B", "A", 1, 100, 100)]
     assert result.counts["causes"] == 3

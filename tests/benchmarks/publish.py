@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 
 import reco
-from reco.serving import publish, wire
-from reco.serving.keys import Keys
-from reco.serving.server import connected
+from reco.serving.redis import publish, wire
+from reco.serving.redis.keys import Keys
+from reco.serving.redis.server import connected
 from reco.storage.result_folder import ResultFolder
 from tests.benchmarks import figures
 from tests.benchmarks.measure import measure

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 import reco
 from reco.cli.main import reco as command
-from tests.api.commands import pairs, reported
+from tests.api.commands import pairs, reported, run
 
 
 @pytest.fixture(autouse=True)
@@ -57,3 +57,11 @@ def test_evaluate_prints_the_same_object_with_its_figures():
     found = reported("evaluate", "out", "--test", "test.csv")
     assert (found["command"], found["outcome"], found["recall"]) == ("evaluate", "done", 1)
     assert reported("evaluate", "out", "--test", "absent.csv", status=2)["outcome"] == "refused"
+
+
+def test_a_command_starts_again_on_a_result_that_is_replaced_under_it(monkeypatch):
+    reco.similar(pairs(2), "out")
+    opened = [reco.open("out"), reco.similar(pairs(3), "out", overwrite=True)]
+    monkeypatch.setattr(reco, "open", lambda *_: opened.pop(0), raising=False)
+    run("export", "out", "out.csv")
+    assert len(Path("out.csv").read_text().splitlines()) == 7

@@ -8,6 +8,7 @@ import pytest
 
 import reco
 from reco.progress import printable
+from tests.api.commands import run
 
 CLEAR = "\x1b[2J\r\n\x9b"
 ESCAPED = r"\x1b[2J\r\n\x9b"
@@ -31,23 +32,23 @@ def folder(tmp_path, monkeypatch):
         (["report", "out", CLEAR], 0),
     ],
 )
-def test_a_file_name_with_control_characters(cli, arguments, status):
-    done = cli(*arguments, status=status)
+def test_a_file_name_with_control_characters(arguments, status):
+    done = run(*arguments, status=status)
     assert ESCAPED in done.stdout + done.stderr
     assert not re.search("[\x1b\x9b]", done.stdout + done.stderr)
 
 
-def test_a_column_name_and_an_id_with_control_characters(cli):
+def test_a_column_name_and_an_id_with_control_characters():
     Path("odd.csv").write_text("user_id,s\x1bku\n1,a\x1bb\n1,c\n")
     reco.similar("odd.csv", "odd", item_column=2)
-    assert cli("show", "odd", "c").stdout.split()[:4] == [
+    assert run("show", "odd", "c").stdout.split()[:4] == [
         r"s\x1bku",
         "c",
         "rank",
         r"similar_s\x1bku",
     ]
-    assert r"a\x1bb" in cli("explain", "odd", "c", "a\x1bb").stdout
-    assert "\x1b" not in cli("similar", "odd.csv", "-o", "new", status=2).stderr
+    assert r"a\x1bb" in run("explain", "odd", "c", "a\x1bb").stdout
+    assert "\x1b" not in run("similar", "odd.csv", "-o", "new", status=2).stderr
 
 
 def test_a_terminal_that_has_only_ascii(cli):

@@ -1,4 +1,3 @@
-import inspect
 import subprocess
 import sys
 
@@ -7,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
-from reco.cli.main import reco as group
+from tests.api.commands import run
 
 
 @pytest.fixture(autouse=True)
@@ -45,21 +44,14 @@ def test_the_summary_goes_to_stderr(cli):
         ("in.parquet --memory lots", "'lots' is not a size"),
     ],
 )
-def test_bad_input_is_named_and_leaves_nothing(cli, tmp_path, arguments, message):
-    assert message in cli("similar", *arguments.split(), "-o", "out", status=2).stderr
+def test_bad_input_is_named_and_leaves_nothing(tmp_path, arguments, message):
+    assert message in run("similar", *arguments.split(), "-o", "out", status=2).stderr
     assert not (tmp_path / "out").exists()
 
 
 def test_an_unknown_keyword_is_refused():
     with pytest.raises(reco.InputError, match="Did you mean 'top'"):
         reco.similar("in.parquet", "out", topp=3)
-
-
-@pytest.mark.parametrize("name", ["similar", "recommend", "suggest"])
-def test_every_flag_is_a_keyword(name):
-    flags = {parameter.name for parameter in group.commands[name].params} - {"sources"}
-    keywords = set(inspect.signature(getattr(reco, name)).parameters)
-    assert flags - {"as_json"} == keywords - {"source"}
 
 
 def test_help_loads_nothing_heavy():

@@ -281,3 +281,11 @@ def test_the_dockerfile_copies_what_the_wheel_needs_and_sets_malloc():
     assert copied == {"pyproject.toml", project["project"]["readme"], *packages}
     assert ["ENV", *map("=".join, MALLOC.items())] in lines
     assert any('"distributed==${DASK}"' in line for line in lines)
+
+
+def test_the_image_has_every_extra_that_a_command_needs():
+    installed = re.search(r"/source\[(.*?)\]", (CLUSTER / "Dockerfile").read_text())[1].split(",")
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    assert set(extras) - set(installed) == {"lint", "notebook", "peers", "test", "test-clusters"}

@@ -7,6 +7,7 @@ import pytest
 import reco
 from reco import InputError, RunError
 from reco.storage import files
+from tests import oracle
 from tests.cluster.tasks import rows
 from tests.results.folders import manifest_of
 from tests.s3_server import KEY, READER_KEY, READER_SECRET, SECRET, s3, s3_server  # noqa: F401
@@ -87,9 +88,38 @@ def test_overwriting_keeps_the_old_result_until_the_commit(bucket, expected, mon
 
     with interrupt(monkeypatch, "copy", at="/lists/"):
         reco.similar(source, out, top=5, overwrite=True)
-    with pytest.raises(InputError, match="unfinished"):
-        reco.open(out)
+    assert rows(reco.open(out)).equals(expected)
     assert rows(reco.similar(source, out, top=5, overwrite=True)).equals(expected)
+
+
+def test_every_reader_finds_a_result_whose_commit_was_killed(s3, monkeypatch, tmp_path):  # noqa: F811
+    log = oracle.table_of(oracle.rows_of(A={1, 2, 3}, B={1, 2}, C={1, 4}))
+    test, dated = oracle.table_of([(3, "B"), (4, "A")]), {"keep": 5, "now": "2024-01-01"}
+    lists = reco.similar(log)
+    picks = reco.recommend(log, lists=lists, **dated)
+    for job, out, options in [
+        (reco.similar, f"{s3}/lists", {}),
+        (reco.recommend, f"{s3}/picks", {"lists": lists, **dated}),
+    ]:
+        job(log, out, top=1, **options)
+        with interrupt(monkeypatch, "copy", at="part-"):
+            job(log, out, overwrite=True, **options)
+        assert not files.exists(f"{out}/manifest.json")
+
+    def seen_through(lists, picks):
+        lists.export(tmp_path / "lists.csv", overwrite=True)
+        return [
+            lists.show("A"),
+            lists.recommend(["A"]),
+            (tmp_path / "lists.csv").read_text(),
+            str(picks.explain(3, "B", source=log)),
+            picks.evaluate(test, source=log),
+            reco.diff(lists, lists),
+            reco.recommend(log[:2], lists=lists, previous=picks, **dated).to_arrow(),
+        ]
+
+    found = seen_through(reco.open(f"{s3}/lists"), reco.open(f"{s3}/picks"))
+    assert found == seen_through(lists, picks)
 
 
 def test_a_folder_of_other_objects_is_never_emptied(bucket):

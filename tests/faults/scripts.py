@@ -37,19 +37,19 @@ class Script:
     def perform(self, assignment):
         task = (assignment.stage, assignment.number)
 
-        def function(record):
+        def call():
             self._log("started", task)
-            checkpoint = assignment.function(record)
+            result = assignment.call()
             for *target, fault, attempts in self.faults:
                 if tuple(target) == task and self.tasks("started").count(task) <= attempts:
                     getattr(self, fault)()
-            return checkpoint
+            return result
 
-        checkpoint = checkpoints.perform(dataclasses.replace(assignment, function=function))
-        uris = [assignment.file.uri, *(stored.uri for stored in checkpoint.written)]
+        result = checkpoints.perform(dataclasses.replace(assignment, call=call))
+        uris = [assignment.checkpoint.uri, *(file.uri for file in checkpoints.files_in(result))]
         Path(self.folder, "files of {} {}".format(*task)).write_text(json.dumps(uris))
         self._log("finished", task)
-        return checkpoint
+        return result
 
     def files_of(self, stage, number):
         """The paths of a finished task's checkpoint, and then of the files that it wrote."""

@@ -12,6 +12,7 @@ from tests import oracle
 from tests.benchmarks.measure import measure
 from tests.benchmarks.workloads import uuid_texts
 
+pytestmark = pytest.mark.slow
 BUDGET = 450_000_000
 
 

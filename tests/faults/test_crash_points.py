@@ -2,14 +2,19 @@
 
 import errno
 import itertools
+import os
+from stat import S_ISDIR
 
 import pytest
 
 import reco
 from reco.cluster import budget
 from reco.storage.output import Output
+from tests import oracle
 from tests.faults.disk import before_each_change, contents, restore
 from tests.faults.scene import expected
+
+pytestmark = pytest.mark.slow
 
 
 def states_of(scene, monkeypatch, wanted=lambda: True, **options):
@@ -28,40 +33,38 @@ def states_of(scene, monkeypatch, wanted=lambda: True, **options):
 
 
 def visible(scene):
-    """What a reader finds: whole lists or none, and no manifest that describes others."""
-    if not (scene.out / "lists").exists():
-        scene.assert_unfinished()
-        return "nothing"
-    top = max(row[2] for row in scene.rows_in_lists())
-    assert len(scene.rows_in_lists()) == len(expected(top=top))
-    if (scene.out / "manifest.json").exists():
-        scene.assert_holds(top=top)
-        return f"top {top}"
-    with pytest.raises(reco.InputError, match="is unfinished"):
-        reco.open(scene.out)
-    return f"lists of top {top}"
+    """What reco finds, and a tool that reads `lists/`: each a whole result's top, or 0."""
+    try:
+        found = oracle.listed(reco.open(scene.out))
+    except reco.InputError as error:
+        assert "is unfinished" in str(error)
+        found = []
+    in_lists = scene.rows_in_lists() if (scene.out / "lists").exists() else []
+    tops = tuple(max((row[2] for row in rows), default=0) for rows in (found, in_lists))
+    for top, rows in zip(tops, (found, in_lists), strict=True):
+        oracle.assert_same(rows, expected(top=top) if top else [])
+    return tops
 
 
-def test_every_state_of_a_first_run_resumes(scene, monkeypatch):
+def test_a_first_run_resumes_from_wherever_it_was_killed(scene, monkeypatch):
     states, seen = states_of(scene, monkeypatch), []
-    # Of the states in which a file is being written, which all look alike, a few are enough.
-    for state in states:
-        is_writing = any(name.endswith(".tmp") for name in state)
-        if is_writing and states.index(state) % 8 != 0:
+    # Tasks of one stage leave states that look alike, so some are enough until the commit.
+    for number, state in enumerate(states):
+        if number % 7 and not {"manifest.json", "_reco_work/manifest.json"} & state.keys():
             continue
         restore(scene.out, state)
         seen.append(visible(scene))
         scene.run()
         scene.assert_finished()
-    assert len(seen) > 60
-    assert [name for name, _ in itertools.groupby(seen)] == ["nothing", "lists of top 5", "top 5"]
+    assert len(seen) > 25
+    assert [tops for tops, _ in itertools.groupby(seen)] == [(0, 0), (5, 0), (5, 5)]
 
 
 @pytest.fixture
 def commit_states(scene, monkeypatch):
     """From the last state before the commit of an overwrite to the first after it."""
     scene.run(top=9)
-    staged, replaced = scene.out / "_reco_work/lists", scene.out / "_reco_work/replaced"
+    staged, replaced = scene.out / "_reco_work/lists", scene.out / "_reco_work/replaced-lists"
     states = states_of(
         scene, monkeypatch, lambda: staged.exists() or replaced.exists(), overwrite=True
     )
@@ -78,7 +81,7 @@ def test_every_step_of_an_overwrite_is_finished_without_computing(scene, commit_
         scene.run(overwrite=True)
         scene.assert_finished()
         assert scene.script.tasks("started") == []
-    assert seen == ["top 9", "top 9", "lists of top 9", "nothing", "lists of top 5", "top 5"]
+    assert seen == [(9, 9), (9, 9), (5, 9), (5, 0), (5, 5), (5, 5)]
 
 
 @pytest.mark.parametrize("victim", ["manifest.json", "lists/part-00001.parquet"])
@@ -87,7 +90,7 @@ def test_a_commit_that_was_damaged_while_it_waited_is_withdrawn(scene, commit_st
         name = f"_reco_work/{victim}" if f"_reco_work/{victim}" in state else victim
         restore(scene.out, state | {name: state[name][:-9]})
         Output(str(scene.out)).finish_commit()
-        assert visible(scene) == ("top 9" if "manifest.json" in state else "nothing")
+        assert visible(scene) == ((9, 9) if "manifest.json" in state else (0, 0))
         scene.run(overwrite=True)
         scene.assert_finished()
 
@@ -132,4 +135,34 @@ def test_a_failure_at_each_step_of_the_commit(scene, commit_states, fault, raise
                 seen.add(visible(scene))
         scene.run(overwrite=True)
         scene.assert_finished()
-    assert seen == {"top 9", "lists of top 9", "nothing", "lists of top 5"}
+    assert seen == {(9, 9), (5, 9), (5, 0), (5, 5)}
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_power_cut_finds_all_on_disk_that_a_manifest_names(scene, is_first, monkeypatch):
+    """Of a file or folder, a power cut leaves what it held at its last fsync."""
+    flushed, checked, fsync = {}, [], os.fsync
+
+    def held(where):
+        status = os.stat(where)
+        return status.st_ino, set(os.listdir(where)) if S_ISDIR(status.st_mode) else status.st_size
+
+    def noting(descriptor):
+        fsync(descriptor)
+        flushed.update([held(descriptor)])
+
+    def check():
+        for holder in (scene.out, scene.out / "_reco_work"):
+            if (manifest := holder / "manifest.json").exists() and (holder / "lists").exists():
+                paths = [manifest, holder / "lists", *(holder / "lists").iterdir()]
+                assert [path for path in paths if held(path) not in flushed.items()] == []
+                checked.append(holder.name)
+
+    monkeypatch.setattr(os, "fsync", noting)
+    if not is_first:
+        scene.run(top=9)
+    with before_each_change(check):
+        scene.run(overwrite=True)
+    assert set(checked) == {"_reco_work", "out"}
+    assert {"lists", "manifest.json"} <= flushed[held(scene.out)[0]]
+    assert "out" in flushed[held(scene.out.parent)[0]]

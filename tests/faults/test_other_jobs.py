@@ -16,6 +16,7 @@ from tests.faults.disk import alter, before_each_change, contents, damage_each_f
 from tests.faults.scene import memberships
 from tests.faults.scripts import FINE, PIECE_ROWS
 
+pytestmark = pytest.mark.slow
 STAGES_OF = {
     "rp3beta": "scan shuffle filter index compare",
     "weighted cosine": "scan shuffle index norms compare",

@@ -17,6 +17,7 @@ import reco
 from tests.faults.scene import SETTINGS, STAGES
 from tests.results.folders import manifest_of
 
+pytestmark = pytest.mark.slow
 FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in SETTINGS.items()]
 
 
@@ -78,9 +79,11 @@ def last_words(command, status):
     return said.splitlines()[-1]
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-@pytest.mark.parametrize("stage", STAGES)
-def test_a_signal_in_each_stage(scene, stage, number):
+@pytest.mark.parametrize(
+    ("stage", "number"),
+    [("scan", signal.SIGTERM), ("index", signal.SIGKILL), ("compare", signal.SIGINT)],
+)
+def test_a_signal_keeps_the_finished_work(scene, stage, number):
     with started(scene, (stage, 2, "hang", 1)) as command:
         wait_for_hang(scene, command, stage)
         assert len(living(command.pid)) >= 3

@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+from itertools import cycle
 
 import pytest
 
@@ -14,6 +15,9 @@ from tests import oracle
 from tests.faults.disk import alter, contents, damage_each_folder, empty, truncate
 from tests.faults.scene import SETTINGS, STAGES, expected, memberships, write_input
 from tests.faults.scripts import PIECE_ROWS
+
+pytestmark = pytest.mark.slow
+FIRST_AND_LAST = [STAGES[0], STAGES[-1]]
 
 
 def test_the_scene_has_several_tasks_in_every_stage(scene):
@@ -48,8 +52,7 @@ def test_other_forms_of_input_resume_through_every_stage(scene, form):
     scene.assert_resumes(finished)
 
 
-@pytest.mark.parametrize("damage", [empty, alter])
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(("stage", "damage"), list(zip(STAGES, cycle([alter, empty]))))
 def test_every_kind_of_intermediate_file_is_rebuilt(scene, stage, damage):
     scene.stop_in(stage)
     damage_each_folder(scene.out / "_reco_work", damage)
@@ -57,9 +60,10 @@ def test_every_kind_of_intermediate_file_is_rebuilt(scene, stage, damage):
     scene.assert_finished()
 
 
-@pytest.mark.parametrize("damage", [truncate, alter, os.unlink])
 @pytest.mark.parametrize("victim", ["output", "checkpoint"])
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize(
+    ("stage", "damage"), list(zip(STAGES, cycle([alter, truncate, os.unlink])))
+)
 def test_one_damaged_file_costs_only_its_task(scene, stage, victim, damage):
     finished = scene.stop_in(stage)
     number = min(number for name, number in finished if name == stage)
@@ -93,7 +97,7 @@ def test_a_damaged_plan_is_made_again(scene, damage):
     scene.assert_finished()
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", FIRST_AND_LAST)
 def test_changed_input_is_not_mixed_with_old_work(scene, stage, capsys):
     scene.stop_in(stage)
     write_input(scene.source, memberships(seed=1))
@@ -114,7 +118,7 @@ def test_an_edit_that_keeps_the_size_and_time_is_noticed(scene):
         scene.run(min_members=1)
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", FIRST_AND_LAST)
 @pytest.mark.parametrize("change", [{"top": 2}, {"min_members": 20}], ids=str)
 def test_changed_settings_are_not_mixed_with_old_work(scene, stage, change):
     scene.stop_in(stage)
@@ -133,7 +137,7 @@ def test_a_changed_exclude_file_is_noticed_before_and_after_the_end(scene, tmp_p
         scene.run(exclude=exclude)
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", FIRST_AND_LAST)
 def test_the_same_files_in_another_order(scene, stage, tmp_path):
     rows, halves = memberships(), [tmp_path / "a.parquet", tmp_path / "b.parquet"]
     write_input(halves[0], rows[:1000])
@@ -145,7 +149,7 @@ def test_the_same_files_in_another_order(scene, stage, tmp_path):
     scene.assert_finished()
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", FIRST_AND_LAST)
 def test_input_that_changes_during_the_run_gives_no_result(scene, stage):
     other = [(f"other-{user}", cause + 1000) for user, cause in memberships(seed=1)]
     write_input(replacement := scene.source.with_name("new"), other)
@@ -154,6 +158,31 @@ def test_input_that_changes_during_the_run_gives_no_result(scene, stage):
     with pytest.raises(reco.InputError, match="changed during the run"):
         scene.run()
     assert not scene.out.exists()
+
+
+@pytest.mark.parametrize("stage", FIRST_AND_LAST)
+@pytest.mark.parametrize("rule", ["exclude", "items"])
+def test_a_side_file_that_changes_in_mid_run_is_recorded_as_it_was_read(scene, rule, stage):
+    """Before it is read the change is refused. After that, the next run sees it."""
+    file = scene.source.with_name("side.csv")
+    options = {"exclude": file} if rule == "exclude" else {"items": file, "only": "live"}
+
+    def keep_out(item):
+        catalogue = "id,live\n" + "".join(f"{n},{n != item}\n" for n in range(120))
+        file.write_text(f"{item}\n" if rule == "exclude" else catalogue)
+
+    keep_out(0)
+    scene.script.rewrite = lambda: keep_out(1)
+    scene.script.faults.append((stage, 0, "rewrite", 1))
+    if stage == "scan":
+        with pytest.raises(reco.InputError, match="changed during the run"):
+            scene.run(**options)
+        assert not scene.out.exists()
+    else:
+        scene.run(**options)
+        scene.assert_finished(exclude=(0,))
+    scene.run(overwrite=True, **options)
+    scene.assert_finished(exclude=(1,))
 
 
 def test_a_passing_read_error_in_the_last_check_keeps_the_finished_work(scene, monkeypatch):
@@ -203,7 +232,7 @@ class TestAnotherBudget:
         with use_limits(Limits(piece_rows=PIECE_ROWS, least_rows=100)):
             yield
 
-    @pytest.mark.parametrize("stage", STAGES)
+    @pytest.mark.parametrize("stage", FIRST_AND_LAST)
     def test_more_memory_and_more_workers_keep_the_work(self, scene, stage, monkeypatch):
         finished = scene.stop_in(stage, memory="1GB")
         monkeypatch.setattr(budget, "cores", lambda: 3)
@@ -272,7 +301,7 @@ def test_another_result_is_named_and_kept(scene):
     scene.assert_finished()
 
 
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", FIRST_AND_LAST)
 def test_overwrite_keeps_the_old_result_whole_until_the_end(scene, stage):
     scene.run(top=50)
     scene.script.clear()

@@ -1,12 +1,10 @@
 """Runs with throw-away scratch, and the limits that a run hands to its tasks."""
 
 import os
-from dataclasses import dataclass
 
 import pytest
 
 from reco.config.execution import Execution
-from reco.engine.checkpoints import Checkpoint
 from reco.engine.runner import temporary_run
 from reco.inputs.source import Input
 from reco.limits import Limits, limits, use_limits
@@ -15,22 +13,16 @@ from reco.storage import files
 NO_INPUT = Input(pieces=[], names={}, sources=[], fingerprint="", estimated_rows=0)
 
 
-@dataclass(frozen=True)
-class Note:
-    label: str
+def write_note(_share, uri) -> dict[str, int]:
+    files.write(uri, [b"note"])
+    return {"batch_rows": limits().batch_rows, "process": os.getpid()}
 
 
-def write_note(task):
-    facts = {"batch_rows": limits().batch_rows, "process": os.getpid()}
-    return Checkpoint([files.write(task.label, [b"note"])], facts)
+def facts_of_a_task(run):
+    return run.map("notes", write_note, [0])[0]
 
 
-def facts_of_a_task(run, name="notes", **options):
-    tasks = [Note(run.uri(name))]
-    return run.stage(name, write_note, 1, lambda: tasks, **options)[0].facts
-
-
-@pytest.mark.parametrize("workers", [None, 1])
+@pytest.mark.parametrize("workers", [None, pytest.param(1, marks=pytest.mark.slow)])
 def test_tasks_run_under_the_limits_of_the_driver(workers):
     record = Limits(batch_rows=7, least_rows=5, task_memory=1000, workers=64)
     with use_limits(record), temporary_run(NO_INPUT, Execution(workers=workers)) as run:
@@ -40,13 +32,13 @@ def test_tasks_run_under_the_limits_of_the_driver(workers):
     assert not os.path.exists(run.scratch)
 
 
+@pytest.mark.slow
 def test_a_stage_says_where_its_tasks_are_worth_running(monkeypatch):
     monkeypatch.setattr("reco.cluster.budget.cores", lambda: 2)
 
     def is_here(name, **options):
-        tasks = [Note(run.uri(name, str(number))) for number in range(2)]
-        checkpoints = run.stage(name, write_note, 2, lambda: tasks, **options)
-        return {each.facts["process"] for each in checkpoints} == {os.getpid()}
+        notes = run.map(name, write_note, [0, 1], **options)
+        return {note["process"] for note in notes} == {os.getpid()}
 
     with temporary_run(NO_INPUT, Execution(memory=2 * 10**9)) as run:
         assert is_here("quick", seconds=1)

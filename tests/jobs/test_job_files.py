@@ -51,10 +51,10 @@ def test_factors(data):
     assert [row[1] for row in found if row[0] == 5] == ["A", "B", "C"]
 
 
-def test_friends_of_friends(data, cli):
+def test_friends_of_friends(data):
     lines = ["trust,follower,followed", "1,a,b", "1,a,d", "0.75,b,c", "0.5,d,c", "1,d,e", "9,b,a"]
     (data / "follows.csv").write_text("\n".join(lines))
-    cli("run", JOBS / "friends-of-friends.toml")
+    reco.run(JOBS / "friends-of-friends.toml")
     assert listed(reco.open("out/friends-of-friends")) == [("a", "c", 1, 1.25)]
 
 
@@ -78,6 +78,7 @@ def test_active_contacts_night_after_night(data, monkeypatch):
     assert night(0.5) == first
     second = night(2, ("cy", "faq", "order"))
     assert second == [*first, ("cy", "plans", 2), ("cy", "home", 2)]
-    with pytest.raises(reco.InputError, match="--max-drop 20% refuses"):
-        night(4, ("ann", "plans", "order"))
-    assert night(4, ("di", "home", "signup"))[:3] == [("ann", "faq", 4), *second[2:]]
+    assert night(4, ("ann", "plans", "order")) == [("ann", "faq", 4), *second[2:]]
+    del log[2:]
+    with pytest.raises(reco.InputError, match="max_drop"):
+        night(5, ("bob", "faq", "order"))

@@ -17,20 +17,21 @@ from reco.storage import manifest
 MEMBERSHIPS = pa.table({"user_id": [1, 1], "cause_id": [10, 20]})
 
 
-def test_a_new_option(tmp_path, monkeypatch, capsys):
+def test_a_new_option_leaves_the_guard_on(tmp_path, monkeypatch):
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Later(Similar):
         damping: float = option(0.5, "")
 
-    def run(**options):
-        run_job(similar_job(MEMBERSHIPS, Later(top=3, **options)), str(tmp_path), Execution())
+    def run(overwrite=False, **options):
+        job = similar_job(MEMBERSHIPS, Later(top=3, **options))
+        run_job(job, str(tmp_path), Execution(overwrite=overwrite))
 
-    reco.similar(MEMBERSHIPS, tmp_path, top=3)
+    reco.similar(pa.concat_tables([MEMBERSHIPS] * 2), tmp_path, top=3)
     monkeypatch.setitem(jobs.OPTIONS, "similar", Later)
-    run()
-    assert "already complete" in capsys.readouterr().err
     with pytest.raises(reco.InputError, match=r"made with damping = 0\.5, not 0\.0"):
         run(damping=0)
+    with pytest.raises(reco.InputError, match="--max-drop 40% refuses"):
+        run(overwrite=True)
 
 
 @pytest.mark.parametrize("record", ["Manifest", "Part"])

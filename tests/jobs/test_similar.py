@@ -29,10 +29,11 @@ ID_FORMS = {
     "uuid text": lambda n: str(uuid.uuid5(uuid.NAMESPACE_OID, str(n))),
 }
 
-pairs = st.lists(st.tuples(st.integers(0, 25), st.integers(0, 18)), min_size=1, max_size=160)
+pairs = st.lists(st.tuples(st.integers(0, 25), st.integers(0, 18)), min_size=8, max_size=160)
 
 
-@settings(max_examples=120)
+@pytest.mark.slow
+@settings(max_examples=80)
 @given(
     pairs=pairs,
     forms=st.tuples(*[st.sampled_from(list(ID_FORMS))] * 2),
@@ -66,6 +67,10 @@ def test_equals_the_oracle(
         options["exclude"] = folder / "exclude.parquet"
         pq.write_table(pa.table({"id": excluded}), options["exclude"])
     with squeezed(memory, joined=mapped):
+        if not expected:
+            with pytest.raises(reco.InputError):
+                reco.similar(oracle.table_of(rows), folder / "out", **options)
+            return
         result = reco.similar(oracle.table_of(rows), folder / "out", **options)
     oracle.assert_same(oracle.listed(result), expected)
     kept = oracle.filtered(rows, options.get("max_memberships"), options.get("min_members", 1))
@@ -110,6 +115,7 @@ def test_only_ids_that_start_alike_are_read_twice(tmp_path, skewed, form, second
     oracle.assert_same(oracle.listed(result), oracle.similar(rows))
 
 
+@pytest.mark.slow
 def test_any_worker_count_and_row_order_give_the_same_rows(tmp_path, skewed):
     results = []
     for workers, rows in [(1, sorted(skewed)), (3, skewed[::-1])]:

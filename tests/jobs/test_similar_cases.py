@@ -68,6 +68,7 @@ def test_a_smaller_top_is_a_prefix(similar, top):
     assert [(row[1], row[4]) for row in rows] == [("C", 3), ("D", 2), ("B", 1)][:top]
 
 
+@pytest.mark.slow
 def test_one_user_in_everything(similar):
     rows = similar([(1, cause) for cause in range(20000)], top=2, memory="700MB")
     assert len(rows) == 40000
@@ -75,13 +76,15 @@ def test_one_user_in_everything(similar):
     assert {row[1] for row in rows} == {0, 1, 2}
 
 
+@pytest.mark.slow
 def test_more_workers_than_data(similar):
     rows = similar(rows_of(A={1, 2}, B={1, 2, 3}), measure="jaccard", workers=4)
     assert rows == [("A", "B", 1, 2 / 3, 2), ("B", "A", 1, 2 / 3, 2)]
 
 
 def test_llr_leaves_out_pairs_that_overlap_less_than_by_chance(similar):
-    assert similar(rows_of(A=range(1, 6), B=range(5, 10), C={10}), measure="llr") == []
+    rows = similar(rows_of(A=range(1, 6), B=range(5, 10), C={10}, D={10}), measure="llr")
+    assert neighbours(rows) == "CD DC"
 
 
 def test_columns_keep_their_names_and_types(tmp_path):

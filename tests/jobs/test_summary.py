@@ -10,11 +10,6 @@ def test_one_list_is_singular(tmp_path, capsys):
     assert "Wrote 1 list (1 row)" in capsys.readouterr().err
 
 
-def test_an_empty_result_names_its_filters(tmp_path, capsys):
-    reco.similar(ROWS, tmp_path / "out", min_common=5)
-    assert "nothing to list under --min-common 5." in capsys.readouterr().err
-
-
 def test_kilobytes_are_rounded_up():
     assert format_bytes(131_325) == "132kB"
     assert parse_bytes("132kB") == 132_000

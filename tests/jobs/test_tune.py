@@ -2,7 +2,6 @@ import json
 import os
 import subprocess
 import sys
-from dataclasses import astuple, replace
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -13,11 +12,10 @@ import pytest
 
 import reco
 from reco.cli.commands import tune as tune_command
-from reco.jobs.tune import job, sample, trials
+from reco.jobs.tune import job, sample
 from reco.jobs.tune.scoring import Scores
 from reco.jobs.tune.search import Lists, Search, Trial
 from reco.jobs.tune.text import tuning_lines
-from reco.matrix.queries import RowPointers
 from tests.small_limits import squeezed
 
 AT = 5
@@ -118,23 +116,11 @@ def test_the_same_figures_on_a_cluster_with_the_rows_reversed(few_trials):
 
 
 @pytest.mark.parametrize("reading", [{}, {"time_column": "time"}], ids=["random", "time"])
-def test_a_sample_gives_the_same_in_small_pieces_and_with_every_list(
-    few_trials, monkeypatch, reading
-):
+def test_a_sample_gives_the_same_in_small_pieces(few_trials, monkeypatch, reading):
     monkeypatch.setattr(sample, "SAMPLE_USERS", (8, 8))
     with squeezed(40_000, workers=3):
         in_pieces = reco.tune(memberships(), at=AT, **reading)
     assert 2 < in_pieces["users"] < 20 < in_pieces["eligible_users"]
-
-    def with_every_list(run, listing, ranges, store=trials.store_lists):
-        assert not listing.wanted.all()
-        stored = store(run, replace(listing, wanted=np.ones_like(listing.wanted)), ranges)
-        return {
-            variant: (matrix, RowPointers(*(a[listing.wanted] for a in astuple(pointers))))
-            for variant, (matrix, pointers) in stored.items()
-        }
-
-    monkeypatch.setattr(trials, "store_lists", with_every_list)
     assert reco.tune(memberships(), at=AT, **reading) == in_pieces
 
 
@@ -154,7 +140,8 @@ def test_the_printed_commands_work_as_printed(few_trials, tmp_path, monkeypatch,
     tune_command([name, *flags, "--min-members", "2"], standalone_mode=False)
     printed = capsys.readouterr()
     assert "most popular" in printed.out
-    assert printed.err.count("done in") == 8, printed.err  # One line for the round's six stages.
+    assert printed.err.splitlines()[-1].startswith("round 1")
+    assert "compare" not in printed.err  # One line stands for all the stages of a round.
 
     commands = printed.out.splitlines()[-2:]
     assert all("--since 36500d" in command for command in commands)

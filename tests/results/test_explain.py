@@ -5,7 +5,7 @@ from unittest import mock
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import given, reject, settings
 from hypothesis import strategies as st
 
 import reco
@@ -50,7 +50,8 @@ def jobs(draw):
     }
 
 
-@settings(max_examples=80)
+@pytest.mark.slow
+@settings(max_examples=40)
 @given(
     pairs=st.lists(
         st.tuples(st.sampled_from("abcdef"), st.integers(-2, 2)), min_size=14, max_size=30
@@ -67,7 +68,10 @@ def test_explanations_agree_with_plain_sets_and_with_the_job(tmp_path_factory, p
     sets = {id: {pair[1 - side] for pair in left if pair[side] == id} for id in compared}
 
     source = frame(pairs).append_column("weight", [[0.7 * (n % 4) for n in range(len(pairs))]])
-    result = reco.similar(source, tmp_path_factory.mktemp("job") / "out", **job)
+    try:
+        result = reco.similar(source, tmp_path_factory.mktemp("job") / "out", **job)
+    except reco.InputError:
+        reject()  # There is nothing to list.
     rows = {tuple(row.values())[:2]: row for row in result.to_arrow().to_pylist()}
     for one, other in product(compared[:1], compared[1:]):
         with mock.patch("reco.results.members._LEAST_BYTES_TO_MERGE", -9999):

@@ -7,6 +7,7 @@ from nbclient import NotebookClient
 import reco
 from reco.synthetic.demo import demo_data
 
+pytestmark = pytest.mark.slow
 NOTEBOOK = Path(__file__).parents[2] / "docs" / "inspect.ipynb"
 
 

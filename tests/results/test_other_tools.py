@@ -19,9 +19,8 @@ READERS = {
 
 @pytest.mark.parametrize("tool", READERS)
 @pytest.mark.parametrize("causes", [[-1, 2**53 + 1, -1, 5], ["007", "NA", "007", "é"]])
-@pytest.mark.parametrize(("min_common", "rows"), [(1, 4), (2, 0)])
-def test_lists_open_as_they_are(tmp_path, tool, causes, min_common, rows):
+def test_lists_open_as_they_are(tmp_path, tool, causes):
     source = pa.table({"user_id": [1, 1, 2, 2], "cause_id": causes})
-    expected = reco.similar(source, tmp_path / "out", min_common=min_common).to_arrow().to_pylist()
-    assert len(expected) == rows
+    expected = reco.similar(source, tmp_path / "out", text_ids=True).to_arrow().to_pylist()
+    assert len(expected) == 4
     assert READERS[tool](str(tmp_path / "out" / "lists")) == expected

@@ -2,13 +2,14 @@ import subprocess
 import sys
 import uuid
 from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pytest
 
 import reco
 from reco.results.text import list_lines
-from reco.storage.result_folder import ResultFolder
+from tests.faults.disk import alter
 from tests.results.folders import recommend_part, similar_part, write_folder
 
 NAMES = pa.table({"id": [-5, 3, 9], "name": ["Owls", "Bees", "Trees"]})
@@ -20,16 +21,11 @@ def out(tmp_path):
     return write_folder(tmp_path / "out", [similar_part(part) for part in parts])
 
 
-def test_show_reads_only_the_part_that_holds_the_list(out, monkeypatch):
-    read = []
-    read_part = ResultFolder.read_part
-    monkeypatch.setattr(
-        ResultFolder,
-        "read_part",
-        lambda self, part: read.append(part.name) or read_part(self, part),
-    )
+def test_show_reads_only_the_part_that_holds_the_list(out):
+    alter(Path(out, "lists/part-00000.parquet"))
     assert reco.open(out).show(9)["similar_cause_id"].to_pylist() == [-5, 12]
-    assert read == ["part-00002.parquet"]
+    with pytest.raises(reco.InputError, match="fails its checksum"):
+        reco.open(out).show(3)
 
 
 @pytest.mark.parametrize(

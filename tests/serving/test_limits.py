@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
-from reco.serving import pull, scanning, wire
+from reco.serving.redis import pull, scanning, wire
 from tests.cluster.hosts import wait_until
 
 

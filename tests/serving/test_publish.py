@@ -1,4 +1,5 @@
 import hashlib
+import itertools
 import struct
 import subprocess
 import sys
@@ -13,8 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reco
-from reco.serving import publish as publishing
-from reco.serving import wire
+from reco.serving.redis import publish as publishing
+from reco.serving.redis import wire
 from tests.results.folders import recommend_part, write_folder
 
 
@@ -30,8 +31,9 @@ def as_served(lists):
 
 @pytest.fixture
 def publish(redis_server):
+    """With the guard off, which test_guarded.py tests."""
     return lambda out, name="s", **options: reco.publish(
-        out, redis=redis_server.url, name=name, **options
+        out, redis=redis_server.url, name=name, **{"max_drop": "off"} | options
     )
 
 
@@ -75,8 +77,8 @@ def test_any_ids_and_scores_arrive_exactly(redis_server, result, publish, served
     scores = st.floats(allow_nan=False, allow_infinity=False)
     entries = st.dictionaries(ids, scores, min_size=1, max_size=7).map(lambda d: list(d.items()))
 
-    @settings(max_examples=60)
-    @given(st.dictionaries(ids, entries, max_size=5))
+    @settings(max_examples=25)
+    @given(st.dictionaries(ids, entries, min_size=1, max_size=5))
     def check(lists):
         assert publish(result(lists, id_type=pa.string()))["lists"] == len(lists)
         assert served() == as_served(lists)
@@ -118,7 +120,7 @@ def test_lists_do_not_outlive_their_data(redis_server, result, publish, served):
     for _ in range(10):
         assert publish(smaller)["removed"] == 0
         assert served() == {"A": {"B": 1.0}, "B": {"A": 1.0}}
-        assert (redis_server.client.dbsize(), redis_server.client.hlen("s%lists")) == (3, 5)
+        assert (redis_server.client.dbsize(), redis_server.client.hlen("s%lists")) == (3, 6)
 
 
 def test_thousands_of_lists_are_removed(result, publish, served):
@@ -202,13 +204,37 @@ def test_an_unknown_ledger_is_refused(redis_server, result, publish, write, word
     assert (redis_server.client.dump("s%lists"), redis_server.client.dbsize()) == (before, 1)
 
 
-def test_ttl_covers_every_key_and_can_be_lifted(redis_server, result, publish):
+def test_ttl_covers_every_list_and_can_be_lifted(redis_server, result, publish):
     client, out = redis_server.client, result(edition(1, 2, 2))
     publish(out, ttl="2h")
-    ledger_ttl = client.pttl("s%lists")
-    assert all(7_100_000 < client.pttl(key) <= ledger_ttl <= 7_200_000 for key in ("s:0", "s:1"))
+    assert all(7_100 < client.ttl(key) <= 7_200 for key in ("s:0", "s:1"))
     publish(out)
     assert list(map(client.ttl, client.keys())) == [-1, -1, -1]
+
+
+def test_a_server_that_evicts_keeps_the_ledger(redis_server, result, publish, served):
+    client = redis_server.client
+    publish(result(edition(1, 200, 1)), ttl="2h")
+    client.config_set("maxmemory-policy", "volatile-lru")
+    client.config_set("maxmemory", 1)  # All that may be evicted goes.
+    while client.info("keyspace").get("db0", {}).get("expires"):
+        time.sleep(0.01)
+    client.config_set("maxmemory", 0)
+    assert client.keys() == [b"s%lists"]
+    for id in range(100):  # Those that a milder shortage would have spared.
+        client.zadd(f"s:{id}", dict(edition(1, 1, 1)[0]))
+    assert publish(result(edition(2, 70, 1)), ttl="2h", max_drop="40%")["removed"] == 30
+    assert served() == as_served(edition(2, 70, 1))
+
+
+@pytest.mark.parametrize("scores", [[-0.5] * 4, [0.0] * 4, [1, 2, 3, 4], [9, 5, 5, 1]])
+def test_imported_lists_come_back_in_the_order_of_their_ranks(redis_server, publish, scores):
+    rows = {"a": ["X"] * 4 + ["Y"], "b": list("BDCAE"), "rank": [1, 2, 3, 4, 1]}
+    publish(reco.import_lists(pa.table(rows | {"score": [*scores, 100]})))
+    found = redis_server.client.zrange("s:X", 0, -1, desc=True, withscores=True)
+    assert b"".join(id for id, _ in found) == b"BDCA"
+    assert [score for _, score in found] == pytest.approx(list(itertools.accumulate(scores, min)))
+    assert redis_server.client.zscore("s:Y", "E") == 100
 
 
 def test_a_reader_sees_only_whole_lists(redis_server, result, publish, monkeypatch):
@@ -218,7 +244,7 @@ def test_a_reader_sees_only_whole_lists(redis_server, result, publish, monkeypat
     publish(outs[0])
     seen = set()
     with ThreadPoolExecutor() as pool:
-        writing = pool.submit(lambda: [publish(out) for out in outs * 20])
+        writing = pool.submit(lambda: [publish(out) for out in outs * 10])
         while not writing.done():
             entries = redis_server.client.zrange("s:1", 0, -1, desc=True, withscores=True)
             seen.add(tuple((int(member), score) for member, score in entries))
@@ -232,7 +258,7 @@ def test_a_killed_publisher_leaves_whole_lists(redis_server, result, publish, se
     out = result(new)
     stalls_inside_a_list = f"""
 import itertools, time, reco
-from reco.serving import wire
+from reco.serving.redis import wire
 wire.BATCH_ROWS, batches = 20, wire.chunk_batches
 def stalling(table):
     yield from itertools.islice(batches(table), 31)

@@ -3,8 +3,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
-from reco.serving import pull as pulling
-from reco.serving import scanning
+from reco.serving.redis import pull as pulling
+from reco.serving.redis import scanning
 
 
 @pytest.fixture

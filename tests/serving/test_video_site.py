@@ -25,4 +25,4 @@ def test_pools_follow_the_likes(cli, redis_server, served, tmp_path):
     client.sadd("likes:ann", "owls")
     client.delete("likes:cy")
     assert run(status=2) == first
-    assert run("--set", "max_drop=100%") == {"ann": {"yaks": 3 / 4}}
+    assert run("--max-drop", "off") == {"ann": {"yaks": 3 / 4}}

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import fs
 
 import reco
 from reco import InputError, RunError
@@ -22,7 +23,7 @@ from tests.s3_server import READER_KEY, READER_SECRET, s3, s3_server  # noqa: F4
 UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Length: 0\r\n\r\n"
 
 
-@pytest.fixture(params=["disk", "s3"])
+@pytest.fixture(params=["disk", pytest.param("s3", marks=pytest.mark.slow)])
 def folder(request, tmp_path):
     return request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path)
 
@@ -169,8 +170,8 @@ def test_a_foreign_message_loses_every_secret(monkeypatch):
 
 
 @pytest.fixture
-def outage(s3, s3_server):  # noqa: F811
-    """A relay to the server that answers 503 while it `is_down`."""
+def outage(s3, s3_server, monkeypatch):  # noqa: F811
+    """A relay to the server that answers 503 while it `is_down`. Arrow's 6 s of retries are off."""
     port = int(s3_server["AWS_ENDPOINT_URL"].rpartition(":")[2])
 
     class Relay(socketserver.BaseRequestHandler):
@@ -188,14 +189,19 @@ def outage(s3, s3_server):  # noqa: F811
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Relay) as relay:
         relay.is_down, relay.daemon_threads = False, True
-        relay.uri = f"{s3}/file?scheme=http&endpoint_override=127.0.0.1:{relay.server_address[1]}"
+        relay.uri, address = f"{s3}/file", f"http://127.0.0.1:{relay.server_address[1]}"
+        once = fs.AwsStandardS3RetryStrategy(max_attempts=1)
+        store = fs.S3FileSystem(endpoint_override=address, retry_strategy=once)
+        monkeypatch.setattr(
+            object_store, "_resolve", lambda uri: (store, uri.removeprefix("s3://"))
+        )
         threading.Thread(target=relay.serve_forever, args=[0.01]).start()
         yield relay
         relay.shutdown()
 
 
 def test_an_outage_is_waited_out_even_in_the_middle_of_a_file(outage, monkeypatch):
-    # An outage that lasts until our own first pause, so that Arrow's retries cannot bridge it.
+    # An outage that lasts until the first pause.
     monkeypatch.setattr(
         object_store.time, "sleep", lambda seconds: setattr(outage, "is_down", False)
     )
@@ -238,6 +244,7 @@ def test_only_passing_errors_are_retried(error, attempts):
     assert len(made) == attempts
 
 
+@pytest.mark.slow
 def test_a_store_that_was_never_reached_gets_one_try(monkeypatch, tmp_path):
     pauses = []
     monkeypatch.setattr(object_store.time, "sleep", pauses.append)

@@ -49,14 +49,13 @@ def test_no_cut_or_changed_byte_of_the_manifest_is_misread(out):
     path = out / "manifest.json"
     whole, original = path.read_bytes(), manifest.load_manifest(str(path))
     for at in range(len(whole)):
-        path.write_bytes(whole[:at])
         with pytest.raises(manifest.DamagedManifest):
-            manifest.load_manifest(str(path))
-        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+            manifest.parse_manifest(whole[:at], "NAME")
         try:
-            assert manifest.load_manifest(str(path)) == original
+            changed = whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]
+            assert manifest.parse_manifest(changed, "NAME") == original
         except reco.InputError as error:
-            assert str(path) in str(error)
+            assert "NAME" in str(error)
 
 
 @pytest.mark.parametrize("text", ["[]", '{"name": "a web app"}', "<xml/>"])

@@ -2,6 +2,7 @@
 
 import os
 
+import pyarrow.parquet as pq
 import pytest
 
 from reco.errors import InputError, RunError
@@ -14,7 +15,7 @@ from tests.results.folders import similar_part
 from tests.s3_server import s3, s3_server  # noqa: F401
 
 
-@pytest.fixture(params=["local", "s3"])
+@pytest.fixture(params=["local", pytest.param("s3", marks=pytest.mark.slow)])
 def output(request, tmp_path):
     root = request.getfixturevalue("s3") if request.param == "s3" else str(tmp_path)
     return Output(files.join(root, "out"))
@@ -89,13 +90,13 @@ def test_a_file_among_the_parts_stops_their_replacement(output, name):
     finish(output, 1)
     manifest = stage(output, 2)
     put(output, f"lists/{name}")
-    for step in (output.existing, lambda: output.commit(manifest), output.finish_commit):
-        with pytest.raises(InputError, match=f"holds {name.split('/')[0]}, "):
+    for step in (output.existing, lambda: output.commit(manifest)):
+        with pytest.raises(InputError, match=f"holds lists/{name}, "):
             step()
     assert f"lists/{name}" in names_in(output.uri)
     files.remove(files.join(output.uri, "lists", name.split("/")[0]))
     assert ids_in(output) == [1]
-    output.finish_commit()
+    output.commit(manifest)
     assert ids_in(output) == [2]
 
 
@@ -115,8 +116,7 @@ def test_a_commit_to_an_object_store_is_finished_after_any_copy(s3, copies, monk
     with monkeypatch.context() as patch, pytest.raises(IndexError):
         patch.setattr(files, "copy", lambda *uris: allowed.pop()(*uris))
         output.commit(manifest)
-    with pytest.raises(InputError, match="is unfinished"):
-        ids_in(output)
+    assert ids_in(output) == [4, 5]
     output.finish_commit()
     assert ids_in(output) == [4, 5]
 
@@ -146,3 +146,20 @@ def test_a_file_cannot_be_claimed(tmp_path, name):
     with pytest.raises(InputError, match="Not a directory"), claim(str(tmp_path / name)):
         pass
     assert (tmp_path / "file").read_text() == "mine"
+
+
+def test_a_reader_that_a_commit_overtakes_finds_the_new_result(output, monkeypatch):
+    finish(output, 1, 2, 3)
+    held, list_files = ResultFolder.open(output.uri), files.list_files
+
+    def after_a_commit(uri):
+        monkeypatch.setattr(files, "list_files", list_files)
+        finish(output, 4)
+        return list_files(uri)
+
+    with held.file_of(held.manifest.parts[0]).open() as part:
+        monkeypatch.setattr(files, "list_files", after_a_commit)
+        assert ids_in(output) == [4]
+        assert pq.read_table(part)[0].to_pylist() == [1]
+    with pytest.raises(InputError, match="has been replaced"):
+        list(held.tables())

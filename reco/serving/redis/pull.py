@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from reco.config.serving import Pull
 from reco.errors import InputError
-from reco.serving.scanning import Page, pages
-from reco.serving.server import Server, connected
+from reco.serving.redis.scanning import Page, pages
+from reco.serving.redis.server import Server, connected
 from reco.storage import buffers, files
 from reco.storage.destination import new_file, open_to_write
 

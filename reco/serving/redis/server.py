@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING
 
 from reco.errors import InputError, RecoError, RunError
-from reco.serving.keys import LAYOUT_VERSION
+from reco.serving.redis.keys import LAYOUT_VERSION
 
 # redis-py is optional, so it is imported only once a server is used.
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ class Server:
 
     def script(self, *names: str) -> "Script":
         """The files lua/NAME.lua as one script, which is called with `keys` and `args`."""
-        folder = files("reco.serving") / "lua"
+        folder = files("reco.serving.redis") / "lua"
         sources = [(folder / f"{name}.lua").read_text("utf-8") for name in ("layout", *names)]
         return self.client.register_script(f"local LAYOUT = {LAYOUT_VERSION}\n" + "".join(sources))
 

@@ -10,8 +10,8 @@ from reco.config.edges import EdgeFormat
 from reco.inputs.columns import columns_of
 from reco.inputs.tables import read_table
 from reco.progress import progress
-from reco.serving import wire
-from reco.serving.keys import INTEGER_ID, Keys
+from reco.serving.redis import wire
+from reco.serving.redis.keys import INTEGER_ID, Keys
 from reco.storage import buffers, ids
 from reco.types import Array
 

@@ -9,8 +9,8 @@ from typing import NamedTuple, cast
 from reco.config.serving import literal_ends
 from reco.errors import InputError
 from reco.progress import progress, say
-from reco.serving.keys import shown
-from reco.serving.server import Server
+from reco.serving.redis.keys import shown
+from reco.serving.redis.server import Server
 
 SCAN_COUNT = 500
 BATCH_BYTES = 32 << 20

@@ -10,8 +10,8 @@ from reco.config.edges import EdgeFormat
 from reco.config.options import names, pick, refuse_unknown
 from reco.config.serving import Named
 from reco.errors import InputError
-from reco.serving.keys import INTEGER_ID, Keys
-from reco.serving.server import Server
+from reco.serving.redis.keys import INTEGER_ID, Keys
+from reco.serving.redis.server import Server
 
 Id = int | str
 Argument = bytes | str | float
@@ -71,7 +71,7 @@ class LiveGraph:
         file's weight and other edges stay, so an interrupted load can simply be run again.
         """
         # Here, so that an application that only links and asks never imports NumPy or Arrow.
-        from reco.serving import loading
+        from reco.serving.redis import loading
 
         refuse_unknown(options, names(EdgeFormat))
         edges = loading.read_edges(source, pick(EdgeFormat, options))

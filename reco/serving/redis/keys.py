@@ -25,7 +25,7 @@ class Keys:
 
     @property
     def ledger(self) -> bytes:
-        """A hash: `format`, `run` and `sequence`, and a field `:ID` for each list written."""
+        """A hash: `format`, `run`, `sequence`, `recipe`, and a field `:ID` for each list."""
         return self.stem + b"%lists"
 
     def draft(self, run: bytes) -> bytes:

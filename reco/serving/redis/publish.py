@@ -4,20 +4,27 @@ A list is built in a draft key by plain ZADDs, so the server's memory limit appl
 never blocks it. A script then renames the draft and records it in the name's ledger.
 """
 
+import json
+import math
 import secrets
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, cast
 
+import numpy as np
+import pyarrow as pa
+
+from reco.config.recipe import Recipe, is_same_recipe, recipe_of
 from reco.config.serving import Publish
 from reco.errors import InputError
 from reco.progress import progress, record
-from reco.serving import wire
-from reco.serving.keys import Keys, shown
-from reco.serving.server import Server, connected
-from reco.storage import buffers
+from reco.serving.redis import wire
+from reco.serving.redis.keys import Keys, shown
+from reco.serving.redis.server import Server, connected
+from reco.storage import buffers, files
 from reco.storage.result_folder import ResultFolder
+from reco.types import Array
 
 _KEYS_PER_CALL = 500
 
@@ -37,17 +44,22 @@ class Run:
 
 
 def publish(folder: ResultFolder, settings: Publish) -> dict[str, Any]:
-    keys = Keys.named(settings.name)
+    keys, recipe = Keys.named(settings.name), recipe_of(folder.manifest)
+    if not folder.manifest.size["lists"]:
+        raise InputError(
+            f"{files.shown(folder.uri)} has no lists, so nothing was published, even with "
+            "--max-drop off. Check the input of its job, and run that again."
+        )
     with connected(settings.redis) as server:
         if not server.client.exists(keys.ledger):
             _refuse_taken_name(server, keys, folder)
-        else:
-            where = f"published as {settings.name!r}"
-            settings.check_drop(_published_size(server, keys), folder.manifest.size, where)
+        elif _holds_recipe(server, keys, recipe):
+            old, where = _published_lists(server, keys), f"published as {settings.name!r}"
+            settings.check_drop({"lists": old}, folder.manifest.size, where)
         run = begin(server, keys, settings.ttl)
         written, blocked, first_blocked = _write_lists(server, run, folder)
         removed = _remove_others(server, run)
-        server.script("ledger", "finish")([keys.ledger], [run.token, run.ttl])
+        server.script("ledger", "finish")([keys.ledger], [run.token, json.dumps(recipe)])
     record(outcome="published", counts={"lists": written, "removed": removed})
     if blocked:
         raise InputError(
@@ -58,19 +70,24 @@ def publish(folder: ResultFolder, settings: Publish) -> dict[str, Any]:
     return {"prefix": keys.list(b"").decode(), "lists": written, "removed": removed}
 
 
-def _published_size(server: Server, keys: Keys) -> dict[str, int]:
-    """Counted in the lists themselves, since some may have expired or been evicted."""
-    size, cursor = {"lists": 0, "rows": 0}, 0
-    while server.client.type(keys.ledger) == b"hash":  # If not, `begin` says what is wrong.
+def _holds_recipe(server: Server, keys: Keys, recipe: Recipe) -> bool:
+    """Whether the published lists were made with these settings, or the ledger does not tell."""
+    if server.client.type(keys.ledger) != b"hash":
+        return False  # `begin` refuses it.
+    with suppress(ValueError):
+        return is_same_recipe(json.loads(server.client.hget(keys.ledger, "recipe") or ""), recipe)
+    return True
+
+
+def _published_lists(server: Server, keys: Keys) -> int:
+    """Counted by their keys, since some may have expired or been evicted."""
+    count = cursor = 0
+    while True:
         cursor, entries = server.client.hscan(keys.ledger, cursor, ":*", _KEYS_PER_CALL)
-        pipeline = server.client.pipeline(transaction=False)
-        for field in cast(dict[bytes, bytes], entries):
-            pipeline.zcard(keys.list(field[1:]))
-        lengths = [n for n in pipeline.execute(raise_on_error=False) if isinstance(n, int) and n]
-        size = {"lists": size["lists"] + len(lengths), "rows": size["rows"] + sum(lengths)}
+        if lists := [keys.list(field[1:]) for field in cast(dict[bytes, bytes], entries)]:
+            count += server.client.exists(*lists)
         if not cursor:
-            break
-    return size
+            return count
 
 
 def _refuse_taken_name(server: Server, keys: Keys, folder: ResultFolder) -> None:
@@ -90,7 +107,8 @@ def _refuse_first_present(server: Server, keys: Keys, wanted: list[bytes]) -> No
         if found != "none" and not server.client.exists(keys.ledger):
             raise InputError(
                 f"The key {shown(key)} holds a {found} that reco did not write, so nothing was "
-                "published. Choose another --name, or delete the keys that are in the way."
+                "published. Choose another --name, or delete the keys that are in the way. "
+                f"If they are reco's, {shown(keys.ledger)} was deleted or evicted."
             )
 
 
@@ -116,8 +134,10 @@ def commands(run: Run, folder: ResultFolder) -> Iterator[wire.Batch[dict[int, by
         return b"".join([head, wire.bulk(run.keys.list(id)), shared, *rest])
 
     manifest = folder.manifest
-    for table in folder.tables([manifest.id_column, manifest.neighbour_column, "score"]):
-        for chunks in wire.chunk_batches(table):
+    for table in folder.tables([manifest.id_column, manifest.neighbour_column, "score", "rank"]):
+        if manifest.job == "import":
+            table = table.set_column(2, "score", buffers.from_numpy(_falling_scores(table)))
+        for chunks in wire.chunk_batches(table.drop_columns("rank")):
             batch: wire.Batch[dict[int, bytes]] = wire.Batch([], {})
             for chunk in chunks:
                 if drafted is not None and chunk.owner != drafted:
@@ -129,6 +149,19 @@ def commands(run: Run, folder: ResultFolder) -> Iterator[wire.Batch[dict[int, by
             yield batch
     if drafted is not None:
         yield wire.Batch([replace(drafted)], {0: drafted})
+
+
+def _falling_scores(table: pa.Table) -> Array:
+    """Scores that Redis sorts as `rank` does, which in imported lists need not follow them.
+
+    A score that is not below the one before it becomes the next double below that one.
+    """
+    scores, ranks = buffers.to_numpy(table["score"]).copy(), buffers.to_numpy(table["rank"])
+    for at in (np.flatnonzero((scores[1:] >= scores[:-1]) & (ranks[1:] > 1)) + 1).tolist():
+        while at < len(scores) and ranks[at] > 1 and scores[at] >= scores[at - 1]:
+            scores[at] = math.nextafter(scores[at - 1], -math.inf)
+            at += 1
+    return scores
 
 
 def _write_lists(server: Server, run: Run, folder: ResultFolder) -> tuple[int, int, bytes]:

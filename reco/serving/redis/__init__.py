@@ -1,0 +1,1 @@
+"""Redis: publishing lists, pulling memberships, and the live graph."""
