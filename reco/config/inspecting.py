@@ -8,6 +8,7 @@ from typing import Any, Literal
 from reco.config.execution import Execution, Quiet
 from reco.config.options import Options, flag, option
 from reco.config.reading import MembershipFormat, RowFilter, TextFormat, column_option
+from reco.config.recommend import Seen
 from reco.errors import InputError
 
 
@@ -67,11 +68,14 @@ class Evaluate(RowFilter, TextFormat):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Split(Writing, RowFilter, MembershipFormat):
+class Split(Writing, Seen, RowFilter, MembershipFormat):
     test_fraction: float = option(0.2, "Share of the memberships to hold out at random.")
     seed: int = option(0, "Decides which are held out.", minimum=0, maximum=2**64 - 1)
     test_since: str | None = option(
-        None, "Hold out by time: memberships that begin then or later.", metavar="DATE", parse=str
+        None,
+        "Hold out by time: the rows from this date on, or this number of --order-column.",
+        metavar="WHEN",
+        parse=str,
     )
     test_last: int | None = option(
         None,
@@ -80,11 +84,18 @@ class Split(Writing, RowFilter, MembershipFormat):
         minimum=1,
         maximum=2**62,
     )
+    test_steps: int | None = option(
+        None,
+        "Hold out by time: each user's latest K times, such as whole baskets, but never the first.",
+        metavar="K",
+        minimum=1,
+        maximum=2**62,
+    )
     weight_column: str | None = column_option("Weight of each row, kept in both files.")
 
     @property
     def is_by_time(self) -> bool:
-        return bool(self.test_since or self.test_last)
+        return bool(self.test_since or self.test_last or self.test_steps)
 
     def check(self) -> None:
         super().check()
@@ -93,13 +104,19 @@ class Split(Writing, RowFilter, MembershipFormat):
                 f"--test-fraction: {self.test_fraction:g} is not between 0 and 1. "
                 "For a fifth, write 0.2."
             )
+        if self.seen and not self.is_by_time:
+            raise InputError(
+                "--seen needs --test-since, --test-last or --test-steps. At random, all the rows "
+                "of a membership go to one side."
+            )
         rules_out = {
-            "test_since": ("test_fraction", "seed", "test_last"),
+            "test_since": ("test_fraction", "seed", "test_last", "test_steps"),
+            "test_steps": ("test_fraction", "seed", "test_last"),
             "test_last": ("test_fraction",),
         }
         for rule in (rule for rule in rules_out if getattr(self, rule)):
-            if not self.time_column:
-                raise InputError(f"{flag(rule)} needs --time-column.")
+            if not self.is_ordered:
+                raise InputError(f"{flag(rule)} needs --time-column or --order-column.")
             for name in rules_out[rule]:
                 if getattr(self, name) != getattr(Split, name):
                     raise InputError(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reco.config.conditions import condition_text
-from reco.config.options import flag, option
+from reco.config.options import Options, flag, option
 from reco.config.reading import (
     MembershipFormat,
     RowFilter,
@@ -42,7 +42,30 @@ def _events(value: Any) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recommend(ListingRules, RowFilter, MembershipFormat):
+class Seen(Options):
+    seen: list[str] | None = option(
+        None,
+        "The rows whose causes a user is never recommended: all, none, or a condition such as "
+        "event=purchase. [default: all]",
+        metavar="all|none|CONDITION",
+        parse=condition_text,
+        repeatable=True,
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.seen and len(self.seen) > 1 and {"all", "none"} & set(self.seen):
+            raise InputError("--seen takes all, or none, or conditions, but not a mix of them.")
+        if self.seen == ["all"]:
+            object.__setattr__(self, "seen", None)
+
+    @property
+    def excludes_seen(self) -> bool:
+        return self.seen != ["none"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recommend(Seen, ListingRules, RowFilter, MembershipFormat):
     lists: str | None = option(
         None, "Result of `reco similar` to add up.", metavar="DIR", is_data=True
     )
@@ -55,14 +78,6 @@ class Recommend(ListingRules, RowFilter, MembershipFormat):
     top: int = option(10, "Length of each list.", minimum=1)
     normalize: bool = option(False, "Scale each of the lists to sum to 1 first.")
     fill: bool = option(False, "Top short lists up with popular causes.")
-    seen: list[str] | None = option(
-        None,
-        "The rows whose causes a user is never recommended: all, none, or a condition such as "
-        "event=purchase. [default: all]",
-        metavar="all|none|CONDITION",
-        parse=condition_text,
-        repeatable=True,
-    )
     quota: int | None = option(
         None,
         "With lists of users: each passes on at most ceil(K × similarity) causes.",
@@ -124,14 +139,6 @@ class Recommend(ListingRules, RowFilter, MembershipFormat):
                 raise InputError(f"{flag(name)} needs {flag(needed)}.")
         if self.event_column and not (self.events or self.event_weights):
             raise InputError("--event-column needs --events or --event-weights.")
-        if self.seen and len(self.seen) > 1 and {"all", "none"} & set(self.seen):
-            raise InputError("--seen takes all, or none, or conditions, but not a mix of them.")
-        if self.seen == ["all"]:
-            object.__setattr__(self, "seen", None)
-
-    @property
-    def excludes_seen(self) -> bool:
-        return self.seen != ["none"]
 
     @property
     def is_dated(self) -> bool:

@@ -1,18 +1,21 @@
 """Which rows to hold out. Each rule maps arrays of rows to one side (int8) for each row.
 
-The rows may be in any order and may repeat. All the rows of a user-cause pair that are kept go to
-the same side. The rules by time need all of a user's rows at once, as a shard has them.
+The rows may be in any order and may repeat. The rules by time need all of a user's rows at once, as
+a shard has them. They send the early rows to train, and a late row to test unless its user-item
+pair has a train row that counts as `seen`. By default all do, and no pair is then on both sides.
 """
 
 import numpy as np
 
 from reco.evaluation.hashing import Hashes, mixed
-from reco.kernels.ragged import run_starts
-from reco.types import Array
+from reco.kernels.ragged import places_in, run_starts, sorted_distinct
+from reco.types import Array, Mask
 
 TRAIN, TEST, NEITHER = np.arange(3, dtype=np.int8)
-"""`NEITHER` is a late repeat of a train pair. It is nothing new to predict, and in the train rows
+"""`NEITHER` is a late repeat of a seen pair. It is nothing new to predict, and in the train rows
 it would leak the future."""
+
+_NEVER = np.iinfo(np.int64).max
 
 
 def pair_hashes(user_hashes: Hashes, cause_hashes: Hashes, seed: int) -> Hashes:
@@ -25,47 +28,70 @@ def at_random(pair_hashes: Hashes, fraction: float) -> Array:
     return np.where(pair_hashes / 2.0**64 < fraction, TEST, TRAIN)
 
 
-def since(pairs: Array, times: Array, moment: int) -> Array:
-    """Hold out the pairs whose first row is at `moment` or later.
+def since(pairs: Array, times: Array, moment: int, seen: Mask | bool = True) -> Array:
+    """Hold out the rows from `moment` on.
 
     `pairs` (int64) is equal for the rows of one pair, and for no others.
     """
-    pair_of_row, first_rows = _first_rows(pairs, times)
-    is_held_out = times.take(first_rows) >= moment
-    return _sides(is_held_out.take(pair_of_row), times >= moment)
+    return _sides(pairs, times >= moment, seen)
 
 
-def latest(pairs: Array, users: Array, times: Array, pair_hashes: Hashes, count: int) -> Array:
-    """Hold out each user's `count` latest pairs, by their first rows, but never the earliest.
+def last_steps(pairs: Array, users: Array, times: Array, count: int, seen: Mask | bool) -> Array:
+    """Hold out the rows at each user's `count` latest distinct times, but never the earliest.
 
-    `users` (int64) is equal for the rows of one user. Pairs of one time, such as a basket, are
-    ordered by their hashes: ordering by id would always hold out the same causes.
+    `users` (int64) is equal for the rows of one user.
     """
-    pair_of_row, first_rows = _first_rows(pairs, times)
-    order = np.lexsort([array.take(first_rows) for array in (pair_hashes, times, users)])
-    in_time_order = first_rows.take(order)
-    starts = np.flatnonzero(run_starts(users.take(in_time_order)))
-    lengths = np.diff(starts, append=len(order))
-    first_held_out = np.repeat(starts + np.maximum(lengths - count, 1), lengths)
-
-    is_held_out, cut = np.empty(len(order), bool), np.empty(len(order), np.int64)
-    is_held_out[order] = np.arange(len(order)) >= first_held_out
-    cut[order] = np.where(
-        np.repeat(lengths > 1, lengths),
-        times.take(in_time_order.take(first_held_out, mode="clip")),
-        np.iinfo(np.int64).max,
-    )
-    return _sides(is_held_out.take(pair_of_row), times > cut.take(pair_of_row))
+    step_of_row, steps = _distinct(users, times)
+    return _sides(pairs, _among_last(users.take(steps), count).take(step_of_row), seen)
 
 
-def _first_rows(pairs: Array, times: Array) -> tuple[Array, Array]:
-    """Number the distinct pairs. Returns each row's pair, and each pair's earliest row."""
-    order = np.lexsort((times, pairs))
-    is_first = run_starts(pairs.take(order))
-    pair_of_row = np.empty(len(pairs), np.int64)
-    pair_of_row[order] = np.cumsum(is_first) - 1
-    return pair_of_row, order[is_first]
+def latest(
+    pairs: Array,
+    users: Array,
+    times: Array,
+    pair_hashes: Hashes,
+    count: int,
+    seen: Mask | bool = True,
+) -> Array:
+    """Hold out each user's `count` latest picks, but never the earliest.
+
+    A *pick* is a pair at one time, unless it was seen before that. So where every row is seen, a
+    pair's one pick is its first row. Picks of one time, such as a basket, are ordered by their
+    hashes: ordering by id would always hold out the same items.
+    """
+    moment_of_row, moments = _distinct(pairs, times)
+    pair_of_moment = np.cumsum(run_starts(pairs.take(moments))) - 1
+    first_seen = np.full(len(moments), _NEVER)
+    np.minimum.at(first_seen, pair_of_moment.take(moment_of_row), np.where(seen, times, _NEVER))
+    picks = moments[times.take(moments) <= first_seen.take(pair_of_moment)]
+    picks = picks.take(np.lexsort([array.take(picks) for array in (pair_hashes, times, users)]))
+    held_out = picks[_among_last(users.take(picks), count)]
+
+    is_held_out = np.zeros(len(moments), bool)
+    is_held_out[moment_of_row.take(held_out)] = True
+    user_of_row, cuts = _distinct(users)[0], np.full(len(picks), _NEVER)
+    np.minimum.at(cuts, user_of_row.take(held_out), times.take(held_out))
+    return _sides(pairs, is_held_out.take(moment_of_row) | (times > cuts.take(user_of_row)), seen)
 
 
-def _sides(is_held_out: Array, is_late: Array) -> Array:
-    return np.where(is_held_out, TEST, np.where(is_late, NEITHER, TRAIN))
+def _distinct(*columns: Array) -> tuple[Array, Array]:
+    """Number the columns' distinct rows, ascending. Returns each row's number, and one of each."""
+    order = np.lexsort(columns[::-1])
+    is_first = np.logical_or.reduce([run_starts(column.take(order)) for column in columns])
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.cumsum(is_first) - 1
+    return numbers, order[is_first]
+
+
+def _among_last(users: Array, count: int) -> Mask:
+    """True at the last `count` of each run of one user, except at the run's first."""
+    starts = np.flatnonzero(run_starts(users))
+    lengths = np.diff(starts, append=len(users))
+    return np.arange(len(users)) >= np.repeat(starts + np.maximum(lengths - count, 1), lengths)
+
+
+def _sides(pairs: Array, is_late: Mask, seen: Mask | bool) -> Array:
+    sides = np.full(len(pairs), TRAIN)
+    is_repeat = places_in(sorted_distinct(pairs[~is_late & seen]), pairs[is_late]) >= 0
+    sides[is_late] = np.where(is_repeat, NEITHER, TEST)
+    return sides

@@ -5,6 +5,7 @@ from the row alone. By time it depends on the user's other rows, so tasks first 
 shards of users, and note the number of each row that does not go to train.
 """
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -24,7 +25,7 @@ from reco.evaluation import holdout
 from reco.evaluation.hashing import Hashes, hashes
 from reco.evaluation.holdout import NEITHER, TEST, TRAIN
 from reco.inputs.batches import Batch
-from reco.inputs.columns import columns_of
+from reco.inputs.columns import RIGHT, Column, columns_of, flag_column
 from reco.inputs.rows import ID_ROLES, Rows
 from reco.inputs.source import open_input
 from reco.inputs.times import parse_time
@@ -48,10 +49,10 @@ Sided = Generator[tuple[pa.Table, Array], None, None]
 
 
 def split(source: Source, out: str, settings: Split, resources: Resources) -> tuple[str, str]:
-    columns = columns_of(settings)
-    since = parse_time(settings.test_since, "--test-since") if settings.test_since else None
+    own_columns, since = columns_of(settings), _moment(settings)
+    columns = own_columns + _seen_columns(settings)
     rows = Rows(open_input(source, columns, settings), {})
-    if len(set(rows.input.names.values())) < len(columns):
+    if len({rows.input.names[column.role] for column in own_columns}) < len(own_columns):
         raise InputError("Two of the --...-column flags mean the same column. Give each its own.")
     train, test = (files.join(out, f"{name}.parquet") for name in _NAMES)
 
@@ -64,26 +65,46 @@ def split(source: Source, out: str, settings: Split, resources: Resources) -> tu
             sided = _by_time(rows, settings, since, resources, out)
         else:
             sided = _at_random(rows, settings)
-        counts = _write(rows, stack.enter_context(closing(sided)), drafts)
+        counts = _write(rows, settings, stack.enter_context(closing(sided)), drafts)
         if rows.input.sources and open_input(source, columns, settings).fingerprint != (
             rows.input.fingerprint
         ):
             raise InputError("The input changed during the run. Run again once it is at rest.")
         _refuse_empty_side(rows, counts, settings)
     if counts[NEITHER]:
-        say(f"Left out {counted(counts[NEITHER], 'row')}: late repeats of memberships in train.")
+        say(f"Left out {counted(counts[NEITHER], 'row')}: late repeats of what is seen in train.")
     for count, uri in zip(counts, (train, test), strict=False):
         say(f"Wrote {counted(count, 'row')} to {files.shown(uri)}")
     return train, test
 
 
-def _write(rows: Rows, sided: Sided, drafts: list[BinaryIO]) -> list[int]:
+def _moment(settings: Split) -> int | None:
+    """`--test-since`, in the unit of the role `time`."""
+    if not (text := settings.test_since):
+        return None
+    if not settings.order_column:
+        return parse_time(text, "--test-since")
+    if not re.fullmatch(r"-?[0-9]{1,18}", text):
+        raise InputError(f"--test-since: with --order-column, give a whole number, not {text!r}.")
+    return int(text)
+
+
+def _seen_columns(settings: Split) -> list[Column]:
+    """The flag of `--seen CONDITION`, and its columns, which `recommend` will need too."""
+    if not (settings.seen and settings.excludes_seen):
+        return []
+    flag = flag_column(RIGHT, settings.seen, "--seen")
+    names = dict.fromkeys(condition.column for condition in flag.conditions)
+    return [flag, *(Column(f"kept {name}", "text", name, None, None, "--seen") for name in names)]
+
+
+def _write(rows: Rows, settings: Split, sided: Sided, drafts: list[BinaryIO]) -> list[int]:
     """Returns the number of rows on each side."""
     counts = np.zeros(3, np.int64)
     with ExitStack() as stack:
         writers: list[pq.ParquetWriter] = []
         for keyed, sides in sided:
-            table = _as_given(rows, keyed)
+            table = _as_given(rows, keyed, settings)
             writers = writers or [
                 stack.enter_context(pq.ParquetWriter(draft, table.schema)) for draft in drafts
             ]
@@ -93,12 +114,15 @@ def _write(rows: Rows, sided: Sided, drafts: list[BinaryIO]) -> list[int]:
     return list(map(int, counts))
 
 
-def _as_given(rows: Rows, table: pa.Table) -> pa.Table:
-    columns = {role: table[role] for role in table.column_names}
+def _as_given(rows: Rows, table: pa.Table, settings: Split) -> pa.Table:
+    columns = {role: table[role] for role in table.column_names if role != RIGHT}
     columns |= {role: ids.from_keys(table[role], rows.id_type(role)) for role in ID_ROLES}
-    if "time" in columns:
+    if settings.time_column:
         columns["time"] = columns["time"].cast(pa.timestamp("us", "UTC"))
-    return pa.table({rows.input.names[role]: column for role, column in columns.items()})
+    named: dict[str, pa.Array] = {}
+    for role, column in columns.items():  # A column that --seen tests may have a role of its own.
+        named.setdefault(rows.input.names[role], column)
+    return pa.table(named)
 
 
 def _at_random(rows: Rows, settings: Split) -> Sided:
@@ -121,7 +145,8 @@ def _by_time(
 ) -> Sided:
     pieces = rows.input.pieces
     with temporary_run(rows.input, resources.execution(out)) as run:
-        roles = Roles(catalogued="item", sharded="user", values=("time", "row"))
+        flags = (RIGHT,) if RIGHT in rows.input.names else ()
+        roles = Roles(catalogued="item", sharded="user", values=("time", "row", *flags))
         scanned = scan(run, rewritten(rows.input, _numbered), roles)
         rows.id_types |= scanned.id_types
         _report_skipped(scanned.skipped)
@@ -161,14 +186,16 @@ def _choose_sides(
     settings: Split, since: int | None, pieces: int, shard: Shard, uri: str
 ) -> files.Stored:
     """Write the ascending numbers of the shard's rows that do not go to train, and their sides."""
-    rows, last = read_shard(shard), settings.test_last
-    times = rows.values["time"]
-    if last is None:
-        assert since is not None
-        sides = holdout.since(rows.pairs, times, since)
-    else:
+    rows = read_shard(shard)
+    times, seen = rows.values["time"], rows.values.get(RIGHT, settings.excludes_seen)
+    if last := settings.test_last:
         pair_hashes = hashes_of_rows(shard, rows, settings.seed)
-        sides = holdout.latest(rows.pairs, rows.user_codes, times, pair_hashes, last)
+        sides = holdout.latest(rows.pairs, rows.user_codes, times, pair_hashes, last, seen)
+    elif steps := settings.test_steps:
+        sides = holdout.last_steps(rows.pairs, rows.user_codes, times, steps, seen)
+    else:
+        assert since is not None
+        sides = holdout.since(rows.pairs, times, since, seen)
     numbers, sides = rows.values["row"][sides != TRAIN], sides[sides != TRAIN]
     order = np.argsort(numbers)
     numbers = numbers.take(order)
@@ -196,18 +223,27 @@ def _refuse_empty_side(rows: Rows, counts: list[int], settings: Split) -> None:
     empty = next((name for name, count in zip(_NAMES, counts, strict=False) if not count), None)
     if empty is None:
         return
-    if settings.test_last:
+    if counts[TRAIN] and counts[NEITHER]:
         raise InputError(
-            f"--test-last {settings.test_last} leaves nothing in test: each user's first "
-            "membership stays in train, and no user has a second. Check --user-column."
+            f"Nothing is left in test: the {counted(counts[NEITHER], 'later row')} only repeat "
+            "what is seen in train. To test on repeats, add --seen none."
+        )
+    if settings.test_last or settings.test_steps:
+        rule, unit = ("last", "membership") if settings.test_last else ("steps", "time")
+        raise InputError(
+            f"--test-{rule} leaves nothing in test: each user's first {unit} stays in train, and "
+            "no user has a second. Check --user-column."
         )
     if settings.test_since:
         tables = (table for piece in rows.input.pieces for table in rows.tables(piece))
         ends = [end for table in tables for end in pc.min_max(table["time"]).as_py().values()]
-        first, last = (datetime.fromtimestamp(end / 1e6, UTC) for end in (min(ends), max(ends)))
+        first, last = min(ends), max(ends)
+        if settings.time_column:
+            first, last = (datetime.fromtimestamp(end / 1e6, UTC) for end in (first, last))
+            first, last = f"{first:%Y-%m-%d %H:%M}", f"{last:%Y-%m-%d %H:%M} UTC"
         raise InputError(
             f"--test-since {settings.test_since} leaves nothing in {empty}. The rows run from "
-            f"{first:%Y-%m-%d %H:%M} to {last:%Y-%m-%d %H:%M} UTC. Choose a time in between."
+            f"{first} to {last}. Choose a point in between."
         )
     raise InputError(
         f"--test-fraction {settings.test_fraction:g} leaves none of the "

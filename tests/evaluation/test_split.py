@@ -88,6 +88,14 @@ def test_by_time_a_membership_goes_by_its_first_row(tmp_path, log, capsys):
         ({"test_last": 1, "test_since": "2024-03-03"}, "--test-last has no effect"),
         ({"test_last": 1, "test_fraction": 0.5}, "--test-fraction has no effect"),
         ({"test_last": 1, "user_column": "n"}, "no user has a second"),
+        ({"test_steps": 1, "user_column": "n"}, "no user has a second"),
+        ({"test_steps": 1, "test_last": 1}, "--test-last has no effect"),
+        ({"test_since": "2024-03-04", "where": "n<9"}, "2 later rows only repeat.*--seen none"),
+        ({"test_since": 10, "time_column": None, "order_column": "n"}, "run from 1 to 9"),
+        ({"test_since": "2024-03-04", "time_column": None, "order_column": "n"}, "whole number"),
+        ({"test_last": 1, "time_column": None, "order_column": "at"}, "'at'.*whole number"),
+        ({"test_last": 1, "seen": "kind=buy"}, "no column 'kind'"),
+        ({"seen": "none"}, "--seen needs --test-since"),
         ({"test_fraction": 20}, "not between 0 and 1"),
         ({"test_fraction": 1e-9}, "none of the 6 rows in test"),
         ({"weight_column": "page"}, "same column"),
@@ -114,34 +122,63 @@ def day(number):
     return datetime(2024, 3, number, tzinfo=UTC)
 
 
-@settings(max_examples=40)
+def plain_split(rows, rule, amount, seen_kinds):
+    """Rows are (user, item, number, kind). Under `test_last` no two have the same number."""
+
+    def is_seen_before(row, number):
+        return any(r[:2] == row[:2] and r[2] < number and r[3] in seen_kinds for r in rows)
+
+    def cut(user):
+        own = [row for row in rows if row[0] == user]
+        if rule == "test_last":
+            own = [row for row in own if not is_seen_before(row, row[2])]
+        latest = sorted({row[2] for row in own})[1:][-amount:]
+        return amount if rule == "test_since" else min(latest, default=99)
+
+    late = [row for row in rows if row[2] >= cut(row[0])]
+    train = [row for row in rows if row not in late]
+    return train, [row for row in late if not is_seen_before(row, cut(row[0]))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rule", ["test_last", "test_steps", "test_since"])
+@settings(max_examples=20)
 @given(
-    pairs=st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=8, max_size=28),
-    rule=st.sampled_from([{"test_last": 1}, {"test_last": 3}, {"test_since": "2024-03-05"}]),
+    picks=st.lists(
+        st.tuples(st.integers(0, 3), st.integers(0, 3), st.sampled_from("vb")),
+        min_size=12,
+        max_size=28,
+    ),
+    amount=st.integers(1, 3),
+    seen=st.sampled_from([("all", "vb"), ("none", ""), ("e=b", "b")]),
     spell=st.sampled_from([int, "a long shared beginning {}".format]),
     order=st.randoms(),
 )
-def test_by_time_matches_the_definition_and_keeps_the_order(
-    tmp_path_factory, pairs, rule, spell, order
+def test_by_order_matches_the_definition_and_keeps_the_rows_order(
+    tmp_path_factory, rule, picks, amount, seen, spell, order
 ):
-    rows = [(spell(u), spell(c), day(n), f"e{n}") for n, (u, c) in enumerate(pairs, 1)]
-    first = {row[:2]: row[2] for row in reversed(rows)}
-    cuts = {}
-    for user, *_ in rows:
-        times = sorted(time for pair, time in first.items() if pair[0] == user)
-        held_out = times[1:][-rule["test_last"] :] if "test_last" in rule else [day(5)]
-        cuts[user] = min(held_out, default=day(31))
+    basket = 1 if rule == "test_last" else 4
+    rows = [(spell(u), spell(c), n // basket, e) for n, (u, c, e) in enumerate(picks)]
     order.shuffle(rows)
-    train = [row for row in rows if row[2] < cuts[row[0]]]
-    test = [row for row in rows if first[row[:2]] >= cuts[row[0]]]
-    assume(test)
+    train, test = plain_split(rows, rule, amount, seen[1])
+    assume(train and test)
 
-    log = pa.table(list(map(list, zip(*rows, strict=True))), ["user_id", "cause_id", "t", "e"])
+    log = pa.table(list(map(list, zip(*rows, strict=True))), ["user_id", "cause_id", "n", "e"])
+    options = {"order_column": "n", "event_column": "e", "seen": seen[0], rule: amount}
     with use_limits(SMALL_SHARDS):
-        out = tmp_path_factory.mktemp("split")
-        paths = reco.split(log, out, time_column="t", event_column="e", **rule)
+        paths = reco.split(log, tmp_path_factory.mktemp("split"), **options)
     written = [[tuple(row.values()) for row in pq.read_table(p).to_pylist()] for p in paths]
     assert written == [train, test]
+
+
+def test_the_column_that_says_what_is_seen_is_kept_for_recommend(tmp_path):
+    rows = [(1, 10, 1, 2.5), (1, 20, 2, 4.5), (2, 10, 1, 5.0), (2, 20, 1, 5.0)]
+    rows += [(1, 10, 3, 5.0), (1, 20, 3, 5.0)]
+    log = pa.table(list(map(list, zip(*rows, strict=True))), ["user_id", "cause_id", "n", "stars"])
+    train, test = reco.split(log, tmp_path, order_column="n", test_steps=1, seen="stars>=4")
+    assert sides([test]) == [[(1, 10, 3, "5")]]
+    picks = reco.recommend(train, lists=reco.similar(train), seen="stars>=4")
+    assert picks.evaluate(test)["recall"] == 1
 
 
 def test_the_latest_of_one_basket_is_chosen_by_the_seed_and_not_by_id(tmp_path):
