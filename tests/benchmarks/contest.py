@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from reco.progress import say
@@ -43,7 +45,7 @@ class Answer:
         rows, score_sum, placed_score_sum, checksums = 0, 0.0, 0.0, {}
         for part in parquet_files(out / "lists"):
             table = pq.read_table(part)
-            columns = {name: table[name].to_numpy() for name in table.column_names}
+            columns = {name: _as_numbers(table[name]) for name in table.column_names}
             scores = columns["score"].astype(np.float64)
             rows += len(table)
             score_sum += scores.sum()
@@ -59,6 +61,13 @@ class Answer:
             math.isclose(getattr(self, name), getattr(other, name), rel_tol=_FLOAT32_TOLERANCE)
             for name in ("score_sum", "placed_score_sum")
         )
+
+
+def _as_numbers(column: pa.ChunkedArray) -> np.ndarray:
+    """The text ids of the workloads are five characters and a number."""
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        column = pc.binary_slice(column.cast(pa.binary()), 5, 99).cast(pa.int64())
+    return column.to_numpy()
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,8 @@ class Contender:
             usage = measure(
                 self.command(out), watch_memory=watch_memory, environment=self.environment
             )
-            say(f"  {self.name}: {usage.seconds:.2f} s{' (memory watched)' * watch_memory}")
+            times = f"{usage.seconds:.2f} s, {usage.cpu_seconds:.2f} s of CPU"
+            say(f"  {self.name}: {times}{' (memory watched)' * watch_memory}")
             if check:
                 check(out)
             manifest = out / "manifest.json"
@@ -105,6 +115,7 @@ class Contender:
         middle = runs[len(runs) // 2]
         return {
             "seconds": self.seconds,
+            "cpu_seconds": statistics.median(run.usage.cpu_seconds for run in runs),
             "peak_bytes": max(run.usage.peak_bytes or 0 for run in self.runs),
             "timed_runs": len(runs),
             "stages": middle.manifest.get("seconds", {}),
@@ -120,9 +131,9 @@ def reco_similar(name: str, source: Path, measure: str, *flags: object) -> Conte
     return Contender(name, lambda out: [*command, *flags, "-o", out])
 
 
-def peer(name: str, source: Path, measure: str) -> Contender:
+def peer(name: str, source: Path, measure: str, python: object = sys.executable) -> Contender:
     module = f"tests.benchmarks.peers.with_{name}"
-    return Contender(name, lambda out: [sys.executable, "-m", module, source, out, measure, TOP])
+    return Contender(name, lambda out: [python, "-m", module, source, out, measure, TOP])
 
 
 def alternate(contenders: Sequence[Contender], runs: int, folder: Path) -> None:

@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import resource
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -21,11 +23,23 @@ _POLLS_PER_SEARCH = 8
 _MOST_SECONDS_UNSAMPLED = 4
 _MOST_READINGS = 3
 _TOLERANCE = 0.01
+# Adopts the processes that the command leaves behind, whose CPU time would be lost.
+_ADOPTING = """
+import ctypes, os, sys
+ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER
+status = os.spawnvp(os.P_WAIT, sys.argv[1], sys.argv[1:])
+while True:
+    try:
+        os.wait()
+    except ChildProcessError:
+        sys.exit(status)
+"""
 
 
 @dataclass(frozen=True)
 class Usage:
     seconds: float
+    cpu_seconds: float
     peak_bytes: int | None
     """The peak of PSS, summed over the process tree. None unless it was watched."""
     watching_seconds: float
@@ -48,9 +62,9 @@ def measure(
     clean |= environment or {}
     avoid_slow_instructions(clean)  # reco would do so for itself, so the peers get it too.
     arguments = [str(argument) for argument in command]
-    started = time.perf_counter()
+    started, cpu_before = time.perf_counter(), _children_seconds()
     with subprocess.Popen(
-        arguments,
+        [sys.executable, "-IS", "-c", _ADOPTING, *arguments],
         cwd=ROOT,
         env=clean,
         stdout=subprocess.PIPE,
@@ -68,7 +82,12 @@ def measure(
     if process.returncode:
         raise RuntimeError(f"{' '.join(arguments)} ended with {process.returncode}:\n{output}")
     peak = watcher.peak if watch_memory else None
-    return Usage(seconds, peak, watcher.cpu_seconds)
+    return Usage(seconds, _children_seconds() - cpu_before, peak, watcher.cpu_seconds)
+
+
+def _children_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 class _Watcher(threading.Thread):
@@ -84,11 +103,11 @@ class _Watcher(threading.Thread):
     def run(self) -> None:
         polls, sampled_at = 0, 0.0
         sampled_pss, sampled_sizes = 0, {}
-        tree = [self.root]
+        tree = []
         while not self.finished.wait(_POLL_SECONDS):
-            if polls % _POLLS_PER_SEARCH == 0:
+            if polls % _POLLS_PER_SEARCH == 0 or not tree:
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    tree = [self.root, *self.root.children(recursive=True)]
+                    tree = self.root.children(recursive=True)
             polls += 1
             sizes = _readings(tree, psutil.Process.memory_info)
             estimate = sampled_pss + _most_growth(sampled_sizes, sizes)

@@ -8,19 +8,6 @@ from pathlib import Path
 from tests.benchmarks import against_peers
 from tests.benchmarks.figures import gigabytes, seconds
 
-_LABELS = {
-    "scale-0.1": "91M rows",
-    "scale-0.1:common": "91M rows, members in common",
-    "scale-0.1:rp3beta": "91M rows, rp3beta",
-    "scale-0.1-weighted": "91M rows, weighted cosine",
-    "scale-0.1:no-avx512": "91M rows, no AVX-512",
-    "scale-0.1:plain": "91M rows, plain glue",
-    "scale-0.1-uuid": "91M rows, UUID users",
-    "scale-0.01": "9M rows",
-    "dense": "Dense, 20M rows",
-    "gowalla": "Gowalla, 0.8M rows",
-    "twitter": "Twitter, 1.8M rows",
-}
 _OURS, _THEIRS = "#1f6feb", "#b6bec8"
 
 
@@ -29,7 +16,7 @@ def draw(figures: dict, path: Path) -> None:
     from matplotlib.figure import Figure
 
     cases = figures["against_peers"]
-    order = [case for case in dict.fromkeys([*_LABELS, *cases]) if case in cases]
+    order = list(cases)
     chart = Figure(figsize=(10, 1 + 0.55 * len(order)), layout="constrained")
     panels = chart.subplots(1, 2, sharey=True, width_ratios=[3, 2])
     quantities = [("Time", "seconds", seconds), ("Peak memory", "peak_bytes", gigabytes)]
@@ -50,7 +37,7 @@ def draw(figures: dict, path: Path) -> None:
         panel.set_title(title, loc="left", fontweight="bold")
         panel.set(xlim=(0, 1.45), xticks=[], frame_on=False)
         panel.tick_params(left=False)
-    panels[0].set_yticks(range(len(order)), [_LABELS.get(case, case) for case in order])
+    panels[0].set_yticks(range(len(order)), order)
     panels[0].set_ylim(len(order) - 0.5, -0.5)
     machine = figures["machine"]
     chart.legend(

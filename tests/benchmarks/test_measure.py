@@ -21,6 +21,7 @@ if child:
 """
 
 
+@pytest.mark.slow
 def test_memory_is_summed_over_the_tree_with_shared_pages_counted_once(tmp_path, need):
     need(sys.platform == "linux", "only Linux reports PSS")
     command = [sys.executable, "-c", FAMILY]
@@ -37,3 +38,9 @@ def test_the_callers_tuning_is_dropped(monkeypatch):
 def test_a_failed_command_gives_no_figure():
     with pytest.raises(RuntimeError, match="ended with 1:\nbroken"):
         measure([sys.executable, "-c", "raise SystemExit('broken')"])
+
+
+def test_the_cpu_time_of_an_orphan_counts(need):
+    need(sys.platform == "linux", "only Linux can adopt an orphan")
+    orphan = "import os, time\nif not os.fork():\n  while time.process_time() < 0.2: pass"
+    assert 0.2 <= measure([sys.executable, "-c", orphan]).cpu_seconds < 1

@@ -41,6 +41,7 @@ def test_the_node_cache_costs_each_machine_once():
     assert replayed([task(4)] + [task(0)] * 7, 4) == (3, 0, 2, 0)
 
 
+@pytest.mark.slow
 def test_a_real_run_is_recorded_and_replayed(tmp_path, capsys):
     data, out, file = tmp_path / "data", tmp_path / "out", tmp_path / "run.json"
     reco.generate(data, scale=0.0001)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -25,7 +26,7 @@ class Workloads:
     """Shrinks every generated workload, to try a benchmark out."""
 
     def path(self, name: str) -> Path:
-        """`scale-F` (-uuid, -csv, -weighted, -events, -items), `dense`, `gowalla`, `twitter`."""
+        """scale-F (-uuid, -csv, -text, -weighted, -events, -items), dense, gowalla, twitter."""
         if name in REFERENCE_FILES:
             if not os.environ.get("RECO_REFERENCE_DATA"):
                 raise SystemExit(f"Set RECO_REFERENCE_DATA to the folder that holds {name}/.")
@@ -41,6 +42,9 @@ class Workloads:
                 return _made_once(path, partial(_write_with_uuids, self.path(f"scale-{scale}")))
             case ["scale", scale, "csv"]:
                 return _made_once(path, partial(_write_csv, self.path(f"scale-{scale}")))
+            case ["scale", scale, "text"]:
+                write = partial(_write_text_ids, self.path(f"scale-{scale}"))
+                return _made_once(path, write) / "memberships.csv"
             case ["scale", scale, "weighted"]:
                 return _made_once(path, partial(_write_with_weights, self.path(f"scale-{scale}")))
             case ["scale", scale, "events"]:
@@ -48,6 +52,13 @@ class Workloads:
             case ["scale", scale, "items"]:
                 return _made_once(path, partial(_write_items, self.path(f"scale-{scale}")))
         raise SystemExit(f"Unknown workload {name!r}. Choose {self.path.__doc__}")
+
+    def lists(self, name: str, top: int) -> Path:
+        """The cosine lists of a workload."""
+        path = self.folder / f"lists-{name}-x{self.fraction}"
+        if not (path / "manifest.json").exists():
+            reco.similar(self.path(name), path, measure="cosine", top=top)
+        return path
 
 
 def parquet_files(path: Path) -> list[Path]:
@@ -73,6 +84,19 @@ def _write_csv(source: Path, folder: Path) -> None:
     with open(folder / "memberships.csv", "wb") as file:
         for part in parquet_files(source):
             pyarrow.csv.write_csv(pq.read_table(part), file, options)
+
+
+def _write_text_ids(source: Path, folder: Path) -> None:
+    """One file with a header, and ids such as user-1234567 and item-12345."""
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+    with open(folder / "memberships.csv", "wb") as file:
+        file.write(b"user_id,cause_id\n")
+        for table in map(pq.read_table, parquet_files(source)):
+            columns = {
+                noun: pc.binary_join_element_wise(noun, table[name].cast(pa.string()), "-")
+                for noun, name in (("user", "user_id"), ("item", "cause_id"))
+            }
+            pyarrow.csv.write_csv(pa.table(columns), file, options)
 
 
 def _write_with_events(source: Path, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""Parquet to sparse matrices and back, as fast as plain NumPy and Arrow allow, on every core.
+"""Parquet or CSV to sparse matrices and back, as fast as NumPy and Arrow allow, on every core.
 
 Each peer is run as `python -m tests.benchmarks.peers.with_NAME INPUT OUT MEASURE TOP`. With
 `PLAIN_GLUE` set, the matrices are built as most people would: on one thread, by SciPy.
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 from scipy.sparse import csr_matrix
 
@@ -23,16 +24,17 @@ _LARGEST_TABLE_PER_ROW = 4
 
 
 class _WithoutPandas:
-    """pyarrow imports pandas wherever it is installed. No peer needs it, so none should pay."""
+    """pyarrow imports pandas wherever it is installed. Only a peer that needs it should pay."""
 
     def find_spec(self, name, path, target=None):
         if name == "pandas":
             raise ModuleNotFoundError(name)
 
 
-def run(nearest, dtype=np.float32, needs_by_cause=True):
+def run(nearest, dtype=np.float32, needs_by_cause=True, needs_pandas=False):
     """`nearest(by_cause, by_user, k)` gives the k largest of each row of their product, as CSR."""
-    sys.meta_path.insert(0, _WithoutPandas())
+    if not needs_pandas:
+        sys.meta_path.insert(0, _WithoutPandas())
     source, out, measure, top = sys.argv[1:]
     weighted = measure == "weighted-cosine"
     cause_ids, by_cause, by_user = _matrices(Path(source), dtype, needs_by_cause, weighted)
@@ -87,16 +89,46 @@ def _each(function, *arguments):
         return list(threads.map(function, *arguments))
 
 
-def _matrices(source, dtype, needs_by_cause, weighted=False):
+def _encoded(source, weighted=False):
+    """The user ids, each row's place among them, the same of the causes, and the weights."""
+    if source.suffix == ".csv":
+        return *_encode_csv(source), None
     paths = sorted(source.glob("*.parquet")) if source.is_dir() else [source]
     groups = [(path, n) for path in paths for n in range(pq.read_metadata(path).num_row_groups)]
     # Text is encoded a file at a time, since a longer run of rows has fewer ids to merge.
     is_text = not pa.types.is_integer(pq.read_schema(paths[0]).field("user_id").type)
-    user_ids, users = _encode_text(paths) if is_text else _encode_integers(groups, "user_id")
-    cause_ids, causes = _encode_integers(groups, "cause_id")
+    users = _encode_text(paths) if is_text else _encode_integers(groups, "user_id")
+    causes = _encode_integers(groups, "cause_id")
+    return *users, *causes, np.concatenate(_read(groups, "weight")) if weighted else None
+
+
+def _encode_csv(path):
+    """Arrow parses on every core, and then each column is encoded on its own."""
+    columns = pyarrow.csv.read_csv(path).columns
+    for encoded in _each(lambda column: column.dictionary_encode().combine_chunks(), columns):
+        yield from (encoded.dictionary, encoded.indices.to_numpy())
+
+
+def _repeated(ids, counts):
+    if isinstance(ids, np.ndarray):
+        return np.repeat(ids, counts)
+    return ids.take(np.repeat(np.arange(len(ids)), counts))
+
+
+def _write_part(columns, path):
+    """Like reco, it compresses only the columns where that pays."""
+    table = pa.table(columns)
+    noisy = ["score"] + table.column_names[1:2] * pa.types.is_integer(table[1].type)
+    compression = {name: "none" if name in noisy else "snappy" for name in columns}
+    pq.write_table(
+        table, path, use_dictionary=False, write_statistics=False, compression=compression
+    )
+
+
+def _matrices(source, dtype, needs_by_cause, weighted=False):
+    user_ids, users, cause_ids, causes, weights = _encoded(source, weighted)
     shape = len(user_ids), len(cause_ids)
     del user_ids
-    weights = np.concatenate(_read(groups, "weight")) if weighted else None
     pa.default_memory_pool().release_unused()
 
     if _PLAIN:
@@ -202,10 +234,10 @@ def _write(lists, begin, end, cause_ids, top, out):
     listed = keys >= 1 << 32
     halves = keys[listed].view(np.int32).reshape(-1, 2)
     columns = {
-        "cause_id": np.repeat(cause_ids[begin:end], listed.sum(axis=1)),
+        "cause_id": _repeated(cause_ids[begin:end], listed.sum(axis=1)),
         "similar_cause_id": cause_ids.take(halves[:, 0]),
         "rank": np.broadcast_to(np.arange(1, top + 1, dtype=np.int32), keys.shape)[listed],
         "score": halves[:, 1].copy().view(np.float32),
     }
     path = Path(out, "lists", f"part-{begin:09d}-{end:09d}.parquet")
-    pq.write_table(pa.table(columns), path, use_dictionary=False, write_statistics=False)
+    _write_part(columns, path)

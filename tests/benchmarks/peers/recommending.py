@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.sparse import csr_matrix
 
@@ -51,22 +52,34 @@ def with_implicit(by_user, lists, top):
 
 
 def _read_lists(folder, cause_ids):
-    """The lists were made from the same input, whose cause ids are small integers."""
-    positions = np.zeros(cause_ids.max() + 1, np.int32)
-    positions[cause_ids] = np.arange(len(cause_ids))
+    """The lists were made from the same input, whose cause ids are small integers or text."""
+    if is_text := isinstance(cause_ids, pa.Array):
+        cause_ids = cause_ids.cast(pa.string())
+    else:
+        positions = np.zeros(cause_ids.max() + 1, np.int32)
+        positions[cause_ids] = np.arange(len(cause_ids))
+
+    def places(ids):
+        if is_text:
+            return pc.index_in(ids, value_set=cause_ids).to_numpy()
+        return positions.take(ids.to_numpy())
 
     def read(path):
-        names = ["cause_id", "similar_cause_id", "score"]
-        owners, neighbours, scores = (c.to_numpy() for c in pq.ParquetFile(path).read(names, False))
-        lengths = np.diff(owners.searchsorted(cause_ids), append=len(owners))
-        return lengths, positions.take(neighbours), scores
+        names = ["cause_id", "similar_cause_id", "rank", "score"]
+        owners, neighbours, ranks, scores = pq.ParquetFile(path).read(names, False)
+        starts = np.flatnonzero(ranks.to_numpy() == 1)
+        lengths = np.diff(starts, append=len(ranks))
+        return places(owners.take(starts)), lengths, places(neighbours), scores.to_numpy()
 
-    lengths, neighbours, scores = zip(
-        *glue._each(read, sorted(folder.glob("lists/*"))), strict=True
-    )
-    bounds = np.concatenate([[0], np.cumsum(sum(lengths))], dtype=np.int32)
-    shape = len(cause_ids), len(cause_ids)
-    return csr_matrix((np.concatenate(scores), np.concatenate(neighbours), bounds), shape)
+    parts = glue._each(read, sorted(folder.glob("lists/*")))
+    owners, lengths, neighbours, scores = map(np.concatenate, zip(*parts, strict=True))
+    rows = np.full(len(cause_ids), len(owners))  # The row after the last is empty.
+    rows[owners] = np.arange(len(owners))
+    if not is_text:  # The lists are in order already.
+        lengths, rows = np.append(lengths, 0).take(rows), None
+    bounds = np.cumsum([0, *lengths, *[0] * is_text], dtype=np.int32)
+    lists = csr_matrix((scores, neighbours, bounds), (len(bounds) - 1, len(cause_ids)))
+    return lists[rows] if is_text else lists
 
 
 def _write(found, user_ids, cause_ids, top, path):
@@ -81,20 +94,17 @@ def _write(found, user_ids, cause_ids, top, path):
     listed = keys >= 1 << 32
     halves = keys[listed].view(np.int32).reshape(-1, 2)
     columns = {
-        "user_id": np.repeat(user_ids, listed.sum(axis=1)),
+        "user_id": glue._repeated(user_ids, listed.sum(axis=1)),
         "cause_id": cause_ids.take(halves[:, 0]),
         "rank": np.broadcast_to(np.arange(1, top + 1, dtype=np.int32), keys.shape)[listed],
         "score": halves[:, 1].copy().view(np.float32),
     }
-    pq.write_table(pa.table(columns), path, use_dictionary=False, write_statistics=False)
+    glue._write_part(columns, path)
 
 
 def main(peer, source, lists, out, top):
     sys.meta_path.insert(0, glue._WithoutPandas())
-    paths = sorted(Path(source).glob("*.parquet")) if Path(source).is_dir() else [source]
-    groups = [(path, n) for path in paths for n in range(pq.read_metadata(path).num_row_groups)]
-    user_ids, users = glue._encode_integers(groups, "user_id")
-    cause_ids, causes = glue._encode_integers(groups, "cause_id")
+    user_ids, users, cause_ids, causes, _ = glue._encoded(Path(source))
     causes, bounds = glue._compress(users, causes)
     shape = len(user_ids), len(cause_ids)
     by_user = csr_matrix((np.ones(len(causes), np.float32), causes, bounds), shape)

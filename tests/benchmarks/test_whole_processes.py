@@ -1,4 +1,4 @@
-"""The benchmarks of `reco similar`, at toy size. Each raises if the answers differ."""
+"""The benchmarks of whole jobs, at toy size. Each raises if the answers differ."""
 
 import ast
 import importlib.util
@@ -18,6 +18,7 @@ from tests.benchmarks.intersections import check_sample
 from tests.benchmarks.workloads import Workloads, parquet_files
 
 FRACTION = 0.001
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -40,8 +41,9 @@ def peers(need):
 
 
 def test_every_peer_agrees_and_is_drawn(benchmark, peers, tmp_path, capsys):
-    figures = benchmark(against_peers, "--cases scale-0.01 --runs 1")
-    results = figures["against_peers"]["scale-0.01"]
+    everyone = " ".join(against_peers.PEERS)
+    figures = benchmark(against_peers, f"--cases cosine:scale-0.01 --peers {everyone} --runs 1")
+    results = figures["against_peers"]["cosine:scale-0.01"]
     assert list(results) == ["reco", *against_peers.PEERS]
     assert len(results["reco"]["runs"]) == 2
     assert all(result["peak_bytes"] > 20e6 for result in results.values())
@@ -50,15 +52,26 @@ def test_every_peer_agrees_and_is_drawn(benchmark, peers, tmp_path, capsys):
     assert against_peers.fastest_peer(results) in (tmp_path / "c.svg").read_text()
 
 
-@pytest.mark.parametrize("case", ["scale-0.01:rp3beta", "scale-0.01-weighted"])
-def test_the_summed_measures(benchmark, peers, case):
-    figures = benchmark(against_peers, f"--peers similaripy implicit --runs 0 --cases {case}")
-    assert list(figures["against_peers"][case]) == ["reco", "similaripy", "implicit"]
+@pytest.mark.parametrize(
+    ("case", "names"),
+    [
+        ("rp3beta:scale-0.01", "similaripy implicit"),
+        ("weighted-cosine:scale-0.01-weighted", "similaripy implicit"),
+        ("recommend:scale-0.01", "similaripy implicit"),
+        ("recommend:scale-0.01-text", "similaripy"),
+        ("cosine:scale-0.01-text", "similaripy"),
+        ("suggest:scale-0.01", "duckdb"),
+    ],
+)
+def test_the_other_jobs(benchmark, peers, case, names):
+    results = benchmark(against_peers, f"--peers {names} --cases {case}")["against_peers"][case]
+    assert list(results) == ["reco", *names.split()]
+    assert results["reco"]["answer"]["rows"] > 100
 
 
 def test_the_other_shapes_of_data(benchmark, peers):
-    cases = ["scale-0.1-uuid:common", "dense:no-avx512"]
-    figures = benchmark(against_peers, f"--peers similaripy --runs 0 --cases {' '.join(cases)}")
+    cases = ["common:scale-0.1-uuid", "cosine:dense:no-avx512"]
+    figures = benchmark(against_peers, f"--cases {' '.join(cases)}")
     uuid, dense = (figures["against_peers"][case]["reco"]["counts"] for case in cases)
     assert uuid["users"] == 15_000
     assert (dense["users"], dense["rows_merged"]) == (138, 0)
