@@ -15,8 +15,7 @@ import cloudpickle
 from distributed import Client, Future, KilledWorker, Security
 
 from reco.cluster.on_worker import Call, Reply, perform
-from reco.cluster.task_resources import TaskResources
-from reco.cluster.workers import R, Results, T
+from reco.cluster.workers import R, Results, T, TaskResources
 from reco.errors import RunError
 
 _SECONDS_BETWEEN_CHECKS = 1

@@ -5,27 +5,39 @@ a cluster manager would cancel a request for a machine, and forget the machine t
 """
 
 import asyncio
+import copy
 import inspect
 import logging
+import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 
+import dask.config
 from distributed import Client, Nanny, SpecCluster, Status
 from distributed.deploy.cluster import Cluster
 
 from reco.cluster import teardown
-from reco.cluster.caller_state import settings_for_a_start, spawning_workers
 from reco.cluster.definition import Definition
+from reco.cluster.supervisor import WORKER_ENVIRONMENT
 from reco.errors import InputError, RecoError, RunError
 from reco.progress import say, warn
 
 LEAST_START_SECONDS = 600
 """A `wait_seconds` that suits the workers may be too short for the scheduler's machine."""
 _SECONDS_BETWEEN_CLOSES = 1
+_NANNY_ENVIRONMENT = "distributed.nanny.pre-spawn-environ"
+_ALSO_SET_BY_NANNIES = ["PYTHONHASHSEED", "DASK_PARENT", "__DASK_PARENT_PID"]
+_WRITTEN_BY_A_START = [
+    "distributed.comm",  # dask-cloudprovider puts its keys here, and requires encryption.
+    "distributed.scheduler.http.routes",  # A scheduler without bokeh adds a page.
+]
+_ONE_START = threading.Lock()
 
 
 @contextmanager
@@ -34,12 +46,12 @@ def started(definition: Definition) -> Iterator[Client]:
     launch = _Launch(definition)
     with ExitStack() as opened:
         # A manager prints its progress, and stdout is for results.
-        with settings_for_a_start(), redirect_stdout(sys.stderr):
+        with _settings_for_a_start(), redirect_stdout(sys.stderr):
             try:
                 launch.start()
                 if launch.has_local_nannies():
                     # They replace a worker that dies, up to the moment that they are closed.
-                    opened.enter_context(spawning_workers())
+                    opened.enter_context(_spawning_workers())
                 opened.callback(launch.stop)
                 client = _client_of(launch.cluster)
             except BaseException as error:
@@ -198,3 +210,51 @@ def _did_not_start(definition: Definition, error: BaseException) -> RecoError:
         words = f"{definition.describe(error)} (and then {words})"
     failure = InputError if isinstance(error, TypeError | ValueError) else RunError
     return failure(f"{definition.import_path} did not start. {words}")
+
+
+@contextmanager
+def _settings_for_a_start() -> Iterator[None]:
+    """Dask's settings are the only way to the workers' nannies, so clusters start one at a time."""
+    with _ONE_START:
+        settings = {key: copy.deepcopy(dask.config.get(key)) for key in _WRITTEN_BY_A_START}
+        settings[_NANNY_ENVIRONMENT] = dask.config.get(_NANNY_ENVIRONMENT) | WORKER_ENVIRONMENT
+        with dask.config.set(settings), _spawning_workers():
+            yield
+
+
+@dataclass
+class _Saved:
+    """What the process had before the first of any overlapping `_spawning_workers`."""
+
+    environment: dict[str, str | None]
+    main_spec: ModuleSpec | None
+    users: int = 0
+
+
+_saved = _Saved({}, None)
+_SAVING = threading.Lock()
+
+
+@contextmanager
+def _spawning_workers() -> Iterator[None]:
+    """Let nannies in this process spawn workers, and undo what they write to its environment."""
+    main = sys.modules["__main__"]
+    with _SAVING:
+        if not _saved.users:
+            names = [*dask.config.get(_NANNY_ENVIRONMENT), *_ALSO_SET_BY_NANNIES]
+            _saved.environment = {name: os.environ.get(name) for name in names}
+            # A spawned process imports the user's script again, unless that goes by this name.
+            _saved.main_spec, main.__spec__ = main.__spec__, ModuleSpec("__main__", None)
+        _saved.users += 1
+    try:
+        yield
+    finally:
+        with _SAVING:
+            _saved.users -= 1
+            if not _saved.users:
+                main.__spec__ = _saved.main_spec
+            for name, value in _saved.environment.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value

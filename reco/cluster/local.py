@@ -12,8 +12,7 @@ import pyarrow as pa
 from reco.cluster.budget import Budget
 from reco.cluster.machine import keep_freed_memory, return_freed_memory
 from reco.cluster.supervisor import Supervisor
-from reco.cluster.task_resources import TaskResources
-from reco.cluster.workers import R, Results, T
+from reco.cluster.workers import R, Results, T, TaskResources
 from reco.progress import say
 
 if TYPE_CHECKING:

@@ -15,7 +15,7 @@ from distributed import Worker, get_worker
 from distributed.system import MEMORY_LIMIT
 
 from reco.cluster.budget import LEAST_TASK_MEMORY
-from reco.cluster.task_resources import TaskResources, run_task
+from reco.cluster.workers import TaskResources, run_task
 from reco.errors import RecoError, RunError
 from reco.storage import files
 from reco.units import format_bytes

@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import dask.threaded
 from dask.typing import Graph
 
-from reco.cluster.task_resources import TaskResources, run_task
-from reco.cluster.workers import R, Results, T
+from reco.cluster.workers import R, Results, T, TaskResources, run_task
 
 
 def map_on_threads(

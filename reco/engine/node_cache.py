@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from reco.cluster.task_resources import task_resources
+from reco.cluster.workers import task_resources
 from reco.errors import RunError
 from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays

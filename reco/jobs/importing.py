@@ -70,7 +70,8 @@ def _kind_by_header(
         because = Column("because", "text", "because", None, None, "--of")
         open_input(source, [*_id_columns(settings), because], settings)
         return "recommendations"
-    return "recommendations" if (owner, listed) == _UNNAMED["recommendations"] else None
+    is_for_owners = owner == "group" or (owner, listed) == _UNNAMED["recommendations"]
+    return "recommendations" if is_for_owners else None
 
 
 def _id_columns(settings: Import) -> list[Column]:

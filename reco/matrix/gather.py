@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from reco.cluster.task_resources import task_resources
+from reco.cluster.workers import task_resources
 from reco.engine.node_cache import has_room, nearby, once_each
 from reco.engine.stages import Run
 from reco.kernels.matrices import CELL, Kernel, PaddedRows, QueryRows, TopN, blank_table

@@ -60,9 +60,6 @@ def _open_lists(lists: Lists) -> Input:
     parts = [part for part in manifest.parts if part.rows]
     if not parts:
         raise InputError(f"{files.shown(folder.uri)} has no lists to measure.")
-    for part in parts:
-        if not files.is_intact(files.Stored(folder.part_uri(part), part.size, part.crc32)):
-            folder.read_part(part)  # It raises, and says whether the part is damaged or replaced.
     columns = [
         Column("user", "id", manifest.id_column, None, None, "OUT", digits_are_a_name=True),
         Column("item", "id", manifest.neighbour_column, None, None, "OUT", digits_are_a_name=True),

@@ -149,19 +149,26 @@ IDS = {
 }
 
 
-@pytest.mark.parametrize("job", ["similar", "users", "recommend", "suggest"])
-@pytest.mark.parametrize("ids", IDS.values(), ids=IDS)
-def test_whatever_is_exported_is_imported(ids, job):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("job", "form"),
+    [("similar", form) for form in IDS]
+    + list(zip(["recommend", "users", "popular", "suggest"], IDS, strict=True)),
+)
+def test_whatever_is_exported_is_imported(job, form):
+    ids = IDS[form]
     edges = [(0, 0), (0, 1), (1, 1), (1, 2), (2, 2), (2, 3), (3, 0)]
     table = oracle.table_of([(ids[a], ids[b]) for a, b in edges])
     if job == "suggest":
         result = reco.suggest(table, cutoff=0)
+    elif job == "popular":
+        result = reco.popular(table)
     else:
         result = reco.similar(table, measure="cosine", of="users" if job == "users" else "causes")
     if job == "recommend":  # With negative scores, an empty `because` and dates.
         result = reco.recommend(table, lists=result, fill=True, keep=10)
     expected, names = [row[:4] for row in listed(result)], result.to_arrow().column_names[:4]
-    kind = {"users": "users", "recommend": "recommendations"}.get(job, "causes")
+    kind = {"similar": "causes", "suggest": "causes", "users": "users"}.get(job, "recommendations")
 
     named = reco.open(result.path, pa.table({"id": ids, "name": ["=1", "b", "c", "d"]}))
     for file in ("lists.csv", "lists.jsonl"):

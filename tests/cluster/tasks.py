@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reco import InputError
 from reco.cluster.connect import connect
-from reco.cluster.task_resources import task_resources
+from reco.cluster.workers import task_resources
 from reco.config.execution import Execution
 
 

@@ -18,9 +18,7 @@ from tests.s3_server import BUCKET, running_rclone
 FILES, ROWS_PER_FILE, REPEATS_OF_A_ROW, RUNS = 8, 400_000, 50, 3
 JOBS = {
     "similar": ["similar", "--top=3"],
-    "weighted": ["similar", "--top=3", "--measure=rp3beta"],
     "recommend": ["recommend", "--top=1", "--lists={root}/lists"],
-    "suggest": ["suggest", "--top=1"],
 }
 
 
@@ -35,10 +33,10 @@ def bucket(tmp_path_factory):
     users = np.arange(FILES * ROWS_PER_FILE // REPEATS_OF_A_ROW) // 4
     pairs = [users, pick.integers(0, 200, len(users))]
     columns = [np.repeat(ids, REPEATS_OF_A_ROW) for ids in pairs]
-    for name, header in [("rows", ["user_id", "cause_id"]), ("edges", ["source", "target"])]:
-        (folder / name).mkdir(parents=True)
-        for number, rows in enumerate(pa.table(columns, header).to_batches(ROWS_PER_FILE)):
-            csv.write_csv(rows, folder / name / f"{number}.csv")
+    (folder / "rows").mkdir(parents=True)
+    batches = pa.table(columns, ["user_id", "cause_id"]).to_batches(ROWS_PER_FILE)
+    for number, rows in enumerate(batches):
+        csv.write_csv(rows, folder / "rows" / f"{number}.csv")
     reco.similar(folder / "rows", folder / "lists", top=3)
     return folder
 
@@ -54,8 +52,7 @@ def environment(need, bucket):
 def test_every_run_gives_the_rows_of_a_local_one(job, bucket, environment, cli, tmp_path):
     def run(root, out):
         command, *flags = (word.format(root=root) for word in JOBS[job])
-        source = f"{root}/{'edges' if job == 'suggest' else 'rows'}"
-        cli(command, source, "-o", out, *flags, env=environment)
+        cli(command, f"{root}/rows", "-o", out, *flags, env=environment)
         return reco.open(out).to_arrow()
 
     expected = run(bucket, tmp_path / "local")

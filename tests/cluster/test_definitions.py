@@ -30,6 +30,7 @@ from tests.cluster.hosts import wait_until
 from tests.cluster.tasks import connected, rows
 from tests.s3_server import free_ports
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 CLUSTER = ROOT / "cluster"
 MALLOC = {name: value for name, value in WORKER_ENVIRONMENT.items() if "MALLOC" in name}

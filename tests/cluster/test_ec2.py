@@ -23,6 +23,7 @@ from reco.cluster.definition import Definition
 from tests.cluster.tasks import rows
 from tests.s3_server import free_ports
 
+pytestmark = pytest.mark.slow
 RECIPE = Definition.load(str(Path(__file__).parents[2] / "cluster/ec2.toml"))
 USER_DATA_LIMIT = 16_384
 

@@ -18,11 +18,12 @@ from dask.utils import key_split
 
 from reco import InputError, RunError
 from reco.cluster import budget
-from reco.cluster.task_resources import TaskResources
+from reco.cluster.workers import TaskResources
 from tests.cluster import tasks
 from tests.cluster.hosts import wait_until
 from tests.cluster.tasks import connected, results
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 
 

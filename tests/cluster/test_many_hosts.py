@@ -13,6 +13,7 @@ from tests.cluster.hosts import NEEDS, can_make_hosts, private_network, tls_sett
 from tests.cluster.tasks import rows
 from tests.results.folders import manifest_of
 
+pytestmark = pytest.mark.slow
 DASK_JOB = Path(__file__).parents[2] / "cluster/daskjob.yaml"
 SCRIPTED = Path(__file__).with_name("scripted_worker.py")
 INPUT = "s3://bucket/memberships"
@@ -135,8 +136,9 @@ def test_reco_explains_a_refused_certificate(address, tls, driver, tmp_path):
     assert re.fullmatch(r"Error: Cannot reach .* refused the certificate.*\n", refused.stderr)
 
 
-def test_the_daskjobs_commands_run_as_plain_processes(network, driver, expected, tmp_path):
-    spec = yaml.safe_load(DASK_JOB.read_text().replace("my-bucket", "bucket"))["spec"]
+def test_the_daskjobs_commands_run_as_plain_processes(network, driver, data, tmp_path):
+    driver.copy(data, "s3://bucket/small/memberships")
+    spec = yaml.safe_load(DASK_JOB.read_text().replace("my-bucket", "bucket/small"))["spec"]
     scheduler, worker = network.add_host("scheduler-pod"), network.add_host("worker-pod")
     from_operator = {"DASK_SCHEDULER_ADDRESS": f"tcp://{scheduler.address}:8786"}
 
@@ -151,4 +153,5 @@ def test_the_daskjobs_commands_run_as_plain_processes(network, driver, expected,
     assert start(driver, spec["job"], from_operator).wait(180) == 0, driver.log()
 
     assert "Receive client connection" in scheduler.log()
-    assert fetched_rows(driver, "s3://bucket/similar", tmp_path / "out").equals(expected)
+    found = fetched_rows(driver, "s3://bucket/small/similar", tmp_path / "out")
+    assert found.equals(rows(reco.similar(data)))

@@ -14,11 +14,12 @@ from distributed import Client, LocalCluster
 
 import reco
 from reco import InputError, RunError
-from reco.cluster import checks, on_worker
+from reco.cluster import on_worker, remote
 from tests.cluster import tasks
 from tests.cluster.tasks import connected, results
 from tests.s3_server import free_ports
 
+pytestmark = pytest.mark.slow
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 
 
@@ -191,7 +192,7 @@ def test_a_worker_with_another_reco_is_refused(tmp_path):
 
 @pytest.mark.parametrize("trial_passes", [True, False])
 def test_another_distributed_is_named(client, monkeypatch, capsys, trial_passes):
-    monkeypatch.setattr(checks, "_OWN_DISTRIBUTED", "2000.1.0")
+    monkeypatch.setattr(remote, "_OWN_DISTRIBUTED", "2000.1.0")
     named = r"The scheduler has distributed \S+, but the command has 2000\.1\.0"
     if trial_passes:
         with connected(cluster=client):

@@ -20,6 +20,7 @@ from reco.cluster.launch import started
 from tests.cluster.hosts import wait_until
 from tests.cluster.scripted_cloud import running
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 MODULE = "tests.cluster.scripted_cloud"
 

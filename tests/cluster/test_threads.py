@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from reco.cluster.task_resources import TaskResources
 from reco.cluster.threads import map_on_threads
+from reco.cluster.workers import TaskResources
 from reco.errors import InputError
 
 RESOURCES = TaskResources(10**8, 1, None)

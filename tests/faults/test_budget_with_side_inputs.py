@@ -58,6 +58,7 @@ def test_vectors_larger_than_the_budget(run, tmp_path):
 
 def test_filling_with_a_few_long_ids(run, tmp_path):
     popular = [(n, f"{n % 20:02d}".ljust(1000, "x")) for n in range(100)]
+    popular.append((0, popular[1][1]))  # One pair, so that there are lists.
     table = oracle.table_of([*popular, *((n, f"c{n}") for n in range(100, 20_000))])
     lists = reco.similar(table, tmp_path / "lists")
     result = run("recommend", table, "--lists", lists.path, "--fill", "--top", 20)

@@ -11,6 +11,8 @@ from tests.faults.disk import before_each_change, contents
 from tests.faults.scene import SETTINGS, memberships, write_input
 from tests.results.folders import manifest_of
 
+pytestmark = pytest.mark.slow
+
 
 def figures(capsys):
     lines = capsys.readouterr().out.splitlines()

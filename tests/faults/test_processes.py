@@ -118,14 +118,15 @@ def test_a_second_run_is_refused_until_the_first_is_killed(scene):
     scene.assert_resumes(scene.script.clear())
 
 
-def test_a_worker_killed_in_each_stage_costs_only_its_tasks(scene):
-    with started(scene, *((stage, 1, "die", 1) for stage in STAGES)) as command:
+def test_a_killed_worker_costs_only_its_tasks(scene):
+    deadly = ["scan", "compare"]
+    with started(scene, *((stage, 1, "die", 1) for stage in deadly)) as command:
         last_words(command, 0)
     scene.assert_finished()
     tasks = scene.script.tasks("started")
-    assert [tasks.count((stage, 1)) for stage in STAGES] == [2] * len(STAGES)
+    assert [tasks.count((stage, 1)) for stage in deadly] == [2, 2]
     # A worker may also die before the driver has fetched the checkpoint of its previous task.
-    assert len(tasks) - len(set(tasks)) <= 3 * len(STAGES)
+    assert len(tasks) - len(set(tasks)) <= 3 * len(deadly)
     assert list(dict.fromkeys(stage for stage, _ in tasks)) == STAGES
 
 

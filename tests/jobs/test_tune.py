@@ -18,6 +18,7 @@ from reco.jobs.tune.search import Lists, Search, Trial
 from reco.jobs.tune.text import tuning_lines
 from tests.small_limits import squeezed
 
+pytestmark = pytest.mark.slow
 AT = 5
 FIGURES = ("recall", "ndcg", "coverage")
 

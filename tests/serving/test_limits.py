@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import reco
-from reco.serving.redis import pull, scanning, wire
+from reco.serving.redis import pull, wire
 from tests.cluster.hosts import wait_until
 
 
@@ -52,7 +52,7 @@ def test_a_row_longer_than_a_batch_goes_alone(redis_server, result, served, monk
 
 @pytest.mark.parametrize(("users", "each"), [(1, 20_000), (200, 100)])
 def test_pull_holds_a_small_part_of_20_mb_of_ids(redis_server, tmp_path, monkeypatch, users, each):
-    monkeypatch.setattr(scanning, "BATCH_BYTES", 2 << 20)
+    monkeypatch.setattr(pull, "BATCH_BYTES", 2 << 20)
     monkeypatch.setattr(pull, "_ROW_GROUP_BYTES", 2 << 20)
     for user in range(users):
         redis_server.client.sadd(f"likes:{user}", *map(long_id, range(each)))

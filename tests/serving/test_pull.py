@@ -4,7 +4,6 @@ import pytest
 
 import reco
 from reco.serving.redis import pull as pulling
-from reco.serving.redis import scanning
 
 
 @pytest.fixture
@@ -41,7 +40,7 @@ def test_scores_become_a_column(redis_server, pull):
     "odd", ["007", "+7", "7.0", " 7", "-0", "0x7", "1e3", "9223372036854775808", "é", "a:b"]
 )
 def test_ids_stay_text_unless_every_one_is_a_plain_integer(redis_server, pull, monkeypatch, odd):
-    monkeypatch.setattr(scanning, "SCAN_COUNT", 1)
+    monkeypatch.setattr(pulling, "SCAN_COUNT", 1)
     for user in [odd, *range(10)]:
         redis_server.client.sadd(f"likes:{user}", 7)
     assert pull() == sorted((str(user), 7) for user in [odd, *range(10)])
