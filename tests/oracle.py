@@ -87,14 +87,17 @@ def filtered(rows, max_memberships=None, min_members=1):
 
 
 def allows(cause, other, only, same, different):
-    """`only` is a set of ids. `same` and `different` are lists of {id: group}, with gaps."""
+    """`only` is a set of ids. `same` and `different` are lists of {id: its value or values}."""
     if only is not None and other not in only:
         return False
-    if any(groups.get(one) is None for groups in (*same, *different) for one in (cause, other)):
+    if any(one not in groups for groups in (*same, *different) for one in (cause, other)):
         return False
-    return all(groups[cause] == groups[other] for groups in same) and all(
-        groups[cause] != groups[other] for groups in different
-    )
+
+    def share(groups):
+        own, others = (g if isinstance(g, list) else [g] for g in (groups[cause], groups[other]))
+        return bool({*own} & {*others} - {None})
+
+    return all(map(share, same)) and not any(map(share, different))
 
 
 def similar(

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, cast
@@ -9,6 +10,8 @@ from typing import Any, Literal, cast
 from reco.config.options import option
 
 Operator = Literal["=", "!=", "<", "<=", ">", ">=", ""]
+
+MOST_VALUES = 10_000
 
 _CONDITION = re.compile(r"([^=<>]*?)(!=|<=|>=|=|<|>)(.*)", re.DOTALL)
 _VALUE = re.compile(r'\s*+(?:"((?:[^"]|"")++)"\s*+|((?!")[^,=<>]++))(,|\Z)')
@@ -36,6 +39,11 @@ class Condition:
         column, operator, values = found[1].strip(), cast(Operator, found[2]), _values(found[3])
         if not column or not values:
             raise ValueError(f"{text!r} is not a condition. {_GRAMMAR}")
+        if len(values) > MOST_VALUES:
+            raise ValueError(
+                f"the condition on {column[:60]!r} has {len(values):,} values, and the limit is "
+                f"{MOST_VALUES:,}. Mark the rows in a column, or put ids in a file for --exclude."
+            )
         if len(values) > 1 and operator not in ("=", "!="):
             raise ValueError(f"in {text!r}, {operator} takes one value. Write a fraction as 1.5.")
         return cls(column, operator, values)
@@ -94,7 +102,7 @@ def parse_event_weights(value: object) -> dict[str, float]:
         weights = {}
     if not weights or any(not event or "," in event for event in weights):
         raise ValueError(f"expected events with weights, like view=1,purchase=5; got {value!r}.")
-    if len(weights) < len(pairs):
+    if len({unicodedata.normalize("NFD", event).casefold() for event in weights}) < len(pairs):
         raise ValueError(f"{value!r} names an event twice. Give each one weight.")
     for event, weight in weights.items():
         if not 0 <= weight < math.inf:

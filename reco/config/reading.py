@@ -98,6 +98,14 @@ class TextFormat(Options):
         parse=_separator,
         decides="index",
     )
+    value_separator: str | None = option(
+        None,
+        "Separator between several values in a cell that a condition or rule reads. "
+        "[default: |, and a comma in columns such as tags]",
+        metavar="TEXT",
+        parse=_separator,
+        decides="index",
+    )
     decimal_mark: Literal[".", ","] | None = option(
         None,
         "Decimal mark in numbers such as 1.234, where their column does not show it.",

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from reco.config.conditions import Condition
@@ -21,25 +21,19 @@ and the rows that count as seen. Where a flag is absent, its side has every row.
 """
 _MOST_NAMES_SHOWN = 30
 
+Kind = Literal[
+    "id", "weight", "score", "number", "time", "text", "cell", "values", "vector",
+    "order", "words", "flag", "verdict", "operand",
+]  # fmt: skip
+"""A number may be missing. A cell and values are lists of the texts that are not blank; only values
+are split. A flag and a verdict are computed. An operand is only read for a condition."""
+
 
 @dataclass(frozen=True)
 class Column:
     role: str
     """The name it has in the batches."""
-    kind: Literal[
-        "id",
-        "weight",
-        "score",
-        "order",
-        "words",
-        "time",
-        "text",
-        "vector",
-        "flag",
-        "verdict",
-        "operand",
-    ]
-    """A flag and a verdict are computed. An operand is read for a condition, and not yielded."""
+    kind: Kind
     chosen: str | None
     """What the user gave: a name, or digits for a position from 1."""
     default_name: str | None
@@ -88,6 +82,15 @@ class Found:
     position: int | None
     """From 0, or None where the value is that of a `key=value` folder."""
     folder_value: str | None = None
+    path: tuple[str, ...] = ()
+    """The fields to follow inside a nested column."""
+    header: tuple[str, ...] = ()
+    """All of the file's names, if it has some and this column was chosen by position."""
+
+    @property
+    def place(self) -> object:
+        """Equal for those that read the same values."""
+        return self.name if self.position is None else (self.position, self.path)
 
 
 def columns_of(settings: Options) -> list[Column]:
@@ -164,16 +167,25 @@ def listed(names: Sequence[str]) -> str:
 
 
 def locate_by_header(
-    columns: Sequence[Column], header: Sequence[str], folder_keys: dict[str, str], where: str
+    columns: Sequence[Column],
+    header: Sequence[str],
+    folder_keys: dict[str, str],
+    where: str,
+    nested: bool = True,
 ) -> tuple[Found, ...]:
     """Find each column among a file's own names, then among those of its folders."""
     own = set(map(folded, header))
     names = [*header, *(key for key in folder_keys if folded(key) not in own)]
     _refuse_digits_of_two_meanings(columns, names, where)
     positions: dict[Column, int | None] = {}
+    paths: dict[Column, tuple[str, ...]] = {}
     for column in columns:
         if column.chosen or column.default_name:
             positions[column] = _named_position(column, names, where)
+            if positions[column] is None and nested and "." in (column.chosen or ""):
+                outer, *inner = str(column.chosen).split(".")
+                positions[column] = _named_position(replace(column, chosen=outer), header, where)
+                paths[column] = tuple(inner)
         else:
             taken = _taken(positions) | _described_by_others(column, columns, names)
             free = {at: name for at, name in enumerate(names) if at not in taken}
@@ -189,12 +201,13 @@ def locate_by_header(
         if at is None:
             raise _absent([each for each in columns if positions[each] is None], names, where)
         name = names[at].strip() or column.default_name or column.role
-        in_file = at < len(header)
-        found.append(
-            Found(column, name, at)
-            if in_file
-            else Found(column, name, None, folder_keys[names[at]])
-        )
+        if at >= len(header):
+            found.append(Found(column, name, None, folder_keys[names[at]]))
+        elif path := paths.get(column, ()):
+            found.append(Found(column, ".".join((name, *path)), at, path=path))
+        else:
+            by_position = column.name is None and not column.likely_names
+            found.append(Found(column, name, at, header=tuple(header) * by_position))
     return _distinct(found, where)
 
 
@@ -236,6 +249,7 @@ def _likely_position(column: Column, names: dict[int, str], where: str) -> int |
     matches: list[int] = next(filter(None, by_merit), [])
     if len(matches) > 1:
         rename = f", or call it {column.best_names[0]!r}" if column.best_names else ""
+        rename += ", or choose it with --items-id" * (column.flag == "--items")
         raise InputError(
             f"{column.flag}: {where} has {len(matches)} columns that could hold the {column.role}: "
             f"{listed([names[at] for at in matches])}. Keep only the right one{rename}."
@@ -315,10 +329,10 @@ def separator_advice(columns: Sequence[Column]) -> str:
 
 
 def _distinct(found: Sequence[Found], where: str) -> tuple[Found, ...]:
-    taken: dict[int | str, Found] = {}
+    taken: dict[object, Found] = {}
     for each in found:
         if each.column.kind == "id":
-            other = taken.setdefault(each.name if each.position is None else each.position, each)
+            other = taken.setdefault(each.place, each)
             if other is not each:
                 raise InputError(
                     f"{other.column.flag} and {each.column.flag} both mean the same column of "

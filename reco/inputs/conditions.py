@@ -1,162 +1,202 @@
 """Conditions evaluated on Arrow arrays, alike for typed columns and for text."""
 
+import functools
 import math
 import re
-from decimal import Decimal
-from functools import cached_property
+from collections.abc import Mapping
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from reco.config.conditions import Condition
 from reco.errors import InputError
-from reco.inputs.evidence import MOST_VALUES, Evidence
-from reco.inputs.id_values import BadValue, is_missing, trimmed
-from reco.inputs.times import parse_time
-from reco.inputs.values import (
-    grouped_by_points,
-    grouping_doubt,
-    read_as_fraction,
-    with_decimal_points,
-)
+from reco.inputs import times, values
+from reco.inputs.evidence import MOST_VALUES
+from reco.inputs.id_values import without_zero_fractions
+from reco.inputs.values import FALSE, TRUE, BadValue, Spelling
 from reco.storage import buffers, ids
 from reco.types import Array, Mask
 
-_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?"
-_TRUTHS = {"true": 1, "yes": 1, "1": 1, "false": 0, "no": 0, "0": 0}
-_BELOW, _EQUAL, _ABOVE, _UNORDERED = -1, 0, 1, 2
-_MEETS = {"<": (_BELOW,), "<=": (_BELOW, _EQUAL), ">": (_ABOVE,), ">=": (_ABOVE, _EQUAL)}
-
-Order = NDArray[np.int8]
-"""For each value, how it compares with a literal. A number and a word are unordered."""
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
+_MEETS = {"<": (-1, -1), "<=": (-1, 0), ">": (1, 1), ">=": (0, 1), "=": (0, 0)}
+"""The least and the greatest sign of value − literal that meets each operator."""
+_TRUTH_LITERALS = {"true": TRUE, "yes": TRUE, "false": FALSE, "no": FALSE}
 
 
 class Operand:
-    """One column of a batch, ready to be compared.
+    """One column of a batch, ready to be compared. A list meets what any of its values does.
 
     Text is compared once for each distinct value. `values` are those, or else one for each row.
     """
 
-    def __init__(self, array: pa.Array, *, from_text: bool) -> None:
+    def __init__(
+        self, array: pa.Array, spelling: Spelling, separator: str | None = None, is_id: bool = False
+    ) -> None:
+        self._spelling, self._separator, self._is_id = spelling, separator, is_id
+        self._rows, self._owners = len(array), None
+        while values.is_list(array):
+            outer = np.arange(len(array)) if self._owners is None else self._owners
+            self._owners, array = np.repeat(outer, values.lengths(array)), array.flatten()
         self._codes: Array | None = None
+        if pa.types.is_decimal(array.type):
+            self._spelling = Spelling(spelling.column, given={values.MARK: "."})
         if not pa.types.is_dictionary(array.type):
             array = _comparable(array)
             array = array.dictionary_encode() if ids.is_text(array.type) else array
         if pa.types.is_dictionary(array.type):
             array, self._codes = _used_entries(array)
-        self.values = trimmed(array) if from_text else array
-        self.present = ~is_missing(self.values)
+        self._is_text = ids.is_text(array.type)
+        self.values = values.texts(array) if self._is_text else array
+        self.present = ~values.is_missing(self.values)
 
     def by_row(self, by_value: Array) -> Array:
-        if self._codes is None:
-            return by_value
-        if len(by_value) and (by_value == by_value[0]).all():
-            return np.full(len(self._codes), by_value[0])
-        return by_value.take(self._codes)
+        """From a flag or a number for each of `values`. A list gets its greatest, or 0."""
+        found = by_value if self._codes is None else by_value.take(self._codes)
+        if self._owners is None:
+            return found
+        np.maximum.at(greatest := np.zeros(self._rows, found.dtype), self._owners, found)
+        return greatest
 
-    def meets(self, condition: Condition, label: str, evidence: Evidence) -> Mask:
-        """Whether each row meets the condition. What deserves a warning goes into `evidence`."""
-        if condition.operator in _MEETS:
-            order = self.order(condition.values[0])
-            if (unordered := self.present & (order == _UNORDERED)).any():
-                evidence.doubt(
-                    label,
-                    f"{label}: {self._examples(unordered)[0][:60]!r} cannot be compared with "
-                    f"{condition.values[0]!r}, as only one is a number. Such rows do not meet it.",
-                )
-            elif self._has_commas and (grouped := grouped_by_points(self.values)):
-                evidence.doubt(
-                    label, f"{label}: beside decimal commas, {read_as_fraction(grouped)}"
-                )
-            elif ids.is_text(self.values.type) and (doubt := grouping_doubt(self.values)):
-                evidence.doubt(label, f"{label}: {doubt}")
-            wanted = _MEETS[condition.operator]
-            return self.by_row(self.present & ((order == wanted[0]) | (order == wanted[-1])))
+    def meets(self, condition: Condition, label: str) -> Mask:
+        """Whether each row meets the condition. A blank meets only `!=`."""
+        if condition.operator in ("=", "!="):
+            is_listed = self._is_listed(condition.values, label)
+            return ~is_listed if condition.operator == "!=" else is_listed
+        if condition.operator:
+            (least, greatest), signs = _MEETS[condition.operator], self.signs(condition.values[0])
+            return self.by_row(self.present & (signs >= least) & (signs <= greatest))
+        if self.values.type == pa.bool_():
+            return self.by_row(self.present & buffers.to_numpy(self.values))
+        return self.by_row(values.truths(values.texts(self.values)))
 
-        equal = {value: self.order(value) == _EQUAL for value in condition.values}
-        if not equal:
-            beside_one = self.order("1")
-            equal = {"true": self._is_true(beside_one == _EQUAL)}
-            if (counts := self.present & (beside_one == _ABOVE)).any():
-                evidence.doubt(
-                    label,
-                    f"{label}: only true, yes and 1 meet it, and the column holds "
-                    f"{self._examples(counts)[0][:60]!r}. For a count, write {condition}>0.",
-                )
-        matched = {value: bool((each & self.present).any()) for value, each in equal.items()}
-        evidence.match(
-            label, matched, () if all(matched.values()) else self._examples(self.present)
+    def _is_listed(self, literals: tuple[str, ...], label: str) -> Mask:
+        is_listed = self.which(literals, label) >= 0
+        if self._is_text and not self._is_id and self._owners is None:
+            parts = values.several(self.values, self._spelling.column, self._separator)
+            if parts is not None:
+                is_listed |= Operand(parts, self._spelling)._is_listed(literals, label)
+        return self.by_row(is_listed)
+
+    def which(self, literals: tuple[str, ...], label: str) -> Array:
+        """For each of `values`, the position of the literal that it equals, or −1."""
+        found = np.full(len(self.values), -1)
+        if pa.types.is_temporal(self.values.type):
+            wanted = {at: _as_time(literal) for at, literal in enumerate(literals)}
+            found = _look_up(self._times(self.present)[0], wanted)
+        elif not self._is_text:
+            found = self._which_number(literals)
+        elif self._is_id:
+            for texts in (without_zero_fractions(self.values), self.values):
+                found = np.maximum(found, values.places(texts, buffers.from_texts(literals)))
+        else:
+            found = self._which_text(literals)
+        found = np.where(self.present, found, -1)
+        is_met = np.bincount(found + 1, minlength=len(literals) + 1)[1:] > 0
+        held = [] if is_met.all() else self._some_values()
+        self._spelling.evidence.match(
+            label, dict(zip(literals, is_met.tolist(), strict=True)), held
         )
-        is_listed = np.logical_or.reduce(list(equal.values()))
-        return self.by_row(self.present & (~is_listed if condition.operator == "!=" else is_listed))
+        return found
 
-    def order(self, literal: str) -> Order:
-        """How each of `values` compares with `literal`. Undefined where one is missing."""
-        kind, number = self.values.type, _as_number(literal)
-        if pa.types.is_temporal(kind):
-            moments = buffers.to_numpy(
-                self.values.cast(pa.timestamp("us"), safe=False).view(pa.int64())
-            )
-            return _signs(moments, _as_time(literal))
-        if kind == pa.bool_():
-            number = Decimal(_TRUTHS[literal.lower()]) if literal.lower() in _TRUTHS else number
-        if ids.is_text(kind):
-            return self._text_order(literal) if number is None else self._number_order(number)
+    def _which_text(self, literals: tuple[str, ...]) -> Array:
+        words, wanted = values.words(self.values), values.words(buffers.from_texts(literals))
+        found = values.places(words, wanted)
+        for at, word in enumerate(wanted.to_pylist()):
+            if alike := _TRUTH_LITERALS.get(word):
+                found[(found < 0) & (values.places(words, buffers.from_texts(alike)) >= 0)] = at
+        numbers = {at: n for at, each in enumerate(literals) if (n := _as_number(each)) is not None}
+        if numbers:
+            floats = values.numbers(self.values, self._spelling, strict=False)
+            equal = _look_up(floats, {at: float(number) for at, number in numbers.items()})
+            for row in np.flatnonzero((equal >= 0) & (np.abs(floats) >= 2**53)).tolist():
+                equal[row] = -1 if self._exact_sign(row, numbers[equal[row]]) else equal[row]
+            found = np.where(found < 0, equal, found)
+        if moments := {at: _as_time(each) for at, each in enumerate(literals) if _is_date(each)}:
+            parsed, is_time = self._times(times.is_date(self.values))
+            found = np.where((found < 0) & is_time, _look_up(parsed, moments), found)
+        return found
+
+    def _which_number(self, literals: tuple[str, ...]) -> Array:
+        held = buffers.to_numpy(self.values)
+        wanted: dict[int, object] = {}
+        for at, literal in enumerate(literals):
+            if literal.lower() in TRUE + FALSE:
+                literal = str(int(literal.lower() in TRUE))
+            number = _as_number(literal)
+            if number is not None and (held.dtype.kind == "f" or number == int(number)):
+                with suppress(OverflowError), np.errstate(over="ignore"):
+                    # As the column's own type, where 0.1 equals 0.1.
+                    own = held.dtype.type(float(number) if held.dtype.kind == "f" else int(number))
+                    wanted |= {at: own} if held.dtype != bool or number in (0, 1) else {}
+        return _look_up(held, wanted)
+
+    def signs(self, literal: str) -> Array:
+        """The sign of value − literal for each of `values`. A blank word's is 2."""
+        number = _as_number(literal)
+        if pa.types.is_temporal(self.values.type) or _is_date(literal):
+            moment = _as_time(literal)
+            parsed, known = self._times(~values.is_missing(self.values, values.MISSING_WORDS))
+            return np.where(known, np.sign(parsed - moment), 2)
         if number is None:
-            return np.full(len(self.values), _UNORDERED, np.int8)
-        numbers = buffers.to_numpy(self.values)
-        if numbers.dtype.kind == "f":
-            with np.errstate(over="ignore"):  # As the column's own type, where 0.1 equals 0.1.
-                return _signs(numbers, numbers.dtype.type(float(number)))
-        numbers = numbers.view(np.uint8) if kind == pa.bool_() else numbers
-        return (numbers > math.floor(number)).view(np.int8) - (numbers < math.ceil(number))
+            raise BadValue(
+                f"{literal!r} is neither a number such as 99.5 nor a time such as 2024-01-31, and "
+                "words have no order. To choose words, list them after = or !=."
+            )
+        if not self._is_text:
+            held = buffers.to_numpy(self.values)
+            if held.dtype.kind != "f":
+                held = held.view(np.uint8) if held.dtype == bool else held
+                return (held > math.floor(number)).view(np.int8) - (held < math.ceil(number))
+            with np.errstate(over="ignore"):
+                own = held.dtype.type(float(number))
+            return np.asarray((held > own).view(np.int8) - (held < own))
+        floats = values.numbers(self.values, self._spelling)
+        signs = np.where(np.isnan(floats), 2, np.sign(floats - float(number)))
+        for row in np.flatnonzero((signs == 0) & (np.abs(floats) >= 2**53)).tolist():
+            signs[row] = self._exact_sign(row, number)
+        return signs
 
-    def _text_order(self, literal: str) -> Order:
-        texts = self.values
-        if literal.lower() in ("true", "false"):  # Each tool has its own letter case for these.
-            texts, literal = pc.ascii_lower(texts), literal.lower()
-        scalar = buffers.text_scalar(literal)
-        above, below = (buffers.to_numpy(f(texts, scalar)) for f in (pc.greater, pc.less))
-        return np.where(
-            np.isnan(self._numbers[1]), above.view(np.int8) - below, np.int8(_UNORDERED)
-        )
+    def _exact_sign(self, row: int, number: Decimal) -> int:
+        """Long numbers can differ and still be equal as floats."""
+        with suppress(InvalidOperation):
+            return int(Decimal(self.values[row].as_py()).compare(number))
+        return 0
 
-    def _number_order(self, number: Decimal) -> Order:
-        texts, floats = self._numbers
-        order = np.where(np.isnan(floats), np.int8(_UNORDERED), _signs(floats, float(number)))
-        for at in np.flatnonzero(order == _EQUAL):  # Long numbers can differ and be equal floats.
-            order[at] = int(Decimal(texts[at].as_py()).compare(number))
-        return order
+    def _times(self, among: Mask) -> tuple[Array, Mask]:
+        parsed = np.zeros(len(among), np.int64)
+        if among.any():
+            some = self.values.filter(buffers.from_numpy(among))
+            parsed[among] = buffers.to_numpy(times.in_condition(some, self._spelling))
+        return parsed, among
 
-    @property
-    def _has_commas(self) -> bool:
-        is_text = ids.is_text(self.values.type)
-        return is_text and ord(",") in buffers.offsets_and_bytes(self.values)[1]
+    def _some_values(self) -> list[str]:
+        distinct = self.values.filter(buffers.from_numpy(self.present)).unique()
+        return sorted(distinct[: 100 * MOST_VALUES].cast(pa.string()).to_pylist())[:MOST_VALUES]
 
-    @cached_property
-    def _numbers(self) -> tuple[pa.Array, Array]:
-        """The text values with decimal points, and as float64 with NaN for any word."""
-        texts = with_decimal_points(self.values) if self._has_commas else self.values
-        matches = pc.match_substring_regex(texts, f"^{_NUMBER}$")
-        is_number = buffers.to_numpy(matches) & self.present
-        floats = np.full(len(texts), np.nan)
-        numbers = texts.filter(buffers.from_numpy(is_number))
-        floats[is_number] = buffers.to_numpy(numbers.cast(pa.float64()))
-        return texts, floats
+    def may_meet_between(self, condition: Condition) -> bool:
+        """Whether a value could meet the condition, if it lies between this operand's two."""
+        # Text is bounded in the order of its bytes, which no condition follows.
+        if self._is_text or condition.operator not in _MEETS or len(condition.values) > MOST_VALUES:
+            return True
+        least, greatest = _MEETS[condition.operator]
+        ends = map(self.signs, condition.values)
+        return any(low <= greatest and least <= high for low, high in ends)
 
-    def _is_true(self, is_one: Mask) -> Mask:
-        if not ids.is_text(self.values.type):
-            return is_one
-        words = pc.is_in(pc.ascii_lower(self.values), buffers.from_texts(["true", "yes"]))
-        is_true: Mask = is_one | buffers.to_numpy(words)
-        return is_true
 
-    def _examples(self, among: Mask) -> list[str]:
-        distinct = self.values.filter(buffers.from_numpy(among)).unique()
-        texts = distinct[: 100 * MOST_VALUES].cast(pa.string())
-        return sorted(texts.to_pylist())[:MOST_VALUES]
+def parses_values(condition: Condition) -> bool:
+    """Whether it reads text as truths, numbers or times, and so may refuse a value."""
+    is_typed = (_as_number(each) is not None or _is_date(each) for each in condition.values)
+    return condition.operator not in ("=", "!=") or any(is_typed)
+
+
+def _look_up(held: Array, wanted: Mapping[int, object]) -> Array:
+    """For each held number, its key in `wanted`, or −1."""
+    targets = np.array(list(wanted.values()), held.dtype)
+    if held.dtype.kind == "f":
+        held, targets = held + 0, targets + 0  # Arrow tells −0 from 0.
+    return np.array([*wanted, -1]).take(values.places(*map(buffers.from_numpy, (held, targets))))
 
 
 def _comparable(array: pa.Array) -> pa.Array:
@@ -171,10 +211,7 @@ def _comparable(array: pa.Array) -> pa.Array:
         return array
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return array.cast(pa.float32()) if kind == pa.float16() else array
-    try:
-        return array.cast(pa.string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise BadValue(f"it holds {kind}, but a condition needs numbers, text or times.") from None
+    return values.texts(array)
 
 
 def _used_entries(array: pa.DictionaryArray) -> tuple[pa.Array, Array]:
@@ -190,36 +227,21 @@ def _used_entries(array: pa.DictionaryArray) -> tuple[pa.Array, Array]:
 
 
 def _as_number(literal: str) -> Decimal | None:
-    return Decimal(literal) if re.fullmatch(_NUMBER, literal) else None
+    return Decimal(literal) if _NUMBER.fullmatch(literal) else None
 
 
-def _as_time(literal: str) -> int:
-    try:
-        if re.fullmatch("[0-9]{1,7}", literal):  # A year, or a count of days, is not meant as 1970.
-            raise InputError
-        return parse_time(literal, "")
-    except InputError:
-        raise BadValue(
-            f"it holds times, and {literal!r} is not one. Write it like 2024-01-31."
-        ) from None
-
-
-def _signs(values: Array, literal: float) -> Order:
-    signs: Order = (values > literal).view(np.int8) - (values < literal)
-    return signs
-
-
-def may_meet(condition: Condition, bounds: Operand) -> bool:
-    """Whether a value could meet the condition, if it lies between the two of `bounds`."""
-    if not condition.operator or condition.operator == "!=" or not bounds.present.all():
-        return True
-    is_text = ids.is_text(bounds.values.type)
-    for literal in condition.values:
-        if is_text and (_as_number(literal) is not None or literal.lower() in ("true", "false")):
-            return True  # These do not compare in the order of their bytes, as the bounds do.
-        low, high = bounds.by_row(bounds.order(literal))
-        if _UNORDERED in (low, high):
-            return True
-        if any(low <= wanted <= high for wanted in _MEETS.get(condition.operator, (_EQUAL,))):
+@functools.lru_cache(1 << 14)
+def _is_date(literal: str) -> bool:
+    if re.search("[0-9]{4}", literal) and _as_number(literal) is None:
+        with suppress(BadValue):
+            _as_time(literal)
             return True
     return False
+
+
+@functools.lru_cache(1 << 14)
+def _as_time(literal: str) -> int:
+    if not re.fullmatch("[0-9]{1,7}", literal):  # A year, or a count of days, is not meant as 1970.
+        with suppress(InputError):
+            return times.parse_time(literal, "")
+    raise BadValue(f"it holds times, and {literal!r} is not one. Write it like 2024-01-31.")

@@ -8,15 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.inputs import batches, id_values, values
+from reco.inputs import batches, id_values, nested, times, values
 from reco.inputs.batches import Batch
-from reco.inputs.columns import Found, is_side_file
-from reco.inputs.conditions import Operand
+from reco.inputs.columns import Found
+from reco.inputs.conditions import Operand, parses_values
 from reco.inputs.evidence import Evidence
-from reco.inputs.id_values import BadValue
-from reco.inputs.id_warnings import id_warnings
 from reco.inputs.selection import TIME_OPERAND, Rule, Selection
-from reco.inputs.times import read_as_1970, times
+from reco.inputs.values import BadValue, Spelling
 from reco.storage import buffers, ids
 from reco.types import Array, Mask
 
@@ -54,6 +52,12 @@ def make_batches(
     """
     by_role = {each.column.role: each for each in found}
 
+    try:
+        raw, owners = nested.unnested(raw, by_role, selection.text.item_separator)
+    except BadValue as error:
+        raise BadRow(str(error)) from None
+    rows = rows if owners is None else len(owners)
+
     def convert(start: int, length: int) -> Batch:
         arrays = {role: array.slice(start, length) for role, array in raw.items()}
         return _Conversion(arrays, length, by_role, selection, where, from_text).batch()
@@ -71,7 +75,7 @@ def make_batches(
                     good = middle
                 except BadRow as earlier:
                     first, bad = earlier, middle
-            first.row = start + good
+            first.row = start + good if owners is None else int(owners[start + good])
             raise first from None
         yield batch
 
@@ -111,7 +115,6 @@ class _Conversion:
                 arrays[role] = self._values(role)
                 continue
             arrays[role] = id_columns[role].array
-            self._check_ids(role, arrays[role])
             if fault := id_columns[role].fault:
                 faults[role] = f"{self._place(role)}: {fault}"
         return Batch(arrays, before - self.rows, faults, self.evidence)
@@ -126,17 +129,16 @@ class _Conversion:
             chosen = passes
         for column in selection.yielded:
             if column.kind == "flag":
-                met = [self._meets(rule, chosen) for rule in selection.flags[column.role]]
-                self.computed[column.role] = np.logical_and.reduce([np.ones_like(chosen), *met])
+                met = np.ones_like(chosen)
+                for rule in selection.flags[column.role]:
+                    met &= self._meets(rule, met & chosen if selection.drops_rows else met)
+                self.computed[column.role] = met
             elif column.kind == "verdict":
                 self.computed[column.role] = self.computed["verdict"] = chosen
         if selection.events:
-            events = self._operands[selection.events.operand.role]
-            weights = np.zeros(len(events.values))
-            for event, weight in zip(
-                selection.events.condition.values, selection.event_weights, strict=True
-            ):
-                weights[events.order(event) == 0] = weight
+            events = self._operand(selection.events.operand.role)
+            which = events.which(selection.events.condition.values, selection.events.label)
+            weights = np.array([*selection.event_weights, 0]).take(which)
             self.computed["weight"] = events.by_row(weights) * chosen
         return chosen
 
@@ -145,20 +147,48 @@ class _Conversion:
         with self._naming(role):
             if role == TIME_OPERAND:
                 return self._meets_time(rule, chosen)
-            if role not in self._operands:
-                array = self.raw[role] if role in self.raw else self._column(role)
-                self._operands[role] = Operand(array, from_text=self._is_text(role))
-            return self._operands[role].meets(rule.condition, rule.label, self.evidence)
+            if rule is self.selection.events:
+                events = self._operand(role)
+                return events.by_row(events.which(rule.condition.values, rule.label) >= 0)
+            # Rows that are lost anyway must not be refused, nor show how the others are spelled.
+            among = chosen & ~self._lacks_id() if parses_values(rule.condition) else None
+            if among is None or among.all():
+                return self._operand(role).meets(rule.condition, rule.label)
+            meets = chosen.copy()
+            meets[among] = self._operand(role, among).meets(rule.condition, rule.label)
+            return meets
+
+    def _operand(self, role: str, among: Mask | None = None) -> Operand:
+        if among is None and role in self._operands:
+            return self._operands[role]
+        array = self.raw[role] if role in self.raw else self._column(role)
+        is_id = any(self.found[role].place == self.found[each].place for each in self._id_roles)
+        array = array if among is None else _filtered(nested.without_views(array), among)
+        operand = Operand(array, self._spelling(role), self.selection.text.value_separator, is_id)
+        return operand if among is not None else self._operands.setdefault(role, operand)
+
+    def _spelling(self, role: str) -> Spelling:
+        settled = self.selection.settled.get(role, {})
+        return Spelling(self.found[role].name, settled, self.selection.given, self.evidence)
+
+    def _lacks_id(self) -> Mask:
+        lacking: Mask = np.zeros(self.rows, bool)
+        for role in self._id_roles:
+            column = self.found[role].column
+            lacking |= id_values.lacks_id(self._column(role), column, self._is_text(role))
+        return lacking
 
     def _meets_time(self, rule: Rule, chosen: Mask) -> Mask:
         """Only the times of chosen rows with ids are parsed. The other rows are lost anyway."""
-        lacks_id = np.logical_or.reduce([self._is_missing(role) for role in self._id_roles])
-        has_time = chosen & ~lacks_id & ~self._is_missing(TIME_OPERAND)
+        lacks_id, array = self._lacks_id(), self._column(TIME_OPERAND)
+        array = values.trimmed(array) if ids.is_text(array.type) else array
+        has_time = chosen & ~lacks_id & ~values.is_missing(array, values.MISSING_WORDS)
         if "time" not in self.computed:
             self.computed["time"] = np.zeros(self.rows, np.int64)
             if has_time.any():
-                parsed = self._times(_filtered(self._column(TIME_OPERAND), has_time), TIME_OPERAND)
-                self.computed["time"][has_time] = buffers.to_numpy(parsed)
+                parsed = buffers.to_numpy(self._times(_filtered(array, has_time), TIME_OPERAND))
+                self.computed["time"][has_time] = parsed
+                self.evidence.saw_times([parsed.min(), parsed.max()])
         is_later = self.computed["time"] >= int(rule.condition.values[0])
         meets: Mask = lacks_id | (has_time & (is_later == (rule.condition.operator == ">=")))
         return meets
@@ -166,7 +196,7 @@ class _Conversion:
     def _keep(self, kept: Mask) -> None:
         if (count := int(np.count_nonzero(kept))) < self.rows:
             flags = buffers.from_numpy(kept)
-            self.raw = {role: _without_views(a).filter(flags) for role, a in self.raw.items()}
+            self.raw = {role: nested.without_views(a).filter(flags) for role, a in self.raw.items()}
             self.computed = {role: array[kept] for role, array in self.computed.items()}
             self.rows = count
 
@@ -178,22 +208,12 @@ class _Conversion:
         return {role: self._id_column(role) for role in self._id_roles} if self.rows else {}
 
     def _id_column(self, role: str) -> id_values.Ids:
-        array = _decoded(self.raw[role]) if role in self.raw else folder_value(self.found[role])
+        array = self._column(role) if role in self.raw else folder_value(self.found[role])
         with self._naming(role):
-            if not self._is_text(role) or not ids.is_text(array.type):
-                converted = id_values.stored_ids(array)
-            elif self.found[role].column.keeps_spelling:
-                converted = id_values.stored_ids(id_values.trimmed(array))
-            else:
-                converted = id_values.typed_ids(array)
+            converted = id_values.ids_of(array, self.found[role].column, self._is_text(role))
         if role in self.raw:
             return converted
         return replace(converted, array=pa.repeat(converted.array[0], self.rows))
-
-    def _check_ids(self, role: str, array: pa.Array) -> None:
-        if ids.is_text(array.type) and not is_side_file([self.found[role].column]):
-            for topic, warning in id_warnings(array, may_be_quoted=self.from_text):
-                self.evidence.doubt(f"{role} {topic}", f"{self._place(role)}: {warning}")
 
     def _values(self, role: str) -> pa.Array:
         """A column other than an id. Where a verdict is false, it is 0 or empty."""
@@ -213,16 +233,19 @@ class _Conversion:
                     parts.append(self._converted(role, _filtered(self._column(role), verdict)))
                 array = pa.concat_arrays(parts).take(buffers.from_numpy(verdict.cumsum() * verdict))
             if role in self.computed:
-                return values.weights(pc.multiply(array, buffers.from_numpy(self.computed[role])))
+                weights = pc.multiply(array, buffers.from_numpy(self.computed[role]))
+                return values.weights(weights, Spelling())
         return array
 
     def _converted(self, role: str, array: pa.Array) -> pa.Array:
         column = self.found[role].column
         match column.kind:
             case "weight" | "score":
-                if ids.is_text(array.type) and (doubt := values.grouping_doubt(array)):
-                    self.evidence.doubt(f"{role} grouping", f"{self._place(role)}: {doubt}")
-                return values.weights(array, signed=column.kind == "score")
+                return values.weights(array, self._spelling(role), signed=column.kind == "score")
+            case "number":
+                return buffers.from_numpy(values.numbers(array, self._spelling(role)))
+            case "cell" | "values":
+                return self._lists(array, role)
             case "time":
                 return self._times(array, role)
             case "order":
@@ -231,37 +254,37 @@ class _Conversion:
                 return values.prose(array)
             case "vector":
                 return values.vectors(array)
-        texts = id_values.trimmed(array) if self.from_text else values.texts(array)
-        if column.expected:
-            held = texts.unique().to_pylist()
-            matched = {value: value in held for value in column.expected}
-            self.evidence.match("--events", matched, filter(None, held))
-        return texts
+        if not column.expected:
+            return values.texts(array)
+        events = Operand(array, self._spelling(role))  # Each gets the spelling of the flag.
+        which = events.by_row(events.which(column.expected, "--events") + 1)
+        return buffers.from_texts(["", *column.expected]).take(buffers.from_numpy(which))
+
+    def _lists(self, array: pa.Array, role: str) -> pa.Array:
+        """For each row, the list of its values that are not blank."""
+        found, text, owners = self.found[role], self.selection.text, np.arange(len(array))
+        rows = len(array)
+        if not values.is_list(array) and found.column.kind == "values":
+            split = values.several(values.texts(array), found.name, text.value_separator)
+            array = array if split is None else split
+        while values.is_list(array):
+            owners, array = np.repeat(owners, values.lengths(array)), array.flatten()
+        texts = values.texts(nested.decoded(array))
+        kept = ~values.is_missing(texts, () if text.text_ids else values.MISSING_WORDS)
+        lengths = np.bincount(owners[kept], minlength=rows)
+        return values.as_lists(_filtered(texts, kept), lengths)
 
     def _times(self, array: pa.Array, role: str) -> pa.Array:
-        time_format = self.found[role].column.time_format
-        parsed = times(array, time_format)
-        if time_format is None and (number := read_as_1970(array, parsed)):
-            self.evidence.doubt(
-                "1970",
-                f"{self._place(role)}: {number} was read as seconds, which is a time in 1970. If "
-                "it is a date, give --time-format, such as %Y%m. If not, give --time-format s.",
-            )
-        return parsed
+        return times.in_column(array, self.found[role].column.time_format, self._spelling(role))
 
     def _column(self, role: str) -> pa.Array:
         if role in self.raw:
-            return _decoded(self.raw[role])
+            return nested.decoded(self.raw[role])
         return pa.repeat(folder_value(self.found[role])[0], self.rows)
 
     def _is_text(self, role: str) -> bool:
         """Whether the values were typed, and not stored with a type."""
         return self.from_text or self.found[role].position is None
-
-    def _is_missing(self, role: str) -> Mask:
-        array = self._column(role)
-        is_typed = self._is_text(role) and ids.is_text(array.type)
-        return id_values.is_missing(id_values.trimmed(array) if is_typed else array)
 
     def _place(self, role: str) -> str:
         return f"{self.where}, column {self.found[role].name!r}"
@@ -277,16 +300,3 @@ class _Conversion:
 
 def _filtered(array: pa.Array, kept: Mask) -> pa.Array:
     return array if kept.all() else array.filter(buffers.from_numpy(kept))
-
-
-def _decoded(array: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        return _decoded(array.dictionary).take(array.indices)
-    return _without_views(array)
-
-
-def _without_views(array: pa.Array) -> pa.Array:
-    """Most of Arrow's functions do not take views."""
-    if array.type == pa.string_view():
-        return array.cast(pa.large_string())
-    return array.cast(pa.large_binary()) if array.type == pa.binary_view() else array

@@ -136,6 +136,14 @@ def _column(frame: Frame, header: Sequence[object], found: Found) -> pa.Array:
         return pa.array(texts, pa.large_string(), mask=pa.array(series.isna()))
 
 
+def array_of(values: list[object]) -> pa.Array:
+    """Python values as one array. Those of mixed types become text."""
+    try:
+        return pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError):
+        return pa.array([value if value is None else _text(value) for value in values], pa.string())
+
+
 def _text(value: object) -> str:
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))

@@ -28,18 +28,17 @@ def refuse_log(root: str, names: Sequence[str]) -> None:
         )
 
 
-def warning(uris: Iterable[str]) -> str | None:
-    """A warning if any of these data files lies within a table."""
+def refuse_files(uris: Iterable[str]) -> None:
+    """Refuse data files that lie within a table."""
     folders = sorted(set(_folders_above(uris)), key=lambda folder: (len(folder), folder))
     remote = [folder for folder in folders if not files.is_local(folder)][:_MOST_REMOTE_FOLDERS]
     for folder in [*filter(files.is_local, folders), *remote]:
         with suppress(OSError):  # The right to read the files need not extend above them.
             if kind := _kind_of(folder):
-                return (
+                raise InputError(
                     f"The files in {files.shown(folder)} belong to {_a_table(kind)}, and may hold "
-                    f"rows that were deleted or replaced. All are read. {_REMEDY}"
+                    f"rows that were deleted or replaced. {_REMEDY}"
                 )
-    return None
 
 
 def _a_table(kind: str) -> str:

@@ -1,9 +1,10 @@
 """All that the driver must learn from the rows, as one record that workers fill and it merges."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from reco.errors import InputError
@@ -70,7 +71,7 @@ class Observations:
         return {
             "rows": self.rows,
             "skipped": self.skipped,
-            "evidence": self.evidence.to_json(),
+            "evidence": asdict(self.evidence),
             "seen": {
                 role: sorted(map(astuple, each), key=str) for role, each in self._seen.items()
             },
@@ -98,17 +99,19 @@ class Observations:
 
     def warn(self) -> None:
         """Print the warnings, and what each filter dropped. Call it once, on the driver."""
+        for line in (*self.evidence.notices, *self._filter_reports()):
+            say(line)
         for line in self.evidence.warnings():
             warn(line)
-        for line in self._filter_reports():
-            say(line)
 
     def refuse_empty(self, what: str = "The input") -> None:
         """Raise if no row is left. Call `warn` first: it tells what each filter did."""
         if self.rows:
             return
         if any(self.dropped.values()) or self.evidence.unread_files:
-            raise InputError(f"{what} has no row that passes {' and '.join(self.dropped)}.")
+            raise InputError(
+                f"{what} has no row that passes {' and '.join(self.dropped)}.{self.times_held()}"
+            )
         if self.skipped:
             raise InputError(
                 f"{what} is empty: all {self.skipped:,} rows have a missing id. Check the choice "
@@ -116,8 +119,15 @@ class Observations:
             )
         raise InputError(f"{what} is empty: it has no rows.")
 
+    def times_held(self) -> str:
+        """A sentence on the times that `--since` and `--until` saw, if they saw any."""
+        if not self.evidence.times:
+            return ""
+        first, last = np.array(self.evidence.times, "datetime64[us]").astype("datetime64[s]")
+        return f" The times run from {first} to {last} UTC."
+
     def _filter_reports(self) -> Iterable[str]:
         for label, rows in self.dropped.items():
             files = self.evidence.unread_files.get(label)
             unread = f", and {counted(files, 'text file')} by folder name" if files else ""
-            yield f"{label} left out {counted(rows, 'row')}{unread}."
+            yield f"{label[:200]} left out {counted(rows, 'row')}{unread}."

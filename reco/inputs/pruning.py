@@ -12,12 +12,12 @@ import pyarrow.parquet as pq
 
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Found
-from reco.inputs.conditions import Operand, may_meet
+from reco.inputs.conditions import Operand
 from reco.inputs.conversion import empty_batch, folder_value
 from reco.inputs.evidence import Evidence
-from reco.inputs.id_values import BadValue, is_missing
 from reco.inputs.selection import TIME_OPERAND, Rule, Selection
-from reco.inputs.times import END_OF_1970, counts_from_1970, times
+from reco.inputs.times import counts_from_1970, in_column
+from reco.inputs.values import BadValue, Spelling, is_missing
 from reco.storage import buffers, ids
 
 _TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
@@ -50,13 +50,25 @@ def excluding_filter(
     for rule in selection.filters if selection.drops_rows else ():
         column = by_role[rule.operand.role]
         bounds = folder_value(column) if column.position is None else bounds_of(column)
+        is_id = any(each.place == column.place for each in found if each.column.kind == "id")
         with suppress(BadValue):  # Reading the rows reports it, with the row.
-            if bounds is not None and not _may_pass(rule, bounds, column, evidence):
+            if bounds is not None and not _may_pass(
+                rule, bounds, column, is_id, selection, evidence
+            ):
                 return rule.label
     return None
 
 
-def _may_pass(rule: Rule, bounds: pa.Array, column: Found, evidence: Evidence) -> bool:
+def _may_pass(
+    rule: Rule,
+    bounds: pa.Array,
+    column: Found,
+    is_id: bool,
+    selection: Selection,
+    evidence: Evidence,
+) -> bool:
+    # No flag settles an unclear value here: the rest of its column has the first word.
+    spelling = Spelling(column.name, evidence=evidence)
     if rule.operand.role == TIME_OPERAND:
         if is_missing(bounds).any():
             return len(bounds) > 1
@@ -64,13 +76,12 @@ def _may_pass(rule: Rule, bounds: pa.Array, column: Found, evidence: Evidence) -
         is_count = not ids.is_text(bounds.type) and counts_from_1970(time_format)
         if len(bounds) > 1 and not (is_count or pa.types.is_temporal(bounds.type)):
             return True  # Such times do not sort as they are spelled.
-        bounds = times(bounds, time_format)
-        if time_format is None and buffers.to_numpy(bounds).min() < END_OF_1970:
-            return True  # Reading them warns that they may be dates.
-    operand = Operand(bounds, from_text=column.position is None and ids.is_text(bounds.type))
-    if operand.meets(rule.condition, rule.label, evidence).any():
+        bounds = in_column(bounds, time_format, spelling)
+        evidence.saw_times(buffers.to_numpy(bounds))
+    operand = Operand(bounds, spelling, selection.text.value_separator, is_id)
+    if operand.meets(rule.condition, rule.label).any():
         return True
-    return len(bounds) > 1 and may_meet(rule.condition, operand)
+    return len(bounds) > 1 and operand.may_meet_between(rule.condition)
 
 
 def chunk_bounds(chunk: pq.ColumnChunkMetaData, kind: pa.DataType) -> pa.Array | None:
@@ -80,6 +91,8 @@ def chunk_bounds(chunk: pq.ColumnChunkMetaData, kind: pa.DataType) -> pa.Array |
     if statistics is None or not statistics.has_min_max:
         return None
     raw = list(dict.fromkeys([statistics.min_raw, statistics.max_raw]))
+    if not statistics.has_null_count or statistics.null_count or pa.types.is_floating(kind):
+        raw = [raw[0], raw[-1]]  # A blank, or a NaN, is another value, and meets `!=`.
     if ids.is_text(kind):
         try:
             return buffers.from_texts([value.decode() for value in raw])

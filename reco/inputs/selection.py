@@ -1,13 +1,15 @@
 """What is asked of the rows: the columns to read, the filters to apply and the flags to compute."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from reco.config.conditions import Condition, parse_event_weights
+from reco.config.options import pick
 from reco.config.reading import RowFilter, TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import Column
-from reco.inputs.times import parse_time
+from reco.inputs.times import given_by, parse_time
+from reco.inputs.values import MARK, Shown
 
 TIME_OPERAND = "operand of --since and --until"
 
@@ -36,6 +38,11 @@ class Selection:
     """The filter that `--event-weights` implies."""
     event_weights: tuple[float, ...]
     """One for each value of `events`."""
+    text: TextFormat
+    given: dict[str, str | None]
+    """`Spelling.given` for every column."""
+    settled: dict[str, dict[str, Shown]] = field(default_factory=dict)
+    """`Spelling.settled`, by role."""
 
     @classmethod
     def of(cls, columns: Sequence[Column], settings: TextFormat) -> "Selection":
@@ -58,7 +65,10 @@ class Selection:
         rules = [*filters, *(rule for each in flags.values() for rule in each)]
         operands = {rule.operand.role: rule.operand for rule in reversed(rules)}
         stored = (*filter(_is_stored, columns), *reversed(operands.values()))
-        return cls(tuple(columns), stored, tuple(filters), flags, events, tuple(weights.values()))
+        formats = [vars(settings).get("time_format"), *(each.time_format for each in columns)]
+        given = given_by(next(filter(None, formats), None)) | {MARK: settings.decimal_mark}
+        text, weighs = pick(TextFormat, vars(settings)), tuple(weights.values())
+        return cls(tuple(columns), stored, tuple(filters), flags, events, weighs, text, given)
 
     @property
     def drops_rows(self) -> bool:

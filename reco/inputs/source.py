@@ -181,14 +181,12 @@ def _file_spans(
     texts = [span for span in spans if isinstance(span, TextSpan)]
     check_together(texts)
     check_key_order([span for span in spans if isinstance(span, JsonSpan)])
-    warnings = {
-        "lake table": lake_tables.warning(e.uri for e in entries if not isinstance(e, LiveFile)),
-        "first lines": notice_of(texts),
-    }
-    # These travel with the rows, as an input is opened more often than it is read.
-    if spans and (doubts := {topic: text for topic, text in warnings.items() if text}):
-        uri = entries[filled[-1]].uri
-        spans.append(UnreadSpan(uri, spans[-1].found, selection, Evidence(doubts=doubts)))
+    lake_tables.refuse_files(e.uri for e in entries if not isinstance(e, LiveFile))
+    # It travels with the rows, as an input is opened more often than it is read.
+    if notice := notice_of(texts):
+        spans.append(
+            UnreadSpan(texts[0].uri, spans[-1].found, selection, Evidence(notices=[notice]))
+        )
     return spans
 
 

@@ -4,7 +4,8 @@ import binascii
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,13 +13,14 @@ import pyarrow.compute as pc
 
 from reco.config.reading import TextFormat
 from reco.errors import InputError
+from reco.inputs import frames, values
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Column, bare
 from reco.inputs.id_values import without_zero_fractions
 from reco.inputs.observations import Observations
 from reco.inputs.source import EmptyInput, Input, open_input
 from reco.limits import limits
-from reco.progress import say, warn
+from reco.progress import say
 from reco.storage import buffers, ids
 from reco.types import IdType, Keys, Source
 from reco.units import counted
@@ -93,30 +95,65 @@ def _name_column(heading: str | None) -> Column:
     return dataclasses.replace(_NAME, best_names=(*own, "name", "title"))
 
 
+def in_memory(given: Any) -> pa.Table:
+    """A side file that was given in Python: a frame, a collection of ids, or names by id."""
+    if hasattr(given, "columns") or hasattr(given, "schema"):
+        is_pandas = frames.library_of(given) == "pandas"
+        return (frames.as_table(given) if is_pandas else pa.table(given)).combine_chunks()
+    if isinstance(given, Mapping):
+        names = [None if name is None else str(name) for name in given.values()]
+        return pa.table({"id": frames.array_of(list(given)), "name": pa.array(names, pa.string())})
+    listed = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
+    return pa.table({"id": frames.array_of(sorted(listed, key=str))})
+
+
 def keyed_batches(
-    source: Source, columns: Sequence[Column], id_type: IdType, held: Held | None, encoding: str
+    source: Source, columns: Sequence[Column], id_type: IdType, held: Held | None, text: TextFormat
 ) -> Iterator[tuple[Keys, dict[str, pa.Array]]]:
     """The keys of a side file's `id` column, and its other columns by role, in batches."""
-    observed, kept = Observations(()), 0
+    observed, kept, flag = Observations(()), 0, columns[0].flag
     with contextlib.suppress(EmptyInput):
-        opened = open_input(source, columns, TextFormat(encoding=encoding))
+        opened = open_input(source, columns, text)
         name, best_names = opened.names["id"], columns[0].best_names
-        if len(columns) > 1 and bare(name) not in map(bare, best_names):
-            say(
-                f"{columns[0].flag}: took the column {name!r} for the ids. "
-                f"To use another, call it {best_names[0]!r}."
-            )
+        if flag == "--items" and bare(name) not in map(bare, best_names):
+            say(f"--items: took the column {name!r} for the ids. --items-id chooses another.")
         for batch in _batches(opened, observed):
             keys, rows = _possible_keys(batch.arrays["id"], id_type)
+            if len(keys) < batch.rows:
+                _refuse_respelled(batch.arrays["id"], id_type, held, flag)
             kept += len(keys)
             others = {
                 role: array.take(rows) for role, array in batch.arrays.items() if role != "id"
             }
             yield _as_in_the_data(keys, id_type, held), others
+    if observed.rows > 1 and not kept and flag == "--exclude":
+        raise InputError(
+            f"{flag}: none of its ids can be {id_type}, as the input's are. "
+            f"Put the ids in a column called {(*best_names, 'id')[0]!r}."
+        )
     if left_out := observed.rows - kept:
-        warn(
+        say(
             f"Left out {left_out:,} of {observed.rows:,} listed ids, which cannot be {id_type} ids."
         )
+
+
+def lost_zeros(flag: str, listed: str, in_data: str) -> InputError:
+    return InputError(
+        f"{flag} has the id {listed!r}, and the input has {in_data!r}. A spreadsheet drops leading "
+        "zeros: export both with their ids as text. If these are two ids, remove the first."
+    )
+
+
+def _refuse_respelled(given: pa.Array, id_type: IdType, held: Held | None, flag: str) -> None:
+    """Refuse text that cannot be one of the data's numbers only because a spreadsheet had a say."""
+    if not (ids.is_text(given.type) and ids.is_numeric(id_type) and held):
+        return
+    if rounded := values.examples(given, {"": values.matches(given, r"^\d[.,]\d+E\+\d+$")}):
+        raise InputError(f"{flag} has {rounded['']}, a rounded id. Export the ids as text.")
+    padded = given.filter(buffers.from_numpy(values.matches(given, r"^0+[1-9]\d*$")))
+    keys, rows = _possible_keys(pc.ascii_ltrim(padded, "0"), id_type)
+    for row in rows.filter(pc.is_in(keys, held(keys)))[:1].to_pylist() if len(keys) else ():
+        raise lost_zeros(flag, padded[row].as_py(), padded[row].as_py().lstrip("0"))
 
 
 def id_batches(
@@ -132,7 +169,10 @@ def id_batches(
     the data's own id column, which is preferred here too.
     """
     columns = [id_column("--exclude", id_type, heading)]
-    return (keys for keys, _ in keyed_batches(source, columns, id_type, held, encoding))
+    return (
+        keys
+        for keys, _ in keyed_batches(source, columns, id_type, held, TextFormat(encoding=encoding))
+    )
 
 
 def read_ids(
@@ -154,7 +194,7 @@ def read_names(
     keys, names = [pa.nulls(0, ids.key_type(id_type))], [pa.nulls(0, pa.string())]
     columns = [id_column("--names", id_type, heading), _name_column(heading)]
     for batch in _batches(open_input(source, columns, TextFormat()), Observations(())):
-        named = pc.invert(pc.is_in(batch.arrays["name"], buffers.from_texts(["", "\\N"])))
+        named = buffers.from_numpy(~values.is_missing(batch.arrays["name"]))
         possible, rows = _possible_keys(batch.arrays["id"].filter(named), id_type)
         keys.append(possible)
         names.append(batch.arrays["name"].filter(named).take(rows))
@@ -187,8 +227,8 @@ def _possible_keys(given: pa.Array, id_type: IdType) -> tuple[Keys, pa.Array]:
     ):
         return ids.to_keys(given, id_type), buffers.from_numpy(np.arange(len(given)))
     if pa.types.is_integer(given.type) and pa.types.is_integer(id_type):
-        values, bounds = buffers.to_numpy(given), np.iinfo(buffers.numpy_dtype(id_type).name)
-        rows = buffers.from_numpy(np.flatnonzero((values >= bounds.min) & (values <= bounds.max)))
+        numbers, bounds = buffers.to_numpy(given), np.iinfo(buffers.numpy_dtype(id_type).name)
+        rows = buffers.from_numpy(np.flatnonzero((numbers >= bounds.min) & (numbers <= bounds.max)))
         return ids.to_keys(given.take(rows), id_type), rows
 
     if id_type == pa.uuid() and ids.is_text(given.type):

@@ -1,24 +1,25 @@
-"""Which causes may be listed, from the files that the options name. Neither is held whole."""
+"""A job's rules: which items may be listed, and what the catalogue says of each.
 
-from collections import defaultdict
+In each method, `catalogue` holds the ascending keys of the job's items, and `id_column` is the
+input's own name for them, which the files may use too.
+"""
+
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from reco.config.rules import ListingRules
+from reco.config.rules import IN_PYTHON, InPython, ListingRules
 from reco.errors import InputError
-from reco.inputs.items import ItemBatch, item_batches
-from reco.inputs.tables import id_batches
-from reco.kernels.allowed import Allowed
-from reco.progress import say, warn
-from reco.storage import files, keys
-from reco.storage.buffers import to_numpy
-from reco.types import Array, IdType, Keys, Mask
-
-_CHUNK_BYTES = 8 << 20
+from reco.inputs import frames, tables
+from reco.kernels.allowed import Allowed, SharedValues
+from reco.kernels.matrices import Csr
+from reco.matrix.catalogue import Catalogue, Matcher, attribute
+from reco.progress import say
+from reco.storage import files, ids, keys
+from reco.types import Array, IdType, Keys, Mask, Source
 
 
 @dataclass(frozen=True)
@@ -26,129 +27,175 @@ class Rules:
     """A job's rules, with the version of their files that it records."""
 
     settings: ListingRules
-    files: dict[str, str]
-    """The absolute location of each, by its option."""
+    sources: dict[str, Source]
+    """By option: an absolute location, or the table that was given in Python."""
     fingerprints: list[str]
 
     @classmethod
     def open(cls, settings: ListingRules) -> "Rules":
         named = {"exclude": settings.exclude, "items": settings.items}
-        uris = {name: files.absolute(location) for name, location in named.items() if location}
-        return cls(settings, uris, [_fingerprint(name, uri) for name, uri in uris.items()])
+        sources = {name: side_source(name, given) for name, given in named.items() if given}
+        return cls(settings, sources, [_fingerprint(*each) for each in sources.items()])
+
+    @property
+    def files(self) -> dict[str, str]:
+        return {name: uri for name, uri in self.sources.items() if isinstance(uri, str)}
 
     @property
     def recorded(self) -> dict[str, str]:
-        return {name: files.shown(uri) for name, uri in self.files.items()}
+        shown = {name: files.shown(uri) for name, uri in self.files.items()}
+        return dict.fromkeys(self.sources, IN_PYTHON) | shown
 
     def allowed(self, catalogue: Keys, id_type: IdType, id_column: str) -> Allowed:
-        """`id_column` is the input's own name for these ids, which the files may use too."""
+        """What `--exclude`, `--only`, `--same` and `--different` allow."""
+        listable = ~self._excluded(catalogue, id_type, id_column)
+        only, same, different = (
+            getattr(self.settings, name, None) or [] for name in ("only", "same", "different")
+        )
+        if not (only or same or different):
+            return Allowed(listable)
+        wanted = [attribute(name, "--same") for name in same]
+        wanted += [attribute(name, "--different") for name in different]
+        with self._items(catalogue, id_type, id_column) as (file, matcher):
+            facts = file.facts(matcher, only, wanted, spelled=False)
+
+        total, present = f"of the input's {len(catalogue):,} ids", facts.present
+        meets = np.logical_and.reduce([present, *facts.meets.values()])
+        if lacking := np.count_nonzero(~present):
+            say(f"--items lacks {lacking:,} {total}, which therefore fail every rule.")
+        if only:
+            failing = np.count_nonzero(present & ~meets)
+            say(f"--only {' and '.join(only)} keeps {failing:,} {total} out of the lists.")
+        for name in same:
+            if blank := np.count_nonzero(present & (facts.values[name].codes.lengths == 0)):
+                say(f"{blank:,} {total} have no {name!r} in --items, and so share it with none.")
+        sets = ([facts.values[name].codes for name in names] for names in (same, different))
+        return _with_groups(listable & meets, present, *sets)
+
+    def values(
+        self,
+        column: str,
+        flag: str,
+        catalogue: Keys,
+        id_type: IdType,
+        id_column: str,
+        *,
+        split: bool = True,
+        spelled: bool = True,
+    ) -> tuple[Csr, pa.Array]:
+        """Each item's ascending value codes in a column of `--items`, and each code's spelling.
+
+        An item that is blank or lacking has none. Unless `split`, a cell of text is one value.
+        Unless `spelled`, the spellings are left out, and the column's bulk then takes no memory.
+        """
+        wanted = attribute(column, flag, "values" if split else "cell")
+        with self._items(catalogue, id_type, id_column) as (file, matcher):
+            found = file.facts(matcher, (), [wanted], spelled=spelled).values[column]
+        return found.codes, found.spellings
+
+    def numbers(
+        self, column: str, flag: str, catalogue: Keys, id_type: IdType, id_column: str
+    ) -> Array:
+        """Each item's number in a column of `--items`, as float64. NaN if blank or lacking."""
+        with self._items(catalogue, id_type, id_column) as (file, matcher):
+            return file.numbers(matcher, column, flag)
+
+    def ids(self, id_type: IdType, id_column: str) -> Keys:
+        """The ascending keys of all the ids in `--items` that can be of `id_type`."""
+        with self._unchanged():
+            batches = Catalogue(self.sources["items"], self.settings, id_type, id_column).batches(
+                []
+            )
+            return keys.union([pa.nulls(0, ids.key_type(id_type)), *(each for each, _ in batches)])
+
+    def _excluded(self, catalogue: Keys, id_type: IdType, id_column: str) -> Mask:
+        matcher = Matcher(catalogue, id_type)
+        if "exclude" in self.sources:
+            source, encoding = self.sources["exclude"], self.settings.encoding
+            with self._unchanged():
+                for given in tables.id_batches(
+                    source, id_type, lambda _: catalogue, encoding, id_column
+                ):
+                    matcher.places(given)
+            matcher.refuse_lost_zeros("--exclude")
+            say(f"Excluding {matcher.present.sum():,} of the input's ids from the lists.")
+        return matcher.present
+
+    @contextmanager
+    def _items(
+        self, catalogue: Keys, id_type: IdType, id_column: str
+    ) -> Iterator[tuple[Catalogue, Matcher]]:
+        """One reading of `--items`, which is refused if its ids are not the input's."""
+        source, matcher = self.sources["items"], Matcher(catalogue, id_type)
+        with self._unchanged():
+            yield Catalogue(source, self.settings, id_type, id_column, lambda _: catalogue), matcher
+        matcher.refuse_lost_zeros("--items")
+        if len(catalogue) and not matcher.present.any():
+            has = f"ids such as {matcher.stray!r}" if matcher.stray else "no row with such an id"
+            raise InputError(
+                f"--items: {self.recorded['items']} has none of the input's ids, such as "
+                f"{matcher.name(0)!r}. It has {has}. Export it again, or choose its id column with "
+                "--items-id."
+            )
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
         try:
-            return _allowed(self.settings, catalogue, id_type, id_column)
+            yield
         finally:
-            for (name, uri), recorded in zip(self.files.items(), self.fingerprints, strict=True):
-                if _fingerprint(name, uri) != recorded:
+            for (name, source), recorded in zip(
+                self.sources.items(), self.fingerprints, strict=True
+            ):
+                if isinstance(source, str) and _fingerprint(name, source) != recorded:
                     raise InputError(
-                        f"--{name}: {files.shown(uri)} changed during the run. "
+                        f"--{name}: {files.shown(source)} changed during the run. "
                         "Run again once it is at rest."
                     )
 
 
-def _fingerprint(name: str, uri: str) -> str:
+def side_source(name: str, given: str) -> Source:
+    """What the option `name` holds, as an absolute location or a table."""
+    if isinstance(given, InPython):
+        given.content = tables.in_memory(given.content)  # An iterator can be read only once.
+        return given.content
+    if given == IN_PYTHON:
+        raise InputError(
+            f"`{name}` was a Python object, which a result does not keep. Give it again."
+        )
+    return files.absolute(given)
+
+
+def _fingerprint(name: str, source: Source) -> str:
     """By content, so that an export that is written again unchanged causes no new run."""
-    if not (entries := files.list_files(uri)):
-        raise InputError(f"--{name}: {files.shown(uri)} does not exist.")
+    if not isinstance(source, str):
+        return frames.content_hash(source)
+    if not (entries := files.list_files(source)):
+        raise InputError(f"--{name}: {files.shown(source)} does not exist.")
     return f"{files.checksum(_chunks(entries)):08x}"
 
 
 def _chunks(entries: list[files.Entry]) -> Iterator[bytes]:
     for entry in entries:
         with files.open_file(entry.uri) as file:
-            while chunk := file.read(_CHUNK_BYTES):
-                yield chunk
+            yield from files.chunks_of(file)
 
 
-def _allowed(settings: ListingRules, catalogue: Keys, id_type: IdType, id_column: str) -> Allowed:
-    listable = np.ones(len(catalogue), bool)
-    if settings.exclude:
-        given = id_batches(
-            settings.exclude, id_type, lambda _: catalogue, settings.encoding, id_column
-        )
-        for batch in given:
-            listable &= ~keys.is_among(catalogue, batch)
-        say(f"Excluding {np.count_nonzero(~listable):,} of the input's ids from the lists.")
-    if not settings.items:
-        return Allowed(listable)
-
-    same, different = (getattr(settings, name, None) or [] for name in ("same", "different"))
-    items = _Items(catalogue, id_type)
-    for rows in item_batches(
-        settings.items,
-        id_type,
-        only=settings.only or [],
-        same=same,
-        different=different,
-        held=lambda _: catalogue,
-        encoding=settings.encoding,
-        heading=id_column,
-    ):
-        items.add(rows)
-    items.report(settings.only or [], [*same, *different])
-    listable &= items.allowed
-    for name in [*same, *different]:
-        listable &= items.groups[name] >= 0
-    combined = _combined([items.groups[name] for name in same]) if same else None
-    return Allowed(listable, combined, tuple(items.groups[name] for name in different))
-
-
-class _Items:
-    """What `--items` says of each cause in the catalogue."""
-
-    def __init__(self, catalogue: Keys, id_type: IdType) -> None:
-        self._catalogue, self._id_type = catalogue, id_type
-        self._present: Mask = np.zeros(len(catalogue), bool)
-        self._values: dict[str, pa.Array] = defaultdict(lambda: pa.nulls(0, pa.large_string()))
-        self.allowed: Mask = np.zeros(len(catalogue), bool)
-        self.groups: dict[str, Array] = defaultdict(lambda: np.full(len(catalogue), -1, np.int32))
-        """For each column, the position of each cause's value in `_values`, or −1."""
-
-    def add(self, batch: ItemBatch) -> None:
-        places = _places(batch.keys, self._catalogue)
-        rows = np.flatnonzero(places >= 0)
-        causes = places.take(rows)
-        self.allowed[causes] = batch.allowed.take(rows)
-        for column, texts in batch.attributes.items():
-            texts = keys.take(texts, rows).cast(pa.large_string())
-            known = pa.chunked_array([self._values[column], texts.drop_null()]).unique()
-            self._values[column] = known
-            self._record(self.groups[column], causes, _places(texts, known))
-        self._present[causes] = True
-
-    def _record(self, by_cause: Array, causes: Array, values: Array) -> None:
-        is_new = ~self._present.take(causes)
-        by_cause[causes[is_new]] = values[is_new]
-        if len(differing := causes[by_cause.take(causes) != values]):
-            [name] = keys.names(self._catalogue, differing[:1], self._id_type)
-            raise InputError(f"--items has two differing rows for the id {name!r}. Keep one.")
-
-    def report(self, only: list[str], grouping: list[str]) -> None:
-        total = f"of the input's {len(self._catalogue):,} ids"
-        if lacking := np.count_nonzero(~self._present):
-            warn(f"--items lacks {lacking:,} {total}, which therefore fail every rule.")
-        if only:
-            failing = np.count_nonzero(self._present & ~self.allowed)
-            say(f"--only {' and '.join(only)} keeps {failing:,} {total} out of the lists.")
-        for column in dict.fromkeys(grouping):
-            if empty := np.count_nonzero(self._present & (self.groups[column] < 0)):
-                warn(
-                    f"{empty:,} {total} have no {column!r} in --items, so they get no "
-                    "list and are in none. To keep one, give it a value of its own, such as its id."
-                )
-
-
-def _places(values: pa.Array, known: pa.Array) -> Array:
-    """Each value's position in `known`, or −1."""
-    found = pc.index_in(values, value_set=known)
-    return np.where(to_numpy(found.is_valid()), to_numpy(found), -1)
+def _with_groups(listable: Mask, present: Mask, same: list[Csr], different: list[Csr]) -> Allowed:
+    """A column with one value at most for each item is a group, which the kernels test faster."""
+    groups: dict[bool, list[Array]] = {True: [], False: []}
+    shared = []
+    for must_share, codes in [*((True, c) for c in same), *((False, c) for c in different)]:
+        has_value = codes.lengths > 0
+        ruled = has_value if must_share else present
+        listable = listable & ruled
+        if codes.lengths.max(initial=0) > 1:
+            shared.append(SharedValues.build(codes, must_share, ruled))
+            continue
+        own = np.cumsum(~has_value) + int(codes.columns.max(initial=0))  # Blanks all differ.
+        own[has_value] = codes.columns
+        groups[must_share].append(np.where(ruled, own, -1).astype(np.int32))
+    combined = _combined(groups[True]) if groups[True] else None
+    return Allowed(listable, combined, tuple(groups[False]), tuple(shared))
 
 
 def _combined(columns: list[Array]) -> Array:

@@ -117,14 +117,17 @@ class ListsFolder(SavedLists):
         settings, made_with = self.settings, self.folder.manifest.settings
         if not settings.fill or self.lists_of != "causes":
             return settings
-        for rule, names in (("exclude", ["exclude"]), ("only", ["items", "only"])):
+        for rule, names in (
+            ("exclude", ["exclude"]),
+            ("only", ["items", "only", "items_id", "items_encoding"]),
+        ):
             if made_with.get(rule) and not getattr(settings, rule):
                 if not files.exists(made_with[names[0]]):
                     raise InputError(
                         f"--fill follows the --{rule} that the lists were made with, and "
                         f"{made_with[names[0]]} is not there. Give --{rule} here."
                     )
-                settings = replace(settings, **{name: made_with[name] for name in names})
+                settings = replace(settings, **{n: made_with[n] for n in names if n in made_with})
         return settings
 
     def take_in(self, run: Run, id_types: dict[str, IdType]) -> TakenIn:

@@ -1,27 +1,19 @@
 """The rule that keeps one pair out of a result, from the files that the rules name."""
 
-from dataclasses import dataclass
-
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from reco.config.rules import ListingRules
 from reco.errors import InputError
-from reco.inputs.items import item_batches
 from reco.inputs.rows import Rows
 from reco.inputs.tables import read_ids
+from reco.matrix.catalogue import Catalogue, Matcher, attribute
+from reco.matrix.rules import side_source
 from reco.results.explanation import Explanation, Question
 from reco.results.members import distinct_pairs
 from reco.storage import buffers
 from reco.types import Keys
-
-
-@dataclass(frozen=True)
-class _Item:
-    """One id's row of `--items`."""
-
-    meets_only: bool
-    groups: dict[str, str | None]
 
 
 def broken_rule(
@@ -51,59 +43,44 @@ class _RuleFiles:
         file, encoding = self._settings.exclude, self._settings.encoding
         if not file:
             return None
-        excluded = read_ids(file, self._id_type, self._in_input, encoding, self._heading)
+        source = side_source("exclude", file)
+        excluded = read_ids(source, self._id_type, self._in_input, encoding, self._heading)
         is_excluded = pc.is_in(self._question.keys[1], excluded)[0].as_py()
         return f"it is in the --exclude file, {file}" if is_excluded else None
 
     def catalogue_rule(self) -> str | None:
         settings, labels = self._settings, self._question.labels
-        if not settings.items:
+        only, keys = settings.only or [], self._question.keys
+        rules = [("--same", name) for name in self._same]
+        rules += [("--different", name) for name in self._different]
+        if not (settings.items and (only or rules)):
             return None
-        only = settings.only or []
-        own, other = self._items(only)
-        if other is None:
+        source = side_source("items", settings.items)
+        file = Catalogue(source, settings, self._id_type, self._heading, self._in_input)
+        items = pa.concat_arrays([keys[0], keys[1]] if rules else [keys[1]]).unique()
+        wanted = [attribute(name, flag) for flag, name in rules]
+        facts = file.facts(Matcher(items, self._id_type), only, wanted, spelled=True)
+        if not facts.present[-1]:
             return f"--items lacks {labels[1]}, which therefore fails every rule"
-        if not other.meets_only:
-            failed = [each for each in only if not self._neighbour_meets(each)]
+        if failed := [each for each in only if not facts.meets[each][-1]]:
             return f"it does not meet --only {' or '.join(failed)}"
-        for flag, columns in (("--same", self._same), ("--different", self._different)):
-            for column in columns:
-                if own is None:
-                    return f"--items lacks {labels[0]}, so under {flag} {column} it has no list"
-                groups = own.groups[column], other.groups[column]
-                if None in groups:
-                    lacking = labels[groups.index(None)]
-                    return f"{lacking} has no value in --items for {flag} {column}"
-                if flag == "--same" and groups[0] != groups[1]:
-                    return (
-                        f"--same {column} forbids it, as they have {groups[0]!r} and {groups[1]!r}"
-                    )
-                if flag == "--different" and groups[0] == groups[1]:
-                    return f"--different {column} forbids it, as both have {groups[0]!r}"
+        for flag, column in rules:
+            if not facts.present[0]:
+                return f"--items lacks {labels[0]}, so under {flag} {column} it has no list"
+            codes, spellings = facts.values[column].codes, facts.values[column].spellings
+            own, other = (
+                [spellings[code].as_py() for code in codes.take(np.array([item])).columns]
+                for item in (0, len(items) - 1)
+            )
+            shared = [value for value in own if value in other]
+            if flag == "--different" and shared:
+                return f"--different {column} forbids it, as both have {shared[0]!r}"
+            if flag == "--same" and not (own and other):
+                return f"{labels[bool(own)]} has no value in --items for --same {column}"
+            if flag == "--same" and not shared:
+                both = " and ".join(repr("|".join(each)) for each in (own, other))
+                return f"--same {column} forbids it, as they have {both}"
         return None
-
-    def _neighbour_meets(self, condition: str) -> bool:
-        item = self._items([condition])[1]
-        return item is not None and item.meets_only
-
-    def _items(self, only: list[str]) -> list[_Item | None]:
-        """The rows of the two ids, in one reading of the file."""
-        found: list[_Item | None] = [None, None]
-        for batch in item_batches(
-            self._settings.items,
-            self._id_type,
-            only=only,
-            same=self._same,
-            different=self._different,
-            held=self._in_input,
-            encoding=self._settings.encoding,
-            heading=self._heading,
-        ):
-            for side in (0, 1) if self._question.lists.kind.lists_its_own_kind else (1,):
-                if (row := pc.index(batch.keys, self._question.keys[side][0]).as_py()) >= 0:
-                    groups = {name: texts[row].as_py() for name, texts in batch.attributes.items()}
-                    found[side] = _Item(bool(batch.allowed[row]), groups)
-        return found
 
     def _in_input(self, keys: Keys) -> pa.Array:
         pairs = distinct_pairs(self._rows, self._question.lists.kind.listed.role, keys)

@@ -26,13 +26,13 @@ LOGS = {
 
 
 @pytest.mark.parametrize("kind", LOGS)
-def test_a_lake_table_is_never_read_in_silence(save, tmp_path, capsys, kind):
+def test_a_lake_table_is_never_read_in_silence(save, tmp_path, kind):
     save("{}", f"table/{LOGS[kind]}")
     part = save(ROWS, "table/data/day=1/part.parquet")
     (link := tmp_path / "link.parquet").symlink_to(part)
     for source in (part, link, part.parents[1], f"{tmp_path}/table/**/*.parquet"):
-        assert Read(source).rows == [(1, "A"), (1, "B")]
-        assert f"{kind} table, and may hold rows that were deleted" in capsys.readouterr().err
+        with pytest.raises(InputError, match=f"{kind} table, and may hold rows that were deleted"):
+            Read(source)
     with pytest.raises(InputError, match=f"{kind} table") as refusal:
         Read(tmp_path / "table")
     assert "glob" not in str(refusal.value)
@@ -46,8 +46,8 @@ def test_a_plain_folder_called_data_is_no_table(save, tmp_path, capsys):
 
 def test_a_date_that_looks_like_seconds(save, capsys):
     path = save(f"{H},t\n1,A,202401\n1,B,202406\n")
-    assert Read(path, time_column="t").values("time") == [202401 * 10**6, 202406 * 10**6]
-    assert "1970. If it is a date, give --time-format, such as %Y%m" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"line 2.*202401 is a time in 1970.*--time-format"):
+        Read(path, time_column="t")
     months = Read(path, time_column="t", time_format="%Y%m").values("time")
     assert months == [1704067200 * 10**6, 1717200000 * 10**6]
     Read(path, time_column="t", time_format="s")
@@ -70,20 +70,24 @@ def test_finer_epoch_times(save, unit, number, microseconds):
         assert Read(path, time_column="t", time_format=unit).values("time")[0] == microseconds
 
 
-@pytest.mark.parametrize("word", ["#N/A", "NULL", "null", "nan", "None", "<NA>", "(not set)"])
+@pytest.mark.parametrize(
+    "word", ["#N/A", "NULL", "null", "nan", "None", "<NA>", "(Not Set)", "Guest"]
+)
 @pytest.mark.parametrize("other", ["1", "ann"])
-def test_a_word_for_missing_is_named_once(save, capsys, word, other):
+def test_a_word_for_missing_is_missing(save, word, other):
     users = [word, word, other, other]
     text = save(f"{H}\n" + "".join(f"{user},A\n" for user in users))
     for path in (text, save({"user_id": users, "cause_id": ["A"] * 4})):
-        assert Read(path, batch_rows=1).users == users
-        assert capsys.readouterr().err.count(f"{word!r} counts as an id") == 1
+        read = Read(path)
+        assert (list(map(str, read.users)), read.skipped) == ([other] * 2, 2)
+        assert Read(path, text_ids=True).users == users
 
 
 def test_padded_baskets(save, capsys):
     path = save("milk,bread,eggs\nmilk,eggs,\nbread,eggs,\n")
-    assert Read(path).users == ["milk", "milk", "bread"]
-    assert "--layout baskets" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"--layout baskets.*--user-column 1 --item-column 2"):
+        Read(path)
+    assert Read(path, user_column=1, item_column=2).users == ["milk", "milk", "bread"]
     read = Read(path, layout="baskets")
     assert read.users == [1, 1, 1, 2, 2, 3, 3] and read.skipped == 0
     assert read.items == ["milk", "bread", "eggs", "milk", "eggs", "bread", "eggs"]

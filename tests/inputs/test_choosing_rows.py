@@ -20,7 +20,6 @@ from reco.config.conditions import Condition
 from reco.config.reading import RowFilter
 from reco.errors import InputError
 from reco.inputs.columns import flag_column, verdict_column
-from reco.inputs.items import item_batches
 from tests.inputs.reading import Read, Settings
 
 H = "user_id,cause_id"
@@ -41,10 +40,14 @@ TABLES = st.lists(
 )
 NAMES = st.sampled_from(list(COLUMNS))
 CONDITIONS = st.one_of(
-    st.tuples(NAMES, st.just(""), st.just(())),
     st.tuples(NAMES, st.sampled_from(["=", "!="]), st.lists(LITERALS, min_size=1, max_size=2)),
-    st.tuples(NAMES, st.sampled_from(["<", "<=", ">", ">="]), st.tuples(LITERALS)),
+    st.tuples(
+        NAMES.filter("word".__ne__),
+        st.sampled_from(["<", "<=", ">", ">="]),
+        st.tuples(LITERALS.filter(lambda literal: number(literal) is not None)),
+    ),
 )
+TRUTHS = {"true": "1", "yes": "1", "false": "0"}
 OPERATORS = {
     "=": operator.eq,
     "<": operator.lt,
@@ -62,25 +65,19 @@ def number(text):
 
 
 def compares(text, sign, literal):
-    if (number(text) is None) != (number(literal) is None):
-        return False
-    if number(text) is not None:
-        return OPERATORS[sign](number(text), number(literal))
-    if literal.lower() in ("true", "false"):
-        text, literal = text.lower(), literal.lower()
-    return OPERATORS[sign](text, literal)
+    text, literal = text.lower(), literal.lower()
+    if literal in TRUTHS:
+        text, literal = TRUTHS.get(text, text), TRUTHS[literal]
+    if number(text) is None or number(literal) is None:
+        return text == literal
+    return OPERATORS[sign](number(text), number(literal))
 
 
 def meets(row, condition):
     name, sign, literals = condition
-    if row[name] in (None, ""):
-        return False
-    text = str(row[name])
-    if not sign:
-        return text.lower() in ("true", "yes") or number(text) == 1
     if sign == "!=":
-        return not any(compares(text, "=", literal) for literal in literals)
-    return any(compares(text, sign, literal) for literal in literals)
+        return not meets(row, (name, "=", literals))
+    return row[name] not in (None, "") and any(compares(str(row[name]), sign, x) for x in literals)
 
 
 def spelled(conditions):
@@ -156,16 +153,20 @@ def test_a_repeated_flag_is_a_list_that_survives_json():
     [
         (pa.array([True, False, None]), "x", [0]),
         (pa.array([True, False, None]), "x=no", [1]),
-        (pa.array([True, False, None]), "x!=TRUE", [1]),
-        (pa.array([1.0, float("nan"), 2.0]), "x!=1", [2]),
+        (pa.array([True, False, None]), "x!=TRUE", [1, 2]),
+        (pa.array([1.0, float("nan"), 2.0]), "x!=1", [1, 2]),
         (pa.array([2**64 - 1, 5, 2**63], pa.uint64()), "x>6", [0, 2]),
         (pa.array([date(2024, 1, 1), None, date(2024, 2, 1)]), "x>2024-01-01", [2]),
         (pa.array([0, 3600, 7200], pa.timestamp("s", "Asia/Tokyo")), "x<1970-01-01T01:30", [0, 1]),
         (pa.array(["a", "b", None], pa.string_view()), "x=b", [1]),
-        (pa.array(["a", "b", None]).dictionary_encode(), "x!=a", [1]),
+        (pa.array(["a", "b", None]).dictionary_encode(), "x!=a", [1, 2]),
         (pa.array([b"a", b"b", None]), "x=a", [0]),
         (pa.array(["2,5", "3,5", "\\N"]), "x<3", [0]),
-        (pa.nulls(3), "x!=1", []),
+        (pa.nulls(3), "x!=1", [0, 1, 2]),
+        (pa.array([["a", "b"], None, ["c"]]), "x=B,c", [0, 2]),
+        (pa.array([[1, 9], [], [2]]), "x>5", [0]),
+        (pa.array([Decimal("1.500"), Decimal("2.250"), None]), "x<2", [0]),
+        (pa.array([str(BIG), str(BIG + 1), "NULL"]), f"x>{BIG}", [1]),
     ],
 )
 def test_typed_columns(save, values, condition, users):
@@ -199,13 +200,13 @@ def test_dropped_rows_have_no_say(save, capsys):
         {"events": ["buy", "purchse"]},
     ],
 )
-def test_a_misspelt_value_is_reported_with_those_that_occur(save, capsys, options):
+def test_a_misspelt_value_is_refused_with_those_that_occur(save, options):
     events = ["buy", "cart", "purchase", "buy"]
     text = f"{H},event\n" + "".join(f"1,1,{event}\n" for event in events)
     for path in (save(text), save({"user_id": [1] * 4, "cause_id": [1] * 4, "event": events})):
-        Read(path, batch_rows=1, event_column="event", **options)
-        message = "has 'purchse'. The column holds 'buy', 'cart', 'purchase'.\n"
-        assert capsys.readouterr().err.count(message) == 1
+        message = "has 'purchse'. The column holds 'buy', 'cart', 'purchase'. Correct"
+        with pytest.raises(InputError, match=message):
+            Read(path, batch_rows=1, event_column="event", **options)
 
 
 def test_the_values_kept_for_a_warning_are_few(capsys):
@@ -217,11 +218,27 @@ def test_the_values_kept_for_a_warning_are_few(capsys):
         observed.refuse_empty()
 
 
-def test_a_word_among_numbers_is_reported(save, capsys):
-    assert Read(save(f"{H},price\n1,1,5\n2,1,$6\n"), where="price<100").users == [1]
-    assert "'$6' cannot be compared with '100'" in capsys.readouterr().err
-    Read(save("user_id;cause_id;price\n1;1;2,5\n2;1;1.200\n"), where="price<100")
-    assert "'1.200' was read as a fraction" in capsys.readouterr().err
+def test_a_value_that_is_only_absent_today_is_not_refused(save):
+    assert Read(save(f"{H},s\n1,1,active\n"), where="s!=inactive,draft").users == [1]
+
+
+def test_a_condition_on_an_id_is_exact(save):
+    path = save(f"{H}\n1,a\n2,A\n3,007\n4,7\n5,a|b\n")
+    assert Read(path, where="cause_id=a,7").users == [1, 4]
+
+
+def test_event_names_match_in_any_case(save):
+    path = save(f"{H},e\n1,1,VIEW\n2,1,Café\n3,1,other\n")
+    weights = Read(path, event_column="e", event_weights="view=1,cafe\u0301=5").values("weight")
+    assert weights == [1, 5]
+    assert Read(path, event_column="e", events=["View"]).values("event") == ["View", "", ""]
+
+
+def test_a_condition_with_very_many_values(save):
+    path = save(f"{H},x\n1,1,9999\n2,1,10000\n")
+    assert Read(path, where="x=" + ",".join(map(str, range(10_000)))).users == [1]
+    with pytest.raises(InputError, match="200,000 values, and the limit is 10,000"):
+        Read(path, where="x=" + ",".join(map(str, range(200_000))))
 
 
 DAYS = [datetime(2024, 1, day, tzinfo=UTC) for day in range(1, 7)]
@@ -320,28 +337,3 @@ def test_folders_that_cannot_match_are_not_read(save, tmp_path, capsys):
     for options in ({"where": "day>2024-01-01"}, {"time_column": "day", "since": "2024-01-02"}):
         assert Read(tmp_path / "log", **options).rows == [(7, 8)]
         assert "left out 2 rows, and 1 text file by folder name" in capsys.readouterr().err
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "sku,category_id,In Stock,price\n1,4,yes,5\nx,4,yes,5\n2,,no,5\n3,9,TRUE,500\n",
-        {
-            "price": [5, 5, 500],
-            "category_id": [4, None, 9],
-            "in_stock": [True, False, True],
-            "id": [1, 2, 3],
-        },
-    ],
-)
-def test_items(save, capsys, content):
-    rules = {"only": ["in_stock", "price<100"], "same": ["category_id"], "different": ["price"]}
-    [batch] = item_batches(save(content), pa.int64(), heading="product_id", **rules)
-    assert (batch.keys.to_pylist(), batch.allowed.tolist()) == ([1, 2, 3], [True, False, False])
-    assert batch.attributes["category_id"].to_pylist() == ["4", None, "9"]
-    assert batch.attributes["price"].to_pylist() == ["5", "5", "500"]
-    assert ("took the column 'sku' for" in capsys.readouterr().err) == isinstance(content, str)
-    [batch] = item_batches(save(content), pa.int64(), same=["category_id"])
-    assert batch.allowed.all()
-    with pytest.raises(InputError, match=r"no column 'colour'.*--same"):
-        list(item_batches(save(content), pa.int64(), same=["colour", "category_id"]))

@@ -45,8 +45,8 @@ def test_numbers_that_turn_to_text_between_files(save, tmp_path):
 
 
 def test_numbers_that_turn_to_text_late(save, tmp_path):
-    path = save("1,7\n2,7\n" * 600_000 + "1,NA\n2.0,NA\n")
-    assert pairs(path, tmp_path / "out") == (pa.string(), [("7", "NA", 2), ("NA", "7", 2)])
+    path = save("1,7\n2,7\n" * 600_000 + "1,NB\n2.0,NB\n")
+    assert pairs(path, tmp_path / "out") == (pa.string(), [("7", "NB", 2), ("NB", "7", 2)])
 
 
 @pytest.mark.parametrize(
@@ -108,19 +108,16 @@ def test_a_lazy_frame_gets_a_hint(tmp_path):
         reco.similar(frame, tmp_path / "out")
 
 
-@pytest.mark.parametrize(
-    ("last", "warns"), [(["NULL"], True), (["nan"], True), (["NA", "NZ"], True), (["007"], False)]
-)
-def test_a_placeholder_is_reported_once(save, tmp_path, capsys, last, warns):
-    path = save("user_id,cause_id\n" + "".join(f"{user},1\n" for user in [*range(40), *last]))
-    assert reco.similar(path, tmp_path / "out").counts["users"] == 40 + len(last)
-    assert capsys.readouterr().err.count(f"{last[0]!r} counts as an id") == warns
+def test_a_word_for_missing_links_nothing_and_is_counted(save, tmp_path):
+    path = save("user_id,cause_id\n#N/A,A\n#N/A,B\n1,A\n1,C\n")
+    assert pairs(path, tmp_path / "out")[1] == [("A", "C", 1), ("C", "A", 1)]
+    assert reco.open(tmp_path / "out").counts["rows_skipped"] == 2
+    assert ("A", "B", 1) in pairs(path, tmp_path / "kept", text_ids=True)[1]
 
 
 def test_warnings_are_printed_once(save, tmp_path, capsys):
-    save("{}", "table/_delta_log/0.json")
     path = save("Orders\nuser_id,cause_id,kind\n1,A,buy\n1,B,buy\n1,C,view\n", "table/part.csv")
-    assert pairs(path, tmp_path / "out", where="kind=buy,by")[1] == [("A", "B", 1), ("B", "A", 1)]
+    assert pairs(path, tmp_path / "out", where="kind=buy,gift")[1] == [("A", "B", 1), ("B", "A", 1)]
     printed = capsys.readouterr().err
-    for warning in ("Delta table", "skipped the title", "has 'by'", "left out 1 row"):
+    for warning in ("skipped the title", "has 'gift'", "left out 1 row"):
         assert printed.count(warning) == 1

@@ -42,9 +42,6 @@ def items_of(source):
             "+7",
             "0x10",
             "0X7",
-            "NA",
-            "NaN",
-            "null",
             "true",
             "1_000",
             "٧",
@@ -123,7 +120,7 @@ def test_the_limit_on_an_id(typed, stored):
         pa.array([2**64 - 1, 7], pa.uint64()),
         pa.array([Decimal(-5), Decimal(7)], pa.decimal128(10, 0)),
         pa.array([Decimal(-(10**37)), Decimal(7)], pa.decimal128(38, 0)),
-        pa.array(["007", " 7 ", "7.0", "1.5", "NA"]),
+        pa.array(["007", " 7 ", "7.0", "1.5", "NZ"]),
         pa.array(["a", "b"], pa.large_string()),
         pa.array([b"\xff\0", b"b"]),
         pa.array([b"\xff\0", b"ab"], pa.binary(2)),
@@ -170,7 +167,7 @@ def test_stored_ids_that_change_type(stored, arrays, items, id_type):
         (pa.array([float("inf")]), "inf is"),
         (pa.array([Decimal("1.00"), Decimal("1.50")]), "1.50 is not a whole number"),
         (pa.array([True]), "holds bool"),
-        (pa.array([[1]]), "holds list"),
+        (pa.array([{"a": 1}]), "holds struct"),
     ],
 )
 def test_stored_values_that_are_no_ids(stored, array, message):

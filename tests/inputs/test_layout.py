@@ -30,10 +30,9 @@ def test_a_first_line_of_data_is_kept(save, rows, options, capsys):
 
 
 @pytest.mark.parametrize("options", [{}, BY_POSITION, {"no_header": True}])
-def test_a_first_line_with_a_placeholder_is_kept_with_a_warning(save, options, capsys):
-    assert rows_of(save("NA,5\n7,6\n"), **options) == [("NA", 5), ("7", 6)]
-    [warning] = set(capsys.readouterr().err.splitlines())
-    assert "'NA' counts as an id" in warning
+def test_a_first_line_with_a_word_for_missing_is_a_row(save, options):
+    read = Read(save("NA,5\n7,6\n"), **options)
+    assert (read.rows, read.skipped) == ([(7, 6)], 1)
 
 
 @pytest.mark.parametrize("first", [",5", "\\N,5", "5,", "bob,", "\\N,\\N"])

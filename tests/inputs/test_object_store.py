@@ -30,8 +30,8 @@ def test_every_format_from_an_object_store(s3, save):  # noqa: F811
 
 
 @pytest.mark.parametrize("log", ["_delta_log/0.json", "metadata/v1.metadata.json"])
-def test_a_lake_table_in_an_object_store(s3, capsys, log):  # noqa: F811
+def test_a_lake_table_in_an_object_store(s3, log):  # noqa: F811
     files.write(files.join(s3, log), [b"{}"])
     files.write(files.join(s3, "data/day=1/a.csv"), [b"1,2\n"])
-    assert Read(f"{s3}/data").rows == [(1, 2)]
-    assert "may hold rows that were deleted" in capsys.readouterr().err
+    with pytest.raises(InputError, match="may hold rows that were deleted"):
+        Read(f"{s3}/data")

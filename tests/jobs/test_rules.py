@@ -41,7 +41,8 @@ def shops(draw):
             "price": float(random.choice([5, 99.5, 100])),
             "category": [None, "hats", "hats", "hats", "bags", "bags"][random.integers(6)],
             "brand": int(random.integers(2)),
-            "parent": n // 2,
+            "parent": n // 2 if n % 5 else None,
+            "tags": [f"t{tag}" for tag in random.choice(90, random.choice([0, 1, 3, 40]))],
         }
         for n in range(CAUSES + 2)
         if n == 1 or random.random() < 0.9
@@ -95,8 +96,8 @@ def rp3beta(left, right, rules, top):
     chosen=st.sampled_from(FILTERS),
     sides=st.sampled_from([(None, None), ("view", "purchase"), ("view", None), (None, "purchase")]),
     only=st.booleans(),
-    same=st.sampled_from([[], ["category"], ["category", "brand"]]),
-    different=st.sampled_from([[], ["parent"], ["parent", "brand"]]),
+    same=st.sampled_from([[], ["category"], ["category", "brand"], ["tags"]]),
+    different=st.sampled_from([[], ["parent"], ["parent", "brand"], ["tags"]]),
     measure=st.sampled_from(["common", "cosine", "llr", "lift", "rp3beta"]),
     top=st.sampled_from([1, 3, 100]),
     memory=memories,
@@ -120,6 +121,10 @@ def test_similar(folder, shop, chosen, sides, only, same, different, measure, to
         options["beta"], expected = 1, rp3beta(left, right, rules, top)
     else:
         expected = oracle.similar(left, to_rows=right, measure=measure, top=top, **rules)
+    if not expected:
+        with pytest.raises(reco.InputError):
+            reco.similar(table_of(log), folder(), **options)
+        return
     with squeezed(memory, joined=top == 3):
         result = reco.similar(table_of(log), folder(), **options)
     oracle.assert_same(listed(result), expected)
@@ -200,13 +205,11 @@ def test_excluded_ids_stay_out_of_sums_fill_and_earlier_lists(folder, lists):
     ]
 
 
-def test_fill_warns_where_only_the_lists_had_a_rule(folder, capsys):
+def test_fill_follows_the_rule_that_only_the_lists_had(folder):
     (banned := folder()).write_text("B\n")
     lists = reco.similar(oracle.table_of(ROWS), folder(), exclude=banned)
-    reco.recommend(oracle.table_of(ROWS), folder(), lists=lists, fill=True, exclude=banned)
-    assert "here too" not in capsys.readouterr().err
-    reco.recommend(oracle.table_of(ROWS), folder(), lists=lists, fill=True)
-    assert "Give --exclude here too" in capsys.readouterr().err
+    filled = reco.recommend(oracle.table_of(ROWS), folder(), lists=lists, fill=True)
+    assert causes_of(filled, 4) == ["A", "C"]
 
 
 def test_vectors_obey_the_rules_and_fill_never_outranks_them(folder):
@@ -241,7 +244,7 @@ def test_causes_that_the_catalogue_lacks_are_counted_and_it_is_fingerprinted(fol
 
 
 @pytest.mark.parametrize("rule", [{"same": "price"}, {"only": "price<100"}])
-@pytest.mark.parametrize("second_row", ["A,200,hat", "A,6,hat", "A,,hat"])
+@pytest.mark.parametrize("second_row", ["A,200,hat", "A,6,hat"])
 def test_two_differing_rows_for_one_id_are_refused(folder, rule, second_row):
     (items := folder()).write_text(f"id,price,name\nA,5,hat\nB,5,bag\n{second_row}\n")
     with pytest.raises(reco.InputError, match="two differing rows for the id 'A'"):

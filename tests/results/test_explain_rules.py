@@ -18,6 +18,7 @@ LOG = """user_id,cause_id,event,rating,day
 1,C,view,2,2024-03-01
 9,C,view,9,2024-03-01
 1,D,view,9,2024-01-01
+1,H,view,9,2024-01-01
 1,E,view,9,2024-03-01
 1,F,view,9,2024-03-01
 9,G,buy,9,2024-03-01

@@ -18,9 +18,9 @@ from reco.inputs.csv.dialect import BrokenRow, Dialect
 from reco.inputs.csv.layout import refuse_json
 from reco.inputs.csv.samples import list_separator
 from reco.inputs.csv.text_files import TextFile
-from reco.inputs.id_values import trimmed
 from reco.inputs.listing import folder_keys
 from reco.inputs.selection import Selection
+from reco.inputs.values import trimmed
 from reco.storage import buffers, files
 from reco.types import Array
 

@@ -20,9 +20,9 @@ from reco.inputs.conversion import BadRow, make_batches
 from reco.inputs.csv.dialect import MAX_LINE_BYTES, BrokenRow, Dialect
 from reco.inputs.csv.layout import Layout, find_layout
 from reco.inputs.csv.text_files import TextFile
-from reco.inputs.id_values import trimmed
 from reco.inputs.listing import folder_keys
 from reco.inputs.selection import Selection
+from reco.inputs.values import trimmed
 from reco.storage import buffers, files
 
 
@@ -149,7 +149,13 @@ def text_spans(
     piece_rows: int,
 ) -> list[TextSpan]:
     """Spans of about `piece_rows` rows. A file that cannot be entered midway is one span."""
-    file = TextFile(entry.uri, text.encoding, not text.no_quotes, is_side_file(selection.stored))
+    file = TextFile(
+        entry.uri,
+        text.encoding,
+        not text.no_quotes,
+        is_side_file(selection.stored),
+        selection.stored[0].flag.startswith("--items"),
+    )
     head, is_whole = file.head()
     layout = find_layout(head, selection.stored, text, folder_keys(entry.uri), file.where)
     if layout is None and not is_whole:

@@ -165,7 +165,9 @@ def _is_side_header(
 
 def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: bool) -> Layout:
     try:
-        found = locate_by_header(reading.columns, header.cells, reading.keys, reading.where)
+        found = locate_by_header(
+            reading.columns, header.cells, reading.keys, reading.where, nested=False
+        )
     except InputError as error:
         hint = "" if is_certain else " If that line is a row of data, give --no-header."
         if len(header.cells) == 1:
@@ -227,28 +229,25 @@ def _without_header(sample: Sample, reading: Reading) -> Layout:
     ids = [each for each in found if each.column.kind == "id" and each.position is not None]
     is_named = not reading.no_header and all(each.column.default_name for each in ids)
     header_ids = tuple((each.column.role, each.name) for each in ids if is_named)
-    notices = [_title_notice(titles, reading.where), _baskets_notice(sample, reading)]
-    notice = " ".join(filter(None, notices)) or None
+    _refuse_baskets(sample, reading)
+    notice = _title_notice(titles, reading.where)
     return Layout(sample.separator, sample.width, first.start, found, False, header_ids, notice)
 
 
-def _baskets_notice(sample: Sample, reading: Reading) -> str | None:
+def _refuse_baskets(sample: Sample, reading: Reading) -> None:
     """Padded baskets pass for rows, but their ids turn up again in the unread columns."""
-    if len(reading.columns) != 2 or is_side_file(reading.columns):
-        return None
-    if any(column.chosen for column in reading.columns):
-        return None
+    if len(reading.columns) != 2 or any(c.chosen or c.likely_names for c in reading.columns):
+        return
     rows = [line.cells for line in sample.rows]
     read = {cell for cells in rows for cell in cells[:2]}
     recurring = read & {cell for cells in rows for cell in cells[2:]} - {"", "\\N"}
-    is_padded = any(not cells[-1] for cells in rows)
-    if not recurring or (not is_padded and all(map(headers.is_number, recurring))):
-        return None
-    return (
-        f"{reading.where}: took column 1 for the user and column 2 for the cause, but "
-        f"{min(recurring)[:60]!r} is in later columns too. If each line lists one user's causes, "
-        "give --layout baskets; if it begins with the user, --layout adjacency."
-    )
+    is_padded = len({not cells[-1] for cells in rows}) == 2
+    if recurring and (is_padded or not all(map(headers.is_number, recurring))):
+        raise InputError(
+            f"{reading.where} has {min(recurring)[:60]!r} both in its first two columns and in "
+            "later ones. If each line lists one user's items, give --layout baskets; if it begins "
+            "with the user, --layout adjacency; if it is one row, --user-column 1 --item-column 2."
+        )
 
 
 def _title_notice(titles: Sequence[Line], where: str) -> str | None:

@@ -44,6 +44,7 @@ class TextFile:
     has_quotes: bool
     is_side_file: bool
     """If so, messages advise no flag: the flags describe the main input."""
+    is_catalogue: bool = False
 
     @property
     def where(self) -> str:
@@ -149,9 +150,10 @@ class TextFile:
             if re.match(magic, start):
                 return InputError(f"{self.where} is {description}")
         flag = f", or name its encoding with --encoding, such as {likely_encodings}"
-        return InputError(
-            f"{problem} Save it as {self.encoding.upper()}{'' if self.is_side_file else flag}."
+        flag = (
+            flag.replace("--", "--items-") if self.is_catalogue else flag * (not self.is_side_file)
         )
+        return InputError(f"{problem} Save it as {self.encoding.upper()}{flag}.")
 
     def broken(self, row: BrokenRow, block_offset: int) -> InputError:
         remedies = ["Correct or remove it"]

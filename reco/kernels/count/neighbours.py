@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reco.kernels.allowed import Allowed
+from reco.kernels.allowed import Allowed, SharedValues
 from reco.kernels.matrices import CELL, blank_cell
 from reco.kernels.ragged import stable_order
 from reco.types import Array, Mask
@@ -22,8 +22,12 @@ class GroupRule:
     by_cause: Array
     by_number: Array
     """(width,). A blank's group is arbitrary."""
+    shared: SharedValues | None = None
+    """Decides where items have several values. Each item's group is then its own index."""
 
     def allows(self, causes: Array, groups: Array) -> Mask:
+        if self.shared:
+            return self.shared.allows(causes, groups)
         own = self.by_cause.take(causes)
         allowed: Mask = groups == own if self.same else groups != own
         return allowed
@@ -54,6 +58,9 @@ class Neighbours:
 
         rules = [] if allowed.same is None else [rule(allowed.same, True)]
         rules += [rule(groups, False) for groups in allowed.different]
+        for each in allowed.shared:
+            own = np.where(each.ruled, np.arange(len(sizes)), -1)
+            rules.append(GroupRule(each.must_share, own, np.pad(indexes, (0, CELL)), each))
         size_and_index = np.stack([sizes.take(indexes), indexes], axis=1).astype(np.int32)
         return cls(numbers, size_and_index, tuple(rules))
 
