@@ -80,8 +80,9 @@ def rp3beta(left, right, rules, top):
     rows = []
     for cause, own in sorted(members.items()):
         scores = {
-            other: sums_oracle.added(1 / degrees[user] for user in sorted(own & users))
-            / (len(own) * len(users))
+            other: sums_oracle.total(
+                (1 / degrees[user] for user in own & users), 1 / (len(own) * len(users))
+            )
             for other, users in theirs.items()
             if other != cause and own & users and oracle.allows(cause, other, **rules)
         }
