@@ -9,6 +9,7 @@ from reco.config.execution import Execution, Quiet
 from reco.config.options import Options, flag, option
 from reco.config.reading import MembershipFormat, RowFilter, TextFormat, column_option
 from reco.config.recommend import Seen
+from reco.config.rules import file_or_object
 from reco.errors import InputError
 
 
@@ -50,6 +51,11 @@ class Export(Writing):
     pairs: bool = option(False, "Only id,id,score: no header, no names, and the ids untouched.")
 
 
+def _given_again(flag: str) -> Any:
+    help = f"For the baselines: the result's {flag} file, if it has moved."
+    return option(None, help, metavar="FILE", parse=file_or_object)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Evaluate(RowFilter, TextFormat):
     at: int | None = option(
@@ -63,6 +69,8 @@ class Evaluate(RowFilter, TextFormat):
         "Test rows that the result's input holds too. [default: keep them if the lists may offer "
         "them, and otherwise refuse]",
     )
+    exclude: str | None = _given_again("--exclude")
+    items: str | None = _given_again("--items")
     user_column: str | None = column_option("In the test file. [default: as in the result]")
     item_column: str | None = column_option("In the test file. [default: as in the result]")
 

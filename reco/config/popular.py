@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reco.config.options import flag, option
-from reco.config.reading import MembershipFormat, RowFilter, time_or_duration
+from reco.config.reading import MembershipFormat, RowFilter, name_or_position, time_or_duration
 from reco.config.recommend import half_life_text
 from reco.config.rules import ListingRules
 from reco.errors import InputError
@@ -12,6 +12,13 @@ from reco.errors import InputError
 @dataclass(frozen=True, kw_only=True)
 class Popular(ListingRules, RowFilter, MembershipFormat):
     top: int = option(100, "Length of each list.", minimum=1)
+    by: str | None = option(
+        None,
+        "A list for each value in this column of --items. [default: one list, called all]",
+        metavar="COLUMN",
+        parse=name_or_position,
+        narrows=True,
+    )
     half_life: str | None = option(
         None,
         "A user counts half when their latest row for the cause has this age, such as 7d.",

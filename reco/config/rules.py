@@ -10,7 +10,7 @@ from reco.config.options import flag, option
 from reco.config.reading import TextFormat, encoding_name, name_or_position
 from reco.errors import InputError
 
-_RULES = ("only", "same", "different")
+_RULES = ("only", "same", "different", "by")
 IN_PYTHON = "(given in Python)"
 
 

@@ -64,6 +64,8 @@ def _kind_by_header(
     """What the lists are, if their columns are named as those of a result."""
     names = _open(source, settings).names
     owner, listed = names["user"], names["item"]
+    if owner == "group" and listed != "similar_group":
+        return "recommendations"  # Best sellers, whose owners are no items either.
     if listed in (f"similar_{owner}", "suggested_id"):
         return "users" if owner == "user_id" else "causes"
     with suppress(InputError):

@@ -27,8 +27,8 @@ from reco.matrix.timing import Timing
 from reco.matrix.user_matrix import Filters
 from reco.matrix.user_ranges import UserShards, plan_user_ranges
 from reco.models.factors import Factors
-from reco.models.lists import ListsFolder
 from reco.models.popular import Filled, Popular
+from reco.models.popular_lists import open_lists
 from reco.models.protocol import SavedModel, TakenIn
 from reco.progress import say
 from reco.storage import files, ids, keys
@@ -57,7 +57,7 @@ def recommend_job(source: Source, settings: Recommend, out: str) -> Job:
     if settings.lists:
         if _is_same(settings.lists, out):
             raise InputError("--lists and OUT are the same folder. Choose another for OUT.")
-        model = lists = ListsFolder.of(settings)
+        model = lists = open_lists(settings)
         built_on["lists"], ruled = lists.folder.manifest, lists.with_own_rules()
     else:
         model = Factors.open(str(settings.factors))

@@ -13,9 +13,8 @@ from reco.storage import files
 from reco.storage.array_files import ArrayFile, narrowed, write_arrays
 from reco.types import Array
 
-OLDEST = 1000
+_OLDEST = 1000
 """In half-lives. An item's latest row counts as no older, since float64 ends soon after."""
-
 _LIMB = 2.0**30
 _SECONDS_PER_MEMBERSHIP = 2e-8
 
@@ -36,7 +35,7 @@ def popularity(run: Run, index: Index, half_life: float | None = None, now: int 
     add = partial(_add_weights, latest, half_life, now)
     found = run.map("popularity", add, index.shards, seconds=seconds)
     sums = add_up_shards(run, "popularity-of-all", found, ["high", "low"], items)
-    half_lives = np.minimum((float(now) - latest) / half_life, OLDEST)
+    half_lives = np.minimum((float(now) - latest) / half_life, _OLDEST)
     scores: Array = (sums["high"] + sums["low"] / _LIMB) / _LIMB * np.exp2(-half_lives)
     return scores
 

@@ -46,20 +46,16 @@ def _leading(scores: Array, count: int) -> Array:
     return items.take(np.argsort(-scores.take(items), kind="stable")[:count])
 
 
-def best_of_groups(scores: Array, groups: Array, wanted: slice, top: int) -> TopN:
-    """A list for each of the `wanted` groups: its `top` items with a score above 0.
+def best_of_groups(scores: Array, groups: Csr, wanted: slice, top: int) -> TopN:
+    """A list for each of the `wanted` groups: its `top` items, by score and then by index.
 
-    `scores` and `groups` have one value for each item. An item of group −1 is in no list.
+    `scores` has a value for each item, and `groups` a row with the item's groups.
     """
-    items = np.flatnonzero((groups >= wanted.start) & (groups < wanted.stop) & (scores > 0))
-    rows = groups.take(items) - wanted.start
-    return _ranked(rows, items, scores, wanted.stop - wanted.start, top)
-
-
-def _ranked(rows: Array, items: Array, scores: Array, count: int, top: int) -> TopN:
-    """`count` lists from distinct (row, item) entries, by score descending and then by item."""
-    items = items.take(np.lexsort((items, -scores.take(items), rows)))
-    lengths = np.bincount(rows, minlength=count)
+    entries = np.flatnonzero((groups.columns >= wanted.start) & (groups.columns < wanted.stop))
+    items = groups.offsets.searchsorted(entries, "right") - 1
+    rows = groups.columns.take(entries) - wanted.start
+    items = items.take(np.lexsort((-scores.take(items), rows)))
+    lengths = np.bincount(rows, minlength=wanted.stop - wanted.start)
     kept = np.minimum(lengths, top)
     items = items.take(spans(offsets_of(lengths)[:-1], kept))
     return TopN(kept, items, scores.take(items), np.full(len(items), -1))

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from reco.config.inspecting import Evaluate, Resources
+from reco.config.options import flag
 from reco.config.reading import TextFormat
 from reco.config.rules import ListingRules
 from reco.errors import InputError
@@ -20,6 +21,8 @@ from reco.storage import files
 from reco.storage.manifest import MANIFEST
 from reco.storage.result_folder import ResultFolder
 from reco.types import Source
+
+_RULE_FILES = ("exclude", "items")
 
 
 def evaluate_result(
@@ -45,7 +48,7 @@ def evaluate_result(
         test=test_rows,
         train=train,
         has_times=has_times,
-        rules=_open_rules(lists) if train else None,
+        rules=_open_rules(lists, settings) if train else None,
         judging=Judging(at, min(at, length), settings.repeats, *flags),
         listed_role=kind.listed.role,
         # Imported lists know only the ids that they name, which would make any coverage look full.
@@ -98,21 +101,38 @@ def _open_train(
         raise
 
 
-def _open_rules(lists: Lists) -> list[Rules] | None:
+def _open_rules(lists: Lists, settings: Evaluate) -> list[Rules] | None:
     """The result's own rules, and those of the lists that it added up. None if they are gone."""
-    manifest, results = lists.manifest, [lists]
+    given = {name: file for name in _RULE_FILES if (file := getattr(settings, name))}
+    rules, unused = [], set(given)
     try:
-        if manifest.settings.get("lists_of") == "causes":
-            location = manifest.settings["lists"]
-            # Lists that were made without rules need not be there any more.
-            had_rules = {"exclude", "items"} & set(manifest.recipe.get("lists", ()))
-            if had_rules or files.exists(files.join(location, MANIFEST)):
-                results.append(Lists(ResultFolder.open(location)))
-        options = map(options_of, results)
-        return [Rules.open(each) for each in options if isinstance(each, ListingRules)]
+        for options in map(options_of, [lists, *_lists_behind(lists)]):
+            if isinstance(options, ListingRules):
+                again = {name: given[name] for name in given if getattr(options, name)}
+                rules.append(Rules.open(replace(options, **again)))
+                unused -= set(again)
     except InputError as error:
-        warn(f"No baselines, since they could not follow the rules of the lists. {error}")
+        if given:
+            raise
+        warn(
+            f"No baselines, since they could not follow the rules of the lists. {error} "
+            "--exclude and --items give a rule's file again."
+        )
         return None
+    if unused:
+        raise InputError(f"{flag(min(unused))}: the lists were made without one. Leave it out.")
+    return rules
+
+
+def _lists_behind(lists: Lists) -> list[Lists]:
+    """The item lists that were added up. If they had no rules, they need not be there any more."""
+    manifest = lists.manifest
+    if manifest.settings.get("lists_of") != "causes":
+        return []
+    location, made_with = manifest.settings["lists"], manifest.recipe.get("lists") or ()
+    had_rules = any(name in made_with for name in _RULE_FILES)
+    is_wanted = had_rules or files.exists(files.join(location, MANIFEST))
+    return [Lists(ResultFolder.open(location))] if is_wanted else []
 
 
 def _open_test(lists: Lists, source: Source, settings: Evaluate) -> Input:

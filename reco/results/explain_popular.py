@@ -6,7 +6,12 @@ import pyarrow as pa
 from reco.config.jobs import row_filters_in_force
 from reco.config.options import pick
 from reco.config.popular import Popular
+from reco.errors import InputError
+from reco.inputs import values
+from reco.inputs.columns import listed
 from reco.inputs.rows import Rows
+from reco.matrix.catalogue import Catalogue, Matcher, attribute
+from reco.matrix.rules import side_source
 from reco.results.explain_recommend import present_of
 from reco.results.explain_rules import broken_rule
 from reco.results.explanation import Explanation, Question
@@ -30,9 +35,27 @@ def explain_popular(question: Question, rows: Rows, answer: Explanation) -> str 
         answer.score = float((0.5 ** (np.maximum(ages, 0) / 1e6 / seconds)).sum())
         how = f"each counts 0.5^(age of their latest row ÷ {settings.half_life})"
         answer.steps.append(("score", f"{number(answer.score)}: {how}"))
-    if rule := broken_rule(question, rows, answer, settings):
-        return rule
-    [asked] = ids.spelled(ids.from_keys(question.keys[0], pa.string()))
-    if asked != "all":
-        return "its group is 'all'"
-    return None if answer.rank else question.below_the_cut(answer.score)
+    reason = broken_rule(question, rows, answer, settings)
+    try:
+        reason = reason or _other_group(question, settings)
+    except InputError as error:
+        answer.warnings.append(f"Its group could not be checked. {error}")
+    return reason or (None if answer.rank else question.below_the_cut(answer.score))
+
+
+def _other_group(question: Question, settings: Popular) -> str | None:
+    """The reason, if the item is not in the group that was asked about."""
+    lists, asked = question.lists, ids.from_keys(question.keys[0], pa.string())
+    if not (settings.by and settings.items):
+        return None if asked[0].as_py() == "all" else "without --by, the one group is 'all'"
+    source, column = side_source("items", settings.items), lists.manifest.neighbour_column
+    facts = Catalogue(source, settings, lists.listed_type, column).facts(
+        Matcher(question.keys[1], lists.listed_type),
+        (),
+        [attribute(settings.by, "--by")],
+        spelled=True,
+    )
+    own = facts.values[settings.by].spellings
+    if values.words(asked)[0].as_py() in values.words(own).to_pylist():
+        return None
+    return f"under --by {settings.by} it is in {listed(own.to_pylist()) or 'no group'}"

@@ -95,9 +95,12 @@ def _labels(question: Question, givers: pa.Array | pa.ChunkedArray) -> list[str]
 
 def _add_terms(
     question: Question, rows: Rows, scoring: pa.Table, settings: Recommend, answer: Explanation
-) -> float:
-    """Add a step for each of the largest terms, and return the sum of all."""
+) -> float | None:
+    """Add a step for each of the largest terms, and return the sum of all, if it has terms."""
     lists = Lists(ResultFolder.open(str(settings.lists)))
+    if lists.manifest.job == "popular":
+        answer.steps.append(("lists", f"the best sellers in {settings.lists}"))
+        return None
     id_types, [cause] = rows.id_types, ids.spelled(_ids(question.keys[1], rows, "item"))
     if question.lists.manifest.settings["lists_of"] == "users":
         [user] = ids.spelled(_ids(question.keys[0], rows, "user"))

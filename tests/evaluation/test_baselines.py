@@ -112,6 +112,17 @@ def test_without_the_rules_of_the_lists_there_is_no_baseline(rules, rule, has_ba
     assert ("No baselines" in capsys.readouterr().err) != has_baseline
 
 
+def test_a_rule_that_was_a_python_object_can_be_given_again(rules):
+    lists, test = reco.similar(LOG), frame(TEST)
+    from_file, from_list = (
+        reco.recommend(LOG, lists=lists, seen="none", exclude=ids) for ids in ("exclude.txt", [3])
+    )
+    assert from_list.evaluate(test, source=LOG)["baseline"] is None
+    assert from_list.evaluate(test, source=LOG, exclude=[3]) == from_file.evaluate(test, source=LOG)
+    with pytest.raises(reco.InputError, match="--items: the lists were made without one"):
+        from_file.evaluate(test, source=LOG, items="items.csv")
+
+
 @pytest.mark.parametrize(
     ("low", "high", "verdict"),
     [(0.01, 0.02, "ahead"), (-0.02, -0.01, "behind"), (-0.01, 0.02, "no clear difference")],
