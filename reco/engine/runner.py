@@ -186,7 +186,8 @@ def _unchanged(job: Job, source: Input) -> Iterator[None]:
 
     def check() -> None:
         try:
-            changed = source.sources and job.open_input().fingerprint != source.fingerprint
+            may_change = source.sources and not source.is_snapshot
+            changed = may_change and job.open_input().fingerprint != source.fingerprint
         except (InputError, OSError) as error:
             # As an InputError this would remove the finished work, and the fault may pass.
             raise RunError(

@@ -98,16 +98,19 @@ def value_bytes(array: pa.Array) -> Array:
     return np.array([-(-array.nbytes // max(len(array), 1))])
 
 
-def cuts(arrays: Iterable[pa.Array], rows: int, more_per_row: int) -> Iterator[tuple[int, int]]:
+def cuts(
+    arrays: Iterable[pa.Array], rows: int, more_per_row: int, most_rows: int
+) -> Iterator[tuple[int, int]]:
     """The start and length of consecutive slices that decode to about `BATCH_BYTES` at most."""
     sizes = [value_bytes(array) for array in arrays]
-    if rows * (more_per_row + sum(int(each.max(initial=0)) for each in sizes)) <= BATCH_BYTES:
+    widest = more_per_row + sum(int(each.max(initial=0)) for each in sizes)
+    if rows * widest <= BATCH_BYTES and rows <= most_rows:
         yield 0, rows
         return
     ends = np.cumsum(sum(sizes, np.full(rows, more_per_row, np.int64)))
     start = 0
     while start < rows:
         limit = (ends[start - 1] if start else 0) + BATCH_BYTES
-        stop = max(int(ends.searchsorted(limit, "right")), start + 1)
+        stop = min(max(int(ends.searchsorted(limit, "right")), start + 1), start + most_rows)
         yield start, stop - start
         start = stop

@@ -1,6 +1,6 @@
 """From columns as they were stored or typed to batches: filtered, checked and converted."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.inputs import batches, id_values, nested, times, values
+from reco.inputs import id_values, nested, times, values
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Found
 from reco.inputs.conditions import Operand, parses_values
@@ -21,13 +21,6 @@ from reco.types import Array, Mask
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
-class BadRow(Exception):
-    """A value is refused. The caller knows the line or row number, and adds it."""
-
-    row = 0
-    """From 0, among the rows that were given to `make_batches`."""
-
-
 def empty_batch(selection: Selection, skipped: int, evidence: Evidence) -> Batch:
     return Batch({column.role: pa.nulls(0) for column in selection.yielded}, skipped, {}, evidence)
 
@@ -37,51 +30,8 @@ def folder_value(found: Found) -> pa.Array:
     return buffers.from_texts([(found.folder_value or "").replace(_HIVE_NULL, "")])
 
 
-def make_batches(
-    raw: Mapping[str, pa.Array],
-    rows: int,
-    found: Sequence[Found],
-    selection: Selection,
-    where: str,
-    *,
-    from_text: bool,
-) -> Iterator[Batch]:
-    """Filter, check and convert `rows` rows, in batches of bounded decoded size.
-
-    `raw` has, by role, the columns that are in the file. Raises `BadRow`.
-    """
-    by_role = {each.column.role: each for each in found}
-
-    try:
-        raw, owners = nested.unnested(raw, by_role, selection.text.item_separator)
-    except BadValue as error:
-        raise BadRow(str(error)) from None
-    rows = rows if owners is None else len(owners)
-
-    def convert(start: int, length: int) -> Batch:
-        arrays = {role: array.slice(start, length) for role, array in raw.items()}
-        return _Conversion(arrays, length, by_role, selection, where, from_text).batch()
-
-    folder_bytes = sum(len((each.folder_value or "").encode()) for each in found)
-    for start, length in batches.cuts(raw.values(), rows, folder_bytes):
-        try:
-            batch = convert(start, length)
-        except BadRow as error:
-            # Arrow names no row, so search for the shortest prefix that is refused.
-            first, good, bad = error, 0, length
-            while bad - good > 1:
-                try:
-                    convert(start, middle := (good + bad) // 2)
-                    good = middle
-                except BadRow as earlier:
-                    first, bad = earlier, middle
-            first.row = start + good if owners is None else int(owners[start + good])
-            raise first from None
-        yield batch
-
-
 @dataclass
-class _Conversion:
+class Conversion:
     """The making of one batch. Rows that are dropped or skipped have no say in what follows."""
 
     raw: dict[str, pa.Array]
@@ -295,7 +245,7 @@ class _Conversion:
             yield
         except BadValue as error:
             found = self.found[role]
-            raise BadRow(f"column {found.name!r} ({found.column.flag}): {error}") from None
+            raise BadValue(f"column {found.name!r} ({found.column.flag}): {error}") from None
 
 
 def _filtered(array: pa.Array, kept: Mask) -> pa.Array:

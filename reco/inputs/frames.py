@@ -4,15 +4,14 @@ import hashlib
 import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from reco.errors import InputError
-from reco.inputs.batches import Batch
 from reco.inputs.columns import Column, Found, locate_by_header
-from reco.inputs.conversion import BadRow, make_batches
 from reco.inputs.selection import Selection
+from reco.inputs.spans import Raw, Span
 
 WHERE = "The table"
 
@@ -21,37 +20,19 @@ Frame: TypeAlias = Any
 
 
 @dataclass(frozen=True)
-class FrameSpan:
+class FrameSpan(Span):
     """Rows of a table whose columns are named by role."""
 
-    parses_text: ClassVar[bool] = False
-
     table: pa.Table
-    found: tuple[Found, ...]
-    selection: Selection
     first_row: int = 0
 
-    @property
-    def rows(self) -> int:
-        return int(self.table.num_rows)
-
     def cut(self, piece_rows: int) -> list["FrameSpan"]:
-        starts = range(0, self.rows, piece_rows)
-        return [
-            replace(self, table=self.table.slice(at, piece_rows), first_row=at) for at in starts
-        ]
+        tables = {at: self.table.slice(at, piece_rows) for at in range(0, self.rows, piece_rows)}
+        return [replace(self, rows=len(t), table=t, first_row=at) for at, t in tables.items()]
 
-    def read(self, batch_rows: int) -> Iterator[Batch]:
-        row = self.first_row
-        for raw in self.table.to_batches(batch_rows):
-            arrays = dict(zip(raw.schema.names, raw.columns, strict=True))
-            try:
-                yield from make_batches(
-                    arrays, raw.num_rows, self.found, self.selection, WHERE, from_text=False
-                )
-            except BadRow as bad:
-                raise InputError(f"{WHERE}, row {row + bad.row + 1:,}, {bad}") from None
-            row += raw.num_rows
+    def raw(self, batch_rows: int) -> Iterator[Raw]:
+        names, first = {name: name for name in self.table.column_names}, self.first_row + 1
+        return Raw.of_table(self.table, names, batch_rows, lambda n: f"{WHERE}, row {first + n:,},")
 
 
 def is_frame(source: object) -> bool:
@@ -79,7 +60,7 @@ def whole_frame(frame: Frame, selection: Selection) -> FrameSpan:
     labels = [str(name) for name in header]
     found = locate_by_header(by_label(selection.stored, labels), labels, {}, WHERE)
     table = pa.table({each.column.role: _column(frame, header, each) for each in found})
-    return FrameSpan(table, found, selection)
+    return FrameSpan("", found, selection, len(table), table)
 
 
 def by_label(columns: tuple[Column, ...], labels: Sequence[str]) -> tuple[Column, ...]:

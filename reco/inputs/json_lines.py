@@ -1,126 +1,221 @@
-"""JSON Lines: one object on each line. Its values are read as the same text in a CSV would be."""
+"""JSON Lines, and JSON documents of bounded size. Arrow parses the wanted keys, and no others."""
 
+import itertools
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
 
 from reco.errors import InputError
-from reco.inputs.batches import Batch
-from reco.inputs.columns import Found, locate_by_header
-from reco.inputs.conversion import BadRow, make_batches
-from reco.inputs.csv.layout import refuse_json
+from reco.inputs.columns import Found, bare, listed, locate_by_header
+from reco.inputs.csv.dialect import MAX_LINE_BYTES, NO_SEPARATOR, Dialect
 from reco.inputs.csv.text_files import TextFile
 from reco.inputs.listing import folder_keys
 from reco.inputs.selection import Selection
-from reco.storage import files
+from reco.inputs.spans import Raw, Span
+from reco.storage import buffers
 
-_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*+\{\s*+"[^\r\n]*\}[ \t]*+[\r\n]')
-_LINE = re.compile(rb"\S[^\r\n]*")
-# Numbers stay as they were written, so that no id is rounded.
-_decode = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str).decode
+MOST_DOCUMENT_BYTES = 32 << 20
+
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*+(\[\s*+)?\{\s*+"')
+_FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*+\{[^\r\n]*\}[ \t]*+[\r\n]")
+_LINES = Dialect(NO_SEPARATOR, has_quotes=False)
+_BARE_VALUE = r'((?:"(?:[^"\\]|\\.)*"|null|[\s,:{}\[\]])*)(true|false|NaN|-?\d[\d.eE+-]*)'
+_SAMPLE_OBJECTS = 1000
+
+Place = Callable[[int], str]
+"""Where an object is in its file, from its number among those of a block."""
 
 
 @dataclass(frozen=True)
-class JsonSpan:
-    """A whole file."""
-
+class JsonSpan(Span):
     parses_text: ClassVar[bool] = True
 
     file: TextFile
-    found: tuple[Found, ...]
+    start: int | None
+    """None for a document, which is read whole."""
+    stop: int | None
     keys: dict[str, str]
     """By role, for the columns that are in the file."""
-    selection: Selection
-    rows: int
-    """An estimate."""
+    schemas: tuple[pa.Schema, pa.Schema]
+    """As the first objects suggest, and with text for every value."""
 
-    @property
-    def uri(self) -> str:
-        return self.file.uri
+    def raw(self, batch_rows: int) -> Iterator[Raw]:
+        for lines, place in _blocks(self.file, self.start, self.stop):
+            yield from Raw.of_table(self._parsed(lines, place), self.keys, batch_rows, place)
 
-    def read(self, batch_rows: int) -> Iterator[Batch]:
-        for offset, block, _ in self.file.blocks(",", 0, None):
-            lines = list(_LINE.finditer(block))
-            for start in range(0, len(lines), batch_rows):
-                some = lines[start : start + batch_rows]
-                objects = [_object(self.file, line, offset) for line in some]
-                try:
-                    arrays = {role: _texts(objects, key) for role, key in self.keys.items()}
-                    yield from make_batches(
-                        arrays,
-                        len(some),
-                        self.found,
-                        self.selection,
-                        self.file.where,
-                        from_text=True,
-                    )
-                except BadRow as bad:
-                    place = self.file.place(offset + some[bad.row].start())
-                    raise InputError(f"{place} {bad}") from None
+    def _parsed(self, lines: bytes, place: Place) -> pa.Table:
+        with suppress(pa.ArrowInvalid):
+            return _parse(lines, self.schemas[0])
+        # Numbers beside text, or too long for int64, are read as they were written.
+        texts = buffers.from_texts([lines.decode() + " 0"])
+        quoted = pc.replace_substring_regex(texts, _BARE_VALUE, r'\1"\2"')[0].as_py()[:-4]
+        try:
+            return _parse(quoted.encode(), self.schemas[1])
+        except pa.ArrowInvalid as error:
+            for number, line in enumerate(_objects_in(lines)):
+                _decoded(line, place, number)  # Python says more plainly what is no JSON.
+            reason, _, row = str(error).removeprefix("JSON parse error: ").partition(" in row ")
+            raise InputError(
+                f"{place(int(row or 0))} does not fit the objects above it: {reason}. "
+                "Correct or remove it."
+            ) from None
 
 
-def json_spans(entry: files.Entry, encoding: str, selection: Selection) -> list[JsonSpan] | None:
-    """None unless the first line is a JSON object. The columns are the keys of the first lines."""
-    file = TextFile(entry.uri, encoding, has_quotes=False, is_side_file=False)
+def _parse(lines: bytes, schema: pa.Schema) -> pa.Table:
+    reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
+    parsing = pyarrow.json.ParseOptions(schema, unexpected_field_behavior="ignore")
+    if re.match(rb"\s*null", lines):  # Arrow would crash.
+        raise pa.ArrowInvalid("it is not an object")
+    table = pyarrow.json.read_json(pa.BufferReader(lines), reading, parsing)
+    table.validate(full=b"\\" in lines)  # An escape can spell what is not Unicode.
+    return table
+
+
+def _blocks(file: TextFile, start: int | None, stop: int | None) -> Iterator[tuple[bytes, Place]]:
+    """Whole objects, one on each line."""
+
+    def line_of(offset: int, lines: bytes, number: int) -> str:
+        filled = (at for at, line in enumerate(lines.splitlines()) if line.strip())
+        return file.place(offset, next(itertools.islice(filled, number, None), 0))
+
+    if start is None:
+        objects, done = _document(file), 0
+        while some := list(itertools.islice(objects, _SAMPLE_OBJECTS * 10)):
+            yield (
+                b"\n".join(some),
+                partial(lambda a, b: f"{file.where}, object {a + b + 1:,},", done),
+            )
+            done += len(some)
+        return
+    for block in file.blocks(_LINES, start, stop):
+        if (lines := block.text.removeprefix(b"\xef\xbb\xbf")) and not lines.isspace():
+            yield lines, partial(line_of, block.offset, lines)
+
+
+def _document(file: TextFile) -> Iterator[bytes]:
+    """The objects of an array, or those that follow each other on any number of lines."""
     with file.opened() as stream:
-        if not re.match(rb'(\xef\xbb\xbf)?\s*+\{\s*+"', start := stream.read(256)):
-            refuse_json(start, file.where)  # An array may be one line, too long to look at later.
-            return None
-    if not _OBJECT.match(head := file.head()[0]):
-        return None
-    objects = [_object(file, line, 0) for line in _LINE.finditer(head)]
-    # Writers leave out null keys, so the fullest object is the one that shows their order.
-    header = list(dict.fromkeys(key for each in [max(objects, key=len), *objects] for key in each))
-    found = locate_by_header(selection.stored, header, folder_keys(entry.uri), file.where)
-    keys = {each.column.role: header[each.position] for each in found if each.position is not None}
-    rows = file.estimated_bytes(entry.size) * len(objects) // len(head) + 1
-    return [JsonSpan(file, found, keys, selection, rows)]
-
-
-def check_key_order(spans: Sequence[JsonSpan]) -> None:
-    """Refuse files in which one position means different keys."""
-    first: dict[str, JsonSpan] = {}
-    for span in spans:
-        for role, key in span.keys.items():
-            other = first.setdefault(key, span)
-            if other.keys.get(role) != key:
-                raise InputError(
-                    f"{other.file.where} and {span.file.where} have the key {key!r} in different "
-                    "places. Choose the columns by name."
-                )
-
-
-def _object(file: TextFile, line: re.Match[bytes], offset: int) -> dict[str, Any]:
+        data = stream.read(MOST_DOCUMENT_BYTES + 1)
+    if len(data) > MOST_DOCUMENT_BYTES:
+        raise InputError(
+            f"{file.where} is a JSON document of over {MOST_DOCUMENT_BYTES >> 20} MiB, which is "
+            "the limit. Write one object on each line, as with: jq -c '.[]'"
+        )
+    file.check_decodes(data, 0)
+    text, decode = data.decode("utf-8-sig").strip(), json.JSONDecoder().raw_decode
+    is_array, gap = text.startswith("["), re.compile(r"[\s,]*+").match
+    end = int(is_array)
     try:
-        if isinstance(value := _decode(line[0].decode().lstrip("\ufeff")), dict):
+        while (found := gap(text, end)) and (start := found.end()) < len(text) - is_array:
+            end = decode(text, start)[1]
+            yield text[start:end].replace("\n", " ").replace("\r", " ").encode()
+        if is_array and text[max(end, len(text) - 1) :] != "]":
+            raise ValueError("it ends before its array does")
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file.where} is not JSON: {error}. Export it again.") from None
+
+
+def _objects_in(lines: bytes) -> Iterator[bytes]:
+    return filter(bytes.strip, lines.splitlines())
+
+
+def _decoded(line: bytes, place: Place, number: int) -> dict[str, Any]:
+    try:
+        if isinstance(value := json.loads(line), dict):
             return value
         reason = "it is not an object"
     except (ValueError, RecursionError) as error:
         reason = getattr(error, "msg", str(error)).lower()
     raise InputError(
-        f"{file.place(offset + line.start())} is not a line of JSON Lines: {reason}. "
-        "Correct or remove it."
+        f"{place(number)} is not a line of JSON Lines: {reason}. Correct or remove it."
     )
 
 
-def _texts(objects: list[dict[str, Any]], key: str) -> pa.Array:
-    """A null, or a key that an object lacks, is a missing value."""
-    values = [each.get(key) for each in objects]
-    for row, value in enumerate(values):
-        if value is None or isinstance(value, bool):
-            values[row] = {None: "", True: "true", False: "false"}[value]
-        elif not isinstance(value, str) or not (value.isascii() or _is_unicode(value)):
-            error = BadRow(
-                f"column {key!r}: it must hold a number or valid text, not {value!a:.60}."
+def json_spans(file: TextFile, selection: Selection, piece_rows: int) -> list[JsonSpan] | None:
+    """None unless the file starts with an object. The columns are the keys of the first ones."""
+    with file.opened() as stream:
+        if not _START.match(head := stream.read(256)):
+            return None
+        start = 0 if _FIRST_LINE.match(head + stream.read(MAX_LINE_BYTES) + b"\n") else None
+    objects: list[dict[str, Any]] = []
+    # A key that the first objects lack is looked for further down.
+    names = {part for each in selection.stored for part in (each.name or "").split(".") if part}
+    keys = ("[ _-]?".join(map(re.escape, bare(name))) for name in names)
+    mentions = [re.compile(rf'(?i)"{key}"\s*+:\s*+[^n]'.encode()).search for key in keys]
+    for lines, place in _blocks(file, start, None):
+        if not objects:
+            first = list(itertools.islice(_objects_in(lines), _SAMPLE_OBJECTS))
+            objects = [_decoded(line, place, number) for number, line in enumerate(first)]
+        for found in filter(None, (mention(lines) for mention in mentions)):
+            before = list(_objects_in(lines[: found.start() + 1]))
+            line = before[-1][:-1] + lines[found.start() :].splitlines()[0]
+            objects.append(_decoded(line, place, len(before) - 1))
+        try:
+            columns, by_role, schemas = _plan(objects, selection, file)
+        except InputError as error:
+            failure = error
+            continue
+        sizes = len(first), sum(map(len, first)) + len(first), None if start is None else piece_rows
+        return [
+            JsonSpan(
+                file.entry.uri,
+                columns,
+                selection,
+                rows,
+                file,
+                start if start is None else begin,
+                stop,
+                by_role,
+                schemas,
             )
-            error.row = row
-            raise error
-    return pa.array(values, pa.string())
+            for begin, stop, rows in file.cut(_LINES, 0, *sizes)
+        ]
+    raise failure
 
 
-def _is_unicode(text: str) -> bool:
-    return not re.search("[\ud800-\udfff]", text)
+def _plan(
+    objects: list[dict[str, Any]], selection: Selection, file: TextFile
+) -> tuple[tuple[Found, ...], dict[str, str], tuple[pa.Schema, pa.Schema]]:
+    # Writers leave out null keys, so the fullest object is the one that shows their order.
+    header = list(dict.fromkeys(key for each in [max(objects, key=len), *objects] for key in each))
+    found = locate_by_header(selection.stored, header, folder_keys(file.entry), file.where)
+    keys = {each.column.role: header[each.position] for each in found if each.position is not None}
+    wanted = [((keys[f.column.role], *f.path), f) for f in found if f.position is not None]
+    typed, texts = (pa.schema(_type(objects, wanted, file, each)) for each in (False, True))
+    return found, keys, (typed, texts)
+
+
+def _type(
+    held: list[Any], wanted: Sequence[tuple[tuple[str, ...], Found]], file: TextFile, as_text: bool
+) -> pa.DataType:
+    """The Arrow type of these values, with only the fields that lie on the wanted paths."""
+    if lists := [each for each in held if isinstance(each, list)]:
+        return pa.list_(_type(list(itertools.chain(*lists)), wanted, file, as_text))
+    if not any(path for path, _ in wanted):
+        kinds, uses = set(map(type, held)) - {type(None)}, {each.column.kind for _, each in wanted}
+        if as_text or not kinds or (float in kinds and "id" in uses):
+            return pa.string()
+        if kinds <= {int, float}:
+            is_whole = kinds == {int} and not uses & {"weight", "score", "number", "vector"}
+            return pa.int64() if is_whole else pa.float64()
+        return pa.bool_() if kinds == {bool} else pa.string()
+    objects = [each for each in held if isinstance(each, dict)]
+    keys, fields = list(dict.fromkeys(itertools.chain(*objects))), defaultdict(list)
+    for (name, *rest), each in (one for one in wanted if one[0]):
+        if not (alike := [key for key in [name, *keys] if key in keys and bare(key) == bare(name)]):
+            raise InputError(
+                f"{each.column.flag}: {file.where} has no {each.name!r}. In place of {name!r}, "
+                f"there is {listed(keys) or 'no key'}."
+            )
+        fields[alike[0]].append((tuple(rest), each))
+    inner = {key: [each.get(key) for each in objects] for key in fields}
+    return pa.struct({key: _type(inner[key], fields[key], file, as_text) for key in fields})

@@ -1,19 +1,76 @@
 """Delta, Hudi and Iceberg tables, whose data files go on holding rows that were deleted."""
 
-import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import unquote
+
+import pyarrow as pa
 
 from reco.errors import InputError
 from reco.storage import files
 
-_LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
+DELTA_LOG = "_delta_log"
+
+_LOGS = {DELTA_LOG: "Delta", ".hoodie": "Hudi"}
 _ICEBERG_METADATA = (".metadata.json", ".metadata.json.gz")
 _MOST_REMOTE_FOLDERS = 16
-_REMEDY = (
-    "For Delta, give the table's own folder. "
-    "Otherwise export its live rows as plain Parquet, with the tool that wrote it."
-)
+_HARMLESS_FEATURES = {"timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+"""With these, the live files still hold exactly the live rows, under their own column names."""
+_EXPORT = "Export its live rows as plain Parquet, with the tool that wrote it."
+_REMEDIES = {"Delta": "Give the table's own folder, and choose partitions with --where."}
+
+
+@dataclass(frozen=True)
+class LiveFile(files.Entry):
+    """A data file of one version of a table. It never changes, and holds no deleted rows."""
+
+    keys: tuple[tuple[str, str], ...]
+    """Each column of the table, with its value where the file lacks it: a partition's, or blank."""
+
+
+def live_files(root: str) -> list[files.Entry]:
+    """The files of a Delta table's latest version."""
+    refusal = f"{files.shown(root)} holds a Delta table, whose files may include deleted rows"
+    try:
+        from deltalake import DeltaTable
+        from deltalake.exceptions import DeltaError
+    except ImportError:
+        raise InputError(
+            f'{refusal}. To read its live rows, install the extra: pip install ".[deltalake]" in '
+            "reco's checkout."
+        ) from None
+    if files.shown(root) != root:
+        raise InputError(f"{refusal}. Give its credentials and endpoint in the environment.")
+    try:
+        # The package needs leave for an endpoint that the environment gives as http://.
+        table = DeltaTable(root, storage_options={"allow_http": "true"})
+        features = set(table.protocol().reader_features or ()) - _HARMLESS_FEATURES
+        if table.metadata().configuration.get("delta.columnMapping.mode", "none") != "none":
+            features.add("columnMapping")
+        if features:
+            uses = ", ".join(sorted(features))
+            raise InputError(f"{refusal}. It uses {uses}, which reco cannot honour. {_EXPORT}")
+        if not table.file_uris():
+            raise InputError(f"The input is empty: the Delta table {root} has no rows.")
+        added = pa.table(table.get_add_actions(flatten=True)).sort_by("path")
+    except (DeltaError, OSError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise InputError(f"{refusal}, and its log cannot be read ({reason}). {_EXPORT}") from None
+
+    # Listed after the log is read, so that a write in between leaves no live file out.
+    entries, live = {files.relative(e.uri, root): e for e in files.list_files(root)}, []
+    columns = {field.name: f"partition.{field.name}" for field in table.schema().fields}
+    for row in added.select(
+        sorted({"path", *columns.values()} & {*added.column_names})
+    ).to_pylist():
+        if not (entry := entries.get(unquote(row["path"])) or entries.get(row["path"])):
+            raise InputError(
+                f"{refusal}. Its live file {row['path']} is missing, or lies outside it."
+            )
+        keys = [(name, "" if row.get(at) is None else str(row[at])) for name, at in columns.items()]
+        live.append(LiveFile(entry.uri, entry.size, entry.modified_ns, tuple(keys)))
+    return list(live)
 
 
 def refuse_log(root: str, names: Sequence[str]) -> None:
@@ -24,12 +81,13 @@ def refuse_log(root: str, names: Sequence[str]) -> None:
     if kind:
         raise InputError(
             f"{files.shown(root)} holds {_a_table(kind)}, whose files may include deleted rows. "
-            + _REMEDY
+            + _REMEDIES.get(kind, _EXPORT)
         )
 
 
-def refuse_files(uris: Iterable[str]) -> None:
-    """Refuse data files that lie within a table."""
+def refuse_files(entries: Iterable[files.Entry]) -> None:
+    """Refuse data files that lie within a table, unless its log has vouched for them."""
+    uris = (entry.uri for entry in entries if not isinstance(entry, LiveFile))
     folders = sorted(set(_folders_above(uris)), key=lambda folder: (len(folder), folder))
     remote = [folder for folder in folders if not files.is_local(folder)][:_MOST_REMOTE_FOLDERS]
     for folder in [*filter(files.is_local, folders), *remote]:
@@ -37,7 +95,7 @@ def refuse_files(uris: Iterable[str]) -> None:
             if kind := _kind_of(folder):
                 raise InputError(
                     f"The files in {files.shown(folder)} belong to {_a_table(kind)}, and may hold "
-                    f"rows that were deleted or replaced. {_REMEDY}"
+                    f"rows that were deleted or replaced. {_REMEDIES.get(kind, _EXPORT)}"
                 )
 
 
@@ -47,25 +105,15 @@ def _a_table(kind: str) -> str:
 
 def _folders_above(uris: Iterable[str]) -> Iterator[str]:
     """All but the `key=value` folders, which are many and are partitions of a table."""
-    real = (os.path.realpath(uri) if files.is_local(uri) else uri for uri in uris)
-    for folder in set(map(_parent, real)):
+    for folder in set(map(files.parent, map(files.resolved, uris))):
         while folder:
             if "=" not in files.name_of(folder):
                 yield folder
-            folder = _parent(folder)
-
-
-def _parent(uri: str) -> str:
-    """Empty above a bucket or a top-level folder."""
-    if files.is_local(uri):
-        return uri.rpartition("/")[0]
-    path, mark, query = uri.partition("?")
-    is_bucket = files.shown(uri).count("/") <= 2
-    return "" if is_bucket else path.rpartition("/")[0] + mark + query
+            folder = files.parent(folder)
 
 
 def _kind_of(folder: str) -> str | None:
-    if files.name_of(folder) == "data" and (table := _parent(folder)):
+    if files.name_of(folder) == "data" and (table := files.parent(folder)):
         metadata = files.list_files(files.join(table, "metadata"))
         if any(files.name_of(entry.uri).endswith(_ICEBERG_METADATA) for entry in metadata):
             return "Iceberg"

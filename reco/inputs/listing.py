@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from urllib.parse import unquote
 
 from reco.errors import InputError
-from reco.inputs import delta, lake_tables
+from reco.inputs import lake_tables
 from reco.storage import files, uris
 from reco.storage.files import Entry
 
@@ -27,6 +27,7 @@ def list_data(sources: Sequence[str]) -> list[Entry]:
     for uri in entries:
         if re.search("[\ud800-\udfff]", uri):
             raise InputError(f"The path {files.shown(uri)!a} is not UTF-8. Rename it.")
+    lake_tables.refuse_files(entries.values())
     return list(entries.values())
 
 
@@ -38,9 +39,9 @@ def _files_of(source: str) -> list[Entry]:
         raise InputError(f"No data file matches {files.shown(source)}.")
     if os.path.exists(source) and not (os.path.isfile(source) or os.path.isdir(source)):
         raise InputError(f"{source} is a pipe or a device. Save the data to a file first.")
-    entries, log = files.list_files(source), _path(files.join(source, delta.LOG)) + "/"
+    entries, log = files.list_files(source), _path(files.join(source, lake_tables.DELTA_LOG)) + "/"
     if any(entry.uri.startswith(log) for entry in entries):
-        return delta.live_files(source, entries)
+        return lake_tables.live_files(source)
     if found := _data_below(source, entries):
         return found
     if not files.exists(source):
@@ -79,9 +80,11 @@ def _matching(pattern: str) -> list[Entry]:
     ]
 
 
-def folder_keys(uri: str) -> dict[str, str]:
-    """The `key=value` folders above a file."""
-    pairs = (name.partition("=") for name in files.shown(uri).split("/")[:-1])
+def folder_keys(entry: Entry) -> dict[str, str]:
+    """The `key=value` folders above a file, or what a table's log has in their place."""
+    if isinstance(entry, lake_tables.LiveFile):
+        return dict(entry.keys)
+    pairs = (name.partition("=") for name in files.shown(entry.uri).split("/")[:-1])
     return {unquote(key): unquote(value) for key, mark, value in pairs if key and mark}
 
 

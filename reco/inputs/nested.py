@@ -60,6 +60,14 @@ def unnested(
     return arrays, owners
 
 
+def leaves(array: pa.Array, found: Found) -> pa.Array:
+    """All the values of a column, from whatever lists they are in."""
+    array = _followed(array, found, 0)[0]
+    while values.is_list(array):
+        array = array.flatten()
+    return without_views(getattr(array, "dictionary", array))
+
+
 def _followed(array: pa.Array, found: Found, depth: int) -> tuple[pa.Array, list[object]]:
     """The values at the end of `found.path`, and a name for each level of lists around them."""
     if values.is_list(array) and found.column.kind != "vector":

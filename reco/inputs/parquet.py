@@ -4,20 +4,18 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reco.errors import InputError
 from reco.inputs import batches, pruning
-from reco.inputs.batches import Batch
 from reco.inputs.columns import Found, locate_by_header
-from reco.inputs.conversion import BadRow, make_batches
 from reco.inputs.evidence import Evidence
 from reco.inputs.listing import folder_keys, is_storage_fault
 from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
+from reco.inputs.spans import Raw, Span
 from reco.storage import files
 
 MAGIC = b"PAR1"
@@ -32,19 +30,18 @@ _PREFIX_CODED_VALUE_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class ParquetSpan:
+class ParquetSpan(Span):
     """Some row groups of one file."""
 
-    parses_text: ClassVar[bool] = False
-
-    uri: str
-    found: tuple[Found, ...]
-    selection: Selection
     row_groups: tuple[int, ...]
-    rows: int
     streamed: bool
+    typed: frozenset[int]
+    """The positions of the wanted columns that hold numbers or times."""
 
-    def read(self, batch_rows: int) -> Iterator[Batch]:
+    def may_be_text(self, found: Found) -> bool:
+        return found.position not in self.typed
+
+    def raw(self, batch_rows: int) -> Iterator[Raw]:
         where = files.shown(self.uri)
         with _explained(where), files.open_file(self.uri) as file:
             reader = _Reader(file, _BUFFER_BYTES if self.streamed else 0)
@@ -58,16 +55,10 @@ class ParquetSpan:
             rows = 0
             # One call for each group: a batch that spans two of them would have to be copied.
             for group in self.row_groups:
-                first = rows
+                first, place = rows, partial(reader.place, where, group)
                 for length, raw in reader.read(group, wanted, tested, batch_rows):
                     arrays = {role: raw[name] for role, name in names.items()}
-                    try:
-                        yield from make_batches(
-                            arrays, length, self.found, self.selection, where, from_text=False
-                        )
-                    except BadRow as bad:
-                        row = reader.rows_before(group) + rows - first + bad.row
-                        raise InputError(f"{where}, row {row + 1:,}, {bad}") from None
+                    yield Raw(arrays, length, place, rows - first)
                     rows += length
             if rows != self.rows:
                 raise OSError(f"its footer promised {self.rows:,} rows, but {rows:,} were there")
@@ -90,8 +81,9 @@ class _Reader:
         self.header: list[str] = self.schema.names
         self._paths = [self.footer.schema.column(at).path for at in range(self.footer.num_columns)]
 
-    def rows_before(self, group: int) -> int:
-        return sum(self.footer.row_group(each).num_rows for each in range(group))
+    def place(self, where: str, group: int, row: int) -> str:
+        before = sum(self.footer.row_group(each).num_rows for each in range(group))
+        return f"{where}, row {before + row + 1:,},"
 
     def read(
         self, group: int, names: list[str], tested: Container[str | None], batch_rows: int
@@ -138,6 +130,9 @@ class _Reader:
             chunk is not None
             and self.schema.field(name).type in _DICTIONARY_TYPES
             and _reads_as_dictionary(chunk)
+            # DuckDB writes "" for each unused value of an ENUM. Arrow merges them, and so shifts
+            # the later entries under their codes.
+            and not self.footer.created_by.startswith("DuckDB")
             and chunk.total_uncompressed_size <= _MOST_DICTIONARY_CHUNK_BYTES
         )
 
@@ -178,19 +173,19 @@ def _reads_as_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
 
 
 def parquet_spans(
-    uri: str, file: pa.NativeFile, selection: Selection, piece_rows: int, *, prune: bool
-) -> Sequence[ParquetSpan | UnreadSpan]:
+    entry: files.Entry, file: pa.NativeFile, selection: Selection, piece_rows: int, *, prune: bool
+) -> Sequence[Span]:
     """Spans of about `piece_rows` rows, from the footer of the open file.
 
     With `prune`, the row groups that no filter can pass make one span that is never read.
     """
-    where = files.shown(uri)
+    uri, where = entry.uri, files.shown(entry.uri)
     with _explained(where):
         reader = _Reader(file, 0)
         groups = [reader.footer.row_group(at) for at in range(reader.footer.num_row_groups)]
     if not any(group.num_rows for group in groups):
         return []
-    found = locate_by_header(selection.stored, reader.header, folder_keys(uri), where)
+    found = locate_by_header(selection.stored, reader.header, folder_keys(entry), where)
     streamed = max(group.total_byte_size for group in groups) > _MOST_UNBUFFERED_BYTES
 
     unread, rows = Evidence(), 0
@@ -205,13 +200,21 @@ def parquet_spans(
             rows = 0
         runs[-1].append(at)
         rows += group.num_rows
+    positions = {each.position for each in found if each.position is not None}
+    typed = frozenset(at for at in positions if pa.types.is_primitive(reader.schema[at].type))
     spans = [
         ParquetSpan(
-            uri, found, selection, tuple(run), sum(groups[at].num_rows for at in run), streamed
+            uri,
+            found,
+            selection,
+            sum(groups[at].num_rows for at in run),
+            tuple(run),
+            streamed,
+            typed,
         )
         for run in runs
     ]
-    return [*spans, UnreadSpan(uri, found, selection, unread)] if unread.dropped else spans
+    return [*spans, UnreadSpan(uri, found, selection, 0, unread)] if unread.dropped else spans
 
 
 @contextmanager

@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +15,7 @@ from reco.inputs.conditions import Operand
 from reco.inputs.conversion import empty_batch, folder_value
 from reco.inputs.evidence import Evidence
 from reco.inputs.selection import TIME_OPERAND, Rule, Selection
+from reco.inputs.spans import Span
 from reco.inputs.times import counts_from_1970, in_column
 from reco.inputs.values import BadValue, Spelling, is_missing
 from reco.storage import buffers, ids
@@ -27,15 +27,9 @@ Bounds = Callable[[Found], pa.Array | None]
 
 
 @dataclass(frozen=True)
-class UnreadSpan:
-    """What is known without reading: rows that the filters rule out, or warnings about files."""
+class UnreadSpan(Span):
+    """What is known without reading: rows that the filters rule out, or notices about files."""
 
-    parses_text: ClassVar[bool] = False
-    rows: ClassVar[int] = 0
-
-    uri: str
-    found: tuple[Found, ...]
-    selection: Selection
     evidence: Evidence
 
     def read(self, batch_rows: int) -> Iterator[Batch]:

@@ -8,7 +8,8 @@ from reco.config.options import pick
 from reco.config.reading import RowFilter, TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import Column
-from reco.inputs.times import given_by, parse_time
+from reco.inputs.conditions import parses_values
+from reco.inputs.times import ORDER, given_by, parse_time
 from reco.inputs.values import MARK, Shown
 
 TIME_OPERAND = "operand of --since and --until"
@@ -69,6 +70,16 @@ class Selection:
         given = given_by(next(filter(None, formats), None)) | {MARK: settings.decimal_mark}
         text, weighs = pick(TextFormat, vars(settings)), tuple(weights.values())
         return cls(tuple(columns), stored, tuple(filters), flags, events, weighs, text, given)
+
+    def to_settle(self) -> set[tuple[str, str]]:
+        """The role and topic of each spelling that the reading of some column depends on."""
+        rules = [*self.filters, *(rule for each in self.flags.values() for rule in each)]
+        tested = [r.operand for r in rules if r.condition.operator and parses_values(r.condition)]
+        numbers = [each for each in self.stored if each.kind in ("weight", "score", "number")]
+        moments = [each for each in self.stored if each.kind == "time"]
+        return {(each.role, MARK) for each in tested + numbers if each.role != TIME_OPERAND} | {
+            (each.role, ORDER) for each in tested + moments if not each.time_format
+        }
 
     @property
     def drops_rows(self) -> bool:

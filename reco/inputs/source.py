@@ -11,22 +11,19 @@ from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs import frames, lake_tables, listing, parquet, pruning
 from reco.inputs.batches import Batch, merge_small
-from reco.inputs.columns import Column
-from reco.inputs.csv.baskets import BasketSpan, basket_spans
+from reco.inputs.columns import Column, Found, bare, is_side_file
+from reco.inputs.csv.baskets import basket_spans
 from reco.inputs.csv.delimited import TextSpan, check_together, notice_of, text_spans
-from reco.inputs.delta import LiveFile
+from reco.inputs.csv.text_files import TextFile
 from reco.inputs.evidence import Evidence
-from reco.inputs.frames import FrameSpan
-from reco.inputs.json_lines import JsonSpan, check_key_order, json_spans
-from reco.inputs.parquet import ParquetSpan
+from reco.inputs.json_lines import json_spans
 from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
+from reco.inputs.spans import Span, settle_spellings
 from reco.inputs.spooling import Spooled
 from reco.limits import limits
 from reco.storage import files
 from reco.types import Source
-
-Span = ParquetSpan | TextSpan | BasketSpan | JsonSpan | FrameSpan | UnreadSpan
 
 _MOST_FILES_IN_A_PIECE = 500
 _REQUESTS_AT_ONCE = 16
@@ -46,7 +43,7 @@ class Piece:
 
     @property
     def uris(self) -> list[str]:
-        return list(dict.fromkeys(s.uri for s in self.spans if not isinstance(s, FrameSpan)))
+        return list(dict.fromkeys(s.uri for s in self.spans if s.uri))
 
     @property
     def estimated_rows(self) -> int:
@@ -72,6 +69,8 @@ class Input:
     estimated_rows: int
     on_driver: bool = False
     """Whether only this process, or this machine, can read the pieces."""
+    is_snapshot: bool = False
+    """Whether it is one version of a table, which later writes leave as it is."""
 
 
 class EmptyInput(InputError):
@@ -87,6 +86,7 @@ def open_input(
     """
     selection, piece_rows = Selection.of(columns, settings), piece_rows or limits().piece_rows
     spans: Sequence[Span]
+    is_snapshot = False
     if frames.is_frame(source):
         _refuse_layout(settings, frames.WHERE)
         whole = frames.whole_frame(source, selection)
@@ -100,14 +100,17 @@ def open_input(
         sources, fingerprint = list(map(files.shown, locations)), _fingerprint(entries)
         spans = _file_spans(entries, selection, settings, piece_rows)
         pieces, on_driver = _grouped(spans, piece_rows), False
+        is_snapshot = all(isinstance(entry, lake_tables.LiveFile) for entry in entries)
         if isinstance(source, Spooled):
             sources, fingerprint, on_driver = [], source.fingerprint, source.on_driver
     if not spans:
         place = f" in {', '.join(sources)}" if sources else ""
         raise EmptyInput(f"The input is empty: no rows{place}.")
+    settle_spellings(spans, selection)
     own_names = {found.column.role: found.name for found in spans[0].found}
     names = {column.role: own_names.get(column.role, column.role) for column in columns}
-    return Input(pieces, names, sources, fingerprint, sum(span.rows for span in spans), on_driver)
+    rows = sum(span.rows for span in spans)
+    return Input(pieces, names, sources, fingerprint, rows, on_driver, is_snapshot)
 
 
 def _fingerprint(entries: Sequence[files.Entry]) -> str:
@@ -148,22 +151,20 @@ def _file_spans(
     def spans_of(entry: files.Entry, prune: bool = True) -> Sequence[Span]:
         try:
             with files.open_file(entry.uri) as file:
-                named_parquet = files.name_of(entry.uri).lower().endswith((".parquet", ".pq"))
-                if named_parquet or file.read(len(parquet.MAGIC)) == parquet.MAGIC:
+                start, name = file.read(16), files.name_of(entry.uri).lower()
+                if start.startswith(parquet.MAGIC) or name.endswith((".parquet", ".pq")):
                     _refuse_layout(settings, files.shown(entry.uri))
-                    return parquet.parquet_spans(
-                        entry.uri, file, selection, piece_rows, prune=prune
-                    )
-                if not entry.size:
-                    return []
-                spans: Sequence[Span]
-                if settings.layout == "rows":
-                    spans = json_spans(entry, settings.encoding, selection) or text_spans(
-                        entry, file, selection, settings, piece_rows
-                    )
-                else:
-                    spans = basket_spans(entry, numbers[entry.uri], selection, settings)
-                return _unless_folder_fails(entry.uri, spans, selection) if prune else spans
+                    return parquet.parquet_spans(entry, file, selection, piece_rows, prune=prune)
+            flag = selection.stored[0].flag if is_side_file(selection.stored) else None
+            text = TextFile.of(entry, start, settings.encoding, flag)
+            spans: Sequence[Span] = []
+            if start and settings.layout != "rows":
+                spans = basket_spans(text, numbers[entry.uri], selection)
+            elif start:
+                spans = json_spans(text, selection, piece_rows) or text_spans(
+                    text, selection, piece_rows
+                )
+            return _unless_folder_fails(entry.uri, spans, selection) if prune else spans
         except OSError as error:
             raise InputError(f"Cannot read {files.shown(entry.uri)}: {error}") from None
 
@@ -180,14 +181,28 @@ def _file_spans(
     spans = list(itertools.chain.from_iterable(by_file))
     texts = [span for span in spans if isinstance(span, TextSpan)]
     check_together(texts)
-    check_key_order([span for span in spans if isinstance(span, JsonSpan)])
-    lake_tables.refuse_files(e.uri for e in entries if not isinstance(e, LiveFile))
+    _refuse_swapped_columns(spans)
     # It travels with the rows, as an input is opened more often than it is read.
     if notice := notice_of(texts):
         spans.append(
-            UnreadSpan(texts[0].uri, spans[-1].found, selection, Evidence(notices=[notice]))
+            UnreadSpan(texts[0].uri, spans[-1].found, selection, 0, Evidence(notices=[notice]))
         )
     return spans
+
+
+def _refuse_swapped_columns(spans: Sequence[Span]) -> None:
+    """Refuse files in which a chosen position means different columns that both may have."""
+    firsts: dict[str, tuple[Span, Found]] = {}
+    for span, found in ((s, each) for s in spans for each in s.found if each.header):
+        other, first = firsts.setdefault(found.column.role, (span, found))
+        if bare(first.name) != bare(found.name) and (
+            bare(first.name) in map(bare, found.header)
+            or bare(found.name) in map(bare, first.header)
+        ):
+            raise InputError(
+                f"{found.column.flag} would be {first.name!r} in {files.shown(other.uri)}, and "
+                f"{found.name!r} in {files.shown(span.uri)}. Choose the columns by name."
+            )
 
 
 def _unless_folder_fails(uri: str, spans: Sequence[Span], selection: Selection) -> Sequence[Span]:
@@ -198,7 +213,7 @@ def _unless_folder_fails(uri: str, spans: Sequence[Span], selection: Selection) 
     ):
         unread.drop(label, 0)
         unread.unread_files[label] = 1
-        return [UnreadSpan(uri, spans[0].found, selection, unread)]
+        return [UnreadSpan(uri, spans[0].found, selection, 0, unread)]
     return spans
 
 

@@ -35,10 +35,9 @@ class Spooled:
 
 
 def is_stdin(source: object) -> bool:
-    """A file that is called `-` goes on being read as one."""
     given = source if isinstance(source, list | tuple) else [source]
     asked = any(isinstance(each, str) and each == STDIN for each in given)
-    if not asked or os.path.exists(STDIN):
+    if not asked:
         return False
     if len(given) > 1:
         raise InputError("- reads stdin, and must be the only input.")

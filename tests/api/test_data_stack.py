@@ -101,7 +101,8 @@ def test_a_sparse_matrix():
 
     matrix = csr_array(([3, 2, 4, 0], ([0, 0, 1, 1], [5, 7, 5, 7])))
     assert listed(reco.similar(matrix)) == [(5, 7, 1, 1, 1), (7, 5, 1, 1, 1)]
-    assert listed(reco.similar(matrix, measure="cosine", weight_column="weight"))[0][3] == 0.6
+    weighted = reco.similar(matrix, measure="cosine", weight_column="weight")
+    assert listed(weighted)[0][3] == pytest.approx(0.6)
 
 
 def test_a_dask_dataframe_never_passes_through_the_driver(tmp_path):
@@ -136,7 +137,10 @@ def test_json_lines_as_people_write_them(tmp_path):
     [
         ('{"user_id": 1, "cause_id": "B"', "line 2.*not a line of JSON Lines"),
         ("[1, 2]", "line 2.*not an object"),
-        ('{"user_id": 1, "cause_id": ["B"], "w": 1}', "line 2.*'cause_id'.*number or valid text"),
+        ('{"user_id": 1, "cause_id": ["B"], "w": 1}', "line 2.*does not fit.*cause_id"),
+        ("null", "line 2.*not an object"),
+        ('{"user_id": 1, "cause_id": "\\udc00", "w": 1}', "does not fit"),
+        ('{"user_id": 1, "cause_id": B, "w": 1}', "line 2.*not a line of JSON Lines"),
         ('{"user_id": 1, "cause_id": "B", "w": -1}', "line 2.*'w'"),
     ],
 )
@@ -146,8 +150,8 @@ def test_a_bad_json_line_is_named(tmp_path, line, message):
         reco.similar(path, measure="cosine", weight_column="w")
 
 
-def test_ids_in_json_are_never_rounded(tmp_path):
-    ids = [2**63 - 1, 2**63 - 2]
+@pytest.mark.parametrize("ids", [[2**63 - 1, 2**63 - 2], [str(2**70 + 1), str(2**70)]])
+def test_ids_in_json_are_never_rounded(tmp_path, ids):
     (path := tmp_path / "in.jsonl").write_text("".join(f'{{"u":1,"c":{n}}}\n' for n in ids))
     assert listed(reco.similar(path, user_column="u", item_column="c"))[0][:2] == (*ids[::-1],)
 
@@ -158,6 +162,8 @@ def test_stdin_and_stdout(tmp_path, cli):
     assert "already complete" in again.stderr
     printed = cli("export", tmp_path / "out", "-", "--pairs").stdout
     assert printed == "".join(f"{row[0]},{row[1]},{row[3]}\n" for row in EXPECTED)
+    cli("similar", "-", "-o", tmp_path / "gzip", "--top", 3, input=gzip.compress(CSV.encode()))
+    assert listed(reco.open(tmp_path / "gzip")) == EXPECTED
     broken = cli("similar", "-", "-o", tmp_path / "new", input=CSV + "1,2,3\n", status=2)
     assert "Error: stdin" in broken.stderr
     assert "is empty" in cli("similar", "-", "-o", tmp_path / "new", input="", status=2).stderr

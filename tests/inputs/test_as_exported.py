@@ -152,8 +152,8 @@ def test_what_baskets_cannot_be(save, content, options, message):
 def test_a_quote_that_is_only_a_character(save, capsys, separator):
     rows = [(1, '"Open'), (1, "B"), (2, "B"), (2, 'mix 12"'), (3, "B"), (3, "C")]
     path = save("".join(f"{user}{separator}{cause}\n" for user, cause in rows))
-    assert len(Read(path).rows) == 3
-    assert "--no-quotes" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"line 1, .*--no-quotes"):
+        Read(path)
     assert rows_of(path, no_quotes=True) == rows
     assert capsys.readouterr().err == ""
 
@@ -211,8 +211,7 @@ def test_other_formats_are_called_by_their_names(save):
         archive.writestr("sheet.xml", "<a/>")
     for content, message in [
         (orc.getvalue(), "is an ORC file. Convert it"),
-        (workbook.getvalue(), "is a workbook or a zip archive"),
-        (gzip.compress(b"1,2\n"), "End its name in .gz"),
+        (workbook.getvalue(), "is a zip archive, but no workbook"),
         ("ORCID,thé\n".encode("cp1252"), "--encoding"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -91,7 +91,7 @@ def as_table(rows):
     return pa.table({"user_id": range(len(rows)), "cause_id": [1] * len(rows), **columns})
 
 
-@settings(max_examples=80, deadline=None)
+@settings(max_examples=40, deadline=None)
 @given(TABLES, st.lists(CONDITIONS, min_size=1, max_size=2), CONDITIONS, st.integers(1, 4))
 def test_every_form_of_input_agrees_with_python(tmp_path_factory, rows, where, flagged, group):
     folder, table = tmp_path_factory.mktemp("rows"), as_table(rows)

@@ -141,9 +141,8 @@ def test_other_separators_inside_values(save, row):
 
 def test_json_is_not_taken_for_text_with_commas(save):
     assert rows_of(save('{"user_id":1,"cause_id":2}\n' * 2)) == [(1, 2), (1, 2)]
-    for array in ('[\n {"user_id": 1}\n]', "[" + '{"user_id":1},' * 100_000 + "{}]"):
-        with pytest.raises(InputError, match="looks like JSON"):
-            Read(save(array))
+    with pytest.raises(InputError, match="looks like JSON"):
+        Read(save("[[1,2],\n[3,4]]"))
 
 
 def test_each_file_has_its_own_layout(save):

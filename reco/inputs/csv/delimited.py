@@ -12,85 +12,95 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from reco.config.reading import TextFormat
 from reco.errors import InputError
-from reco.inputs.batches import Batch
-from reco.inputs.columns import Found, is_side_file
-from reco.inputs.conversion import BadRow, make_batches
-from reco.inputs.csv.dialect import MAX_LINE_BYTES, BrokenRow, Dialect
+from reco.inputs.csv import headers
+from reco.inputs.csv.dialect import MAX_LINE_BYTES, Block, Dialect, count_lines, line_ends
 from reco.inputs.csv.layout import Layout, find_layout
-from reco.inputs.csv.text_files import TextFile
-from reco.inputs.listing import folder_keys
+from reco.inputs.csv.text_files import OPEN_QUOTE, TextFile
 from reco.inputs.selection import Selection
+from reco.inputs.spans import Raw, Span
 from reco.inputs.values import trimmed
-from reco.storage import buffers, files
+from reco.storage import buffers
 
 
 @dataclass(frozen=True)
-class TextSpan:
+class TextSpan(Span):
     """The records of one file from `start` to `stop`, or to its end."""
 
     parses_text: ClassVar[bool] = True
 
     file: TextFile
     layout: Layout
-    selection: Selection
     start: int
     stop: int | None
-    rows: int
-    """An estimate."""
 
-    @property
-    def uri(self) -> str:
-        return self.file.uri
-
-    @property
-    def found(self) -> tuple[Found, ...]:
-        return self.layout.found
-
-    def read(self, batch_rows: int) -> Iterator[Batch]:
+    def raw(self, batch_rows: int) -> Iterator[Raw]:
         positions = {f.column.role: str(f.position) for f in self.found if f.position is not None}
-        wanted = sorted(set(positions.values())) or ["0"]
-        for offset, block, is_plain in self.file.blocks(
-            self.layout.separator, self.start, self.stop
-        ):
-            try:
-                table = self._parsed(block, is_plain, wanted)
-            except BrokenRow as broken:
-                raise self.file.broken(broken, offset) from None
-            is_row = self._rows_among_headers(table, positions)
-            row = 0
-            for raw in (table if is_row is None else table.filter(is_row)).to_batches(batch_rows):
-                arrays = {role: raw.column(name) for role, name in positions.items()}
-                try:
-                    yield from make_batches(
-                        arrays,
-                        len(raw),
-                        self.found,
-                        self.selection,
-                        self.file.where,
-                        from_text=True,
-                    )
-                except BadRow as bad:
-                    start = self._start_of(row + bad.row, block, is_row)
-                    raise InputError(f"{self.file.place(offset + start)} {bad}") from None
-                row += len(raw)
+        for block in self.file.blocks(self.layout.dialect, self.start, self.stop):
+            table = self._parsed(block, sorted(set(positions.values())) or ["0"])
+            if (is_row := self._rows_among_headers(table, positions)) is not None:
+                table = table.filter(is_row)
+            place = functools.partial(self._place, block, is_row)
+            yield from Raw.of_table(table, positions, batch_rows, place)
 
-    def _start_of(self, row: int, block: bytes, is_row: pa.Array | None) -> int:
-        """The offset in `block` of a row, counted from 0 without blanks, comments or headers."""
+    def _place(self, block: Block, is_row: pa.Array | None, row: int) -> str:
+        """`row` counts from 0, without blanks, comments or headers."""
         if is_row is not None:
             row = int(np.flatnonzero(buffers.to_numpy(is_row))[row])
-        records = self.file.dialect(self.layout.separator).rows(block)
-        return next((record.start for record in itertools.islice(records, row, None)), 0)
+        lines = (line for line, _, _ in self.layout.dialect.records(block))
+        return self.file.place(block.offset, next(itertools.islice(lines, row, None), 0))
 
-    def _parsed(self, block: bytes, is_plain: bool, wanted: list[str]) -> pa.Table:
-        dialect, width = self.file.dialect(self.layout.separator), self.layout.width
-        if is_plain:
-            try:
-                return _parse(dialect.plain_for_arrow(block), dialect, width, wanted)
-            except pa.ArrowInvalid:
-                pass  # A line of blanks, or a broken row: the slower way tells which, and where.
-        return _parse(dialect.respelled_for_arrow(block, width), dialect, width, wanted)
+    def _parsed(self, block: Block, wanted: list[str]) -> pa.Table:
+        dialect, width = self.layout.dialect, self.layout.width
+        try:
+            table = _parse(block, dialect, width, wanted)
+        except pa.ArrowInvalid:
+            self._check_line_breaks(block)
+            for line, _, cells in dialect.records(block):
+                if len(cells) != width and "".join(cells).strip():
+                    count = f"{len(cells)} field{'s' * (len(cells) != 1)}"
+                    raise self.file.broken(
+                        self.file.place(block.offset, line),
+                        block.raw.splitlines()[line],
+                        f"it has {count} where the file has {width}",
+                    ) from None
+            raise
+        if len(block.quotes) and len(table) < count_lines(block.raw):
+            self._check_line_breaks(block)
+        return table
+
+    def _check_line_breaks(self, block: Block) -> None:
+        """Refuse a quote that spans lines and ends in mid-field, or that has swallowed rows."""
+        dialect, raw, ends = self.layout.dialect, block.raw, line_ends(block.raw)
+        passed = block.quotes.searchsorted(ends)
+        closing = np.unique(passed[passed % 2 == 1])
+        starts = np.append(0, ends[passed % 2 == 0] + 1)
+        records = starts.searchsorted(block.quotes.take(closing)) - 1
+        is_closed = dialect.closes_a_field(raw, block.quotes.take(closing))
+        for record, closes in zip(records.tolist(), is_closed.tolist(), strict=True):
+            text = raw[starts[record] : starts[record + 1]]
+            if not closes or self._are_rows(text):
+                reason = "a quote joins it to the next lines, which look like rows"
+                place = self.file.place(block.offset + int(starts[record]))
+                raise self.file.broken(place, text, reason if closes else OPEN_QUOTE)
+
+    def _are_rows(self, record: bytes) -> bool:
+        """Whether each line would be a row if quotes were characters, and is not prose."""
+        separator = self.layout.dialect.separator
+        if record.count(separator.encode()) < 2 * (self.layout.width - 1):
+            return False
+        lines = [line.decode(errors="replace") for line in record.splitlines() if line.strip()]
+        first, *others = rows = [line.split(separator) for line in lines]
+        if not others or any(len(cells) != self.layout.width for cells in rows):
+            return False
+        at = min(
+            (f.position for f in self.found if f.column.kind == "id" and f.position is not None),
+            default=0,
+        )
+        is_prose = f"{separator} " not in lines[0] and all(
+            f"{separator} " in each for each in lines[1:]
+        )
+        return not is_prose and headers.resembles(first, others, [at])
 
     def _rows_among_headers(self, table: pa.Table, positions: dict[str, str]) -> pa.Array | None:
         """False at each header that `cat` left between files. None if there is no such header."""
@@ -120,17 +130,20 @@ def _may_hold(texts: pa.Array, name: str) -> bool:
     return bool(letters) and int(buffers.offsets_and_bytes(texts)[1].max(initial=0)) >= ord("A")
 
 
-def _parse(block: bytes, dialect: Dialect, width: int, wanted: list[str]) -> pa.Table:
+def _parse(block: Block, dialect: Dialect, width: int, wanted: list[str]) -> pa.Table:
     """As strings: Arrow's own integers would take 007 and 0x7 for 7."""
     return pyarrow.csv.read_csv(
-        pa.BufferReader(block or b"\n"),
+        pa.BufferReader(block.text or b"\n"),
         pyarrow.csv.ReadOptions(
-            use_threads=False, block_size=len(block) + 1, column_names=list(map(str, range(width)))
+            use_threads=False,
+            block_size=len(block.text) + 1,
+            column_names=list(map(str, range(width))),
         ),
         pyarrow.csv.ParseOptions(
-            delimiter=dialect.delimiter.decode(),
+            delimiter=dialect.delimiter,
             quote_char=dialect.has_quotes and '"',
-            newlines_in_values=dialect.quote in block,
+            newlines_in_values=len(block.quotes) > 0,
+            invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
         pyarrow.csv.ConvertOptions(
             check_utf8=False,
@@ -141,23 +154,9 @@ def _parse(block: bytes, dialect: Dialect, width: int, wanted: list[str]) -> pa.
     )
 
 
-def text_spans(
-    entry: files.Entry,
-    opened: pa.NativeFile,
-    selection: Selection,
-    text: TextFormat,
-    piece_rows: int,
-) -> list[TextSpan]:
-    """Spans of about `piece_rows` rows. A file that cannot be entered midway is one span."""
-    file = TextFile(
-        entry.uri,
-        text.encoding,
-        not text.no_quotes,
-        is_side_file(selection.stored),
-        selection.stored[0].flag.startswith("--items"),
-    )
+def text_spans(file: TextFile, selection: Selection, piece_rows: int) -> list[TextSpan]:
     head, is_whole = file.head()
-    layout = find_layout(head, selection.stored, text, folder_keys(entry.uri), file.where)
+    layout = find_layout(head, selection.stored, selection.text, file)
     if layout is None and not is_whole:
         raise InputError(
             f"{file.where} has no row in its first {MAX_LINE_BYTES:,} bytes, the limit for "
@@ -167,40 +166,13 @@ def text_spans(
     if layout is None or (is_whole and not body.strip()):
         return []
 
-    lines = max(body.count(b"\n") or body.count(b"\r"), 1)
-    row_bytes = max(len(body) / lines, 2)
-    size = len(head) if is_whole else max(file.estimated_bytes(entry.size), len(head))
-    starts = [layout.start]
-    if file.is_seekable:
-        count = round((size - layout.start) / row_bytes / piece_rows)
-        aims = np.linspace(layout.start, size, count, endpoint=False)[1:].astype(int).tolist()
-        starts += _record_starts(opened, file.dialect(layout.separator), aims, entry.size)
+    lines = body.count(b"\n") or body.count(b"\r")
     return [
-        TextSpan(
-            file,
-            layout,
-            selection,
-            start,
-            stop,
-            max(round(((stop or size) - start) / row_bytes), 1),
+        TextSpan(file.entry.uri, layout.found, selection, rows, file, layout, start, stop)
+        for start, stop, rows in file.cut(
+            layout.dialect, layout.start, lines, len(body), piece_rows
         )
-        for start, stop in itertools.zip_longest(starts, starts[1:])
     ]
-
-
-def _record_starts(
-    opened: pa.NativeFile, dialect: Dialect, aims: Sequence[int], size: int
-) -> list[int]:
-    """The start of a record soon after each offset, where one is certain."""
-    starts, reached = [], 0
-    for aim in aims:
-        if aim >= reached:
-            window = opened.read_at(min(2 * MAX_LINE_BYTES, size - aim), aim)
-            start = dialect.certain_start(window + b"\n")
-            reached = aim + (start or MAX_LINE_BYTES)
-            if start and reached < size:
-                starts.append(reached)
-    return starts
 
 
 def notice_of(spans: Sequence[TextSpan]) -> str | None:

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reco.config.reading import TextFormat
 from reco.errors import InputError
@@ -19,8 +19,10 @@ from reco.inputs.columns import (
     separator_advice,
 )
 from reco.inputs.csv import headers
-from reco.inputs.csv.dialect import dialect_of
+from reco.inputs.csv.dialect import Dialect
 from reco.inputs.csv.samples import Line, Reading, Sample, candidates, likeliest, sample_of
+from reco.inputs.csv.text_files import TextFile
+from reco.inputs.listing import folder_keys
 
 _JSON = re.compile(rb'(\xef\xbb\xbf)?\s*+[\[{]\s*+["{\[]')
 _RULE = re.compile(r"[-+|,;:\s]*+")
@@ -28,7 +30,7 @@ _RULE = re.compile(r"[-+|,;:\s]*+")
 
 @dataclass(frozen=True)
 class Layout:
-    separator: str
+    dialect: Dialect
     width: int
     start: int
     """The offset of the first row."""
@@ -42,18 +44,22 @@ class Layout:
 
 def refuse_json(head: bytes, where: str) -> None:
     if _JSON.match(head):
-        raise InputError(f"{where} looks like JSON. Write one object on each line, or use Parquet.")
+        raise InputError(
+            f"{where} looks like JSON, but not of objects. Write one object for each row."
+        )
 
 
 def find_layout(
-    head: bytes, columns: Sequence[Column], text: TextFormat, keys: dict[str, str], where: str
+    head: bytes, columns: Sequence[Column], text: TextFormat, file: TextFile
 ) -> Layout | None:
     """From whole lines at the start of a file. None if they hold only comments and blanks."""
-    refuse_json(head, where)
-    reading = Reading(columns, keys, text.no_header, where)
+    refuse_json(head, file.where)
+    reading = Reading(columns, folder_keys(file.entry), text.no_header, file.where)
+    if file.packing == "xlsx":
+        text = replace(text, separator="tab", no_quotes=False)
     samples = []
     for separator in [text.separator] if text.separator else candidates(head):
-        sample = sample_of(head, dialect_of(separator, not text.no_quotes))
+        sample = sample_of(head, Dialect(separator, not text.no_quotes))
         if not sample.lines:
             return None
         if header := _named_header(sample, reading):
@@ -74,15 +80,11 @@ def _named_header(sample: Sample, reading: Reading) -> Line | None:
     if not (names := reading.names):
         return None
     marked = [line for line in sample.comments + sample.lines if line.text.startswith("#")]
-    split = sample.dialect.cells
+    bare_lines = ((line, line.text.lstrip("# ").encode() + b"\n") for line in reversed(marked))
     unmarked = (
-        Line(
-            line.start,
-            line.end,
-            line.text,
-            [c.decode().strip() for c in split(line.text.lstrip("# ").encode())],
-        )
-        for line in reversed(marked)
+        replace(line, cells=each.cells)
+        for line, text in bare_lines
+        for each in sample_of(text, sample.dialect).lines
     )
     for line in itertools.chain(sample.lines, unmarked):
         # Prose can mention the names too.
@@ -196,7 +198,7 @@ def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: 
     # Database shells underline the header.
     under = next((line for line in sample.lines if line.start > header.start), header)
     start = under.end if "---" in under.text and _RULE.fullmatch(under.text) else header.end
-    return Layout(sample.separator, len(header.cells), start, found, True, header_ids, notice)
+    return Layout(sample.dialect, len(header.cells), start, found, True, header_ids, notice)
 
 
 def _without_header(sample: Sample, reading: Reading) -> Layout:
@@ -231,7 +233,7 @@ def _without_header(sample: Sample, reading: Reading) -> Layout:
     header_ids = tuple((each.column.role, each.name) for each in ids if is_named)
     _refuse_baskets(sample, reading)
     notice = _title_notice(titles, reading.where)
-    return Layout(sample.separator, sample.width, first.start, found, False, header_ids, notice)
+    return Layout(sample.dialect, sample.width, first.start, found, False, header_ids, notice)
 
 
 def _refuse_baskets(sample: Sample, reading: Reading) -> None:

@@ -1,18 +1,18 @@
 """The first lines of a text file as each separator splits them, and which separator it has."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reco.errors import InputError
 from reco.inputs.columns import Column, folded, is_side_file
-from reco.inputs.csv.dialect import NO_SEPARATOR, Dialect
+from reco.inputs.csv.dialect import COMMENT, NO_SEPARATOR, Dialect
 from reco.inputs.csv.text_files import SAMPLE_LINES
 
 _RARE_IN_VALUES = ("\t", "::")
 _SEPARATORS = (*_RARE_IN_VALUES, ",", ";", "|")
-_COMMENT = re.compile(r"#+( |$)")
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Sample:
 
     @property
     def separator(self) -> str:
-        return self.dialect.separator.decode()
+        return self.dialect.separator
 
     @property
     def rows(self) -> list[Line]:
@@ -75,7 +75,7 @@ def candidates(head: bytes) -> list[str]:
 
 def list_separator(head: bytes, has_quotes: bool, where: str) -> str:
     """The separator of lines that vary in length, where no count of fields can confirm it."""
-    text = re.sub(rb"(?<![^\r\n])#++ [^\r\n]*+", b"", head)
+    text = COMMENT.sub(b"", head)
     present = candidates(re.sub(rb'"[^"]*+"', b"", text) if has_quotes else text)
     marked = [each for each in present if each in _SEPARATORS]
     if len(marked) > 1:
@@ -87,20 +87,20 @@ def list_separator(head: bytes, has_quotes: bool, where: str) -> str:
 
 
 def sample_of(head: bytes, dialect: Dialect) -> Sample:
-    comments: list[Line] = []
-    lines: list[Line] = []
-    start = 3 * head.startswith("\N{BYTE ORDER MARK}".encode())
-    for record in dialect.records(head, start):
-        if not record.is_closed and any(len(line.cells) > 1 for line in lines):
-            break  # The head ends inside a quoted field, whose lines are no rows.
-        text = head[record.start : record.end].decode().strip("\r\n")
-        line = Line(record.start, record.end, text, [c.decode().strip() for c in record.cells])
-        if not _COMMENT.match(text):
-            lines.append(line)
-        elif not lines:
-            comments.append(line)
-        if len(lines) == SAMPLE_LINES:
-            break
+    text = head.removeprefix("\N{BYTE ORDER MARK}".encode())
+    raw = text.splitlines(keepends=True)
+    starts = list(itertools.accumulate(map(len, raw), initial=len(head) - len(text)))
+
+    def line(first: int, stop: int, cells: list[str]) -> Line:
+        written = b"".join(raw[first:stop]).decode().strip("\r\n")
+        return Line(starts[first], starts[stop], written, [cell.strip() for cell in cells])
+
+    records = list(itertools.islice(dialect.records(dialect.block(text)), SAMPLE_LINES))
+    if not records and dialect.has_quotes:  # A quote never closes. Reading the rows reports it.
+        return replace(sample_of(head, replace(dialect, has_quotes=False)), dialect=dialect)
+    lines = list(itertools.starmap(line, records))
+    above = range(records[0][0] if records else 0)
+    comments = [line(at, at + 1, []) for at in above if COMMENT.match(raw[at])]
     # The last lines say most: above them there may be many lines of titles.
     unmarked = [line for line in lines if not line.text.startswith("#")] or lines
     widths = Counter(len(line.cells) for line in reversed(unmarked[len(unmarked) // 2 :]))

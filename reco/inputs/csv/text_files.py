@@ -1,65 +1,67 @@
-"""A text file as a stream of UTF-8, and errors that point into it."""
+"""A text file, or a workbook's first sheet, as a stream of UTF-8, and errors that point into it."""
 
 import itertools
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
 import pyarrow as pa
 
 from reco.errors import InputError
-from reco.inputs.csv.dialect import MAX_LINE_BYTES, BrokenRow, Dialect, RaggedRow, dialect_of
+from reco.inputs.csv.dialect import MAX_LINE_BYTES, Block, Dialect, count_lines
+from reco.inputs.csv.workbooks import first_sheet
 from reco.inputs.listing import is_storage_fault
 from reco.storage import files
 
-_COMPRESSIONS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd"}
+SAMPLE_LINES = 40
+OPEN_QUOTE = "a quote opens here and is not closed where a field ends"
+
+_PACKINGS = {
+    rb"\x1f\x8b": "gzip",
+    rb"BZh[1-9]1AY": "bz2",
+    rb"\x28\xb5\x2f\xfd": "zstd",
+    rb"PK\x03\x04": "xlsx",
+}
 _MOST_BYTES_COUNTED = 256 << 20
 _CHUNK_BYTES = 8 << 20
 _HEAD_BYTES = 1 << 16
 _USUAL_COMPRESSION = 3
-_CONVERT = "Convert it to Parquet or CSV."
 _OTHER_FORMATS = {
-    rb"ORC[^ -~]": f"an ORC file. {_CONVERT}",
-    rb"Obj\x01": f"an Avro file. {_CONVERT}",
-    rb"ARROW1|FEA1": f"an Arrow IPC (Feather) file. {_CONVERT}",
+    rb"ORC[^ -~]": "an ORC file. Convert it to Parquet or CSV.",
+    rb"Obj\x01": "an Avro file. Convert it to Parquet or CSV.",
+    rb"ARROW1|FEA1": "an Arrow IPC (Feather) file. Convert it to Parquet or CSV.",
     rb"SQLite format 3": "an SQLite database. Export the table as CSV.",
-    rb"PK\x03\x04": "a workbook or a zip archive. Save the sheet as CSV, or unpack the archive.",
-    rb"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV.",
+    rb"\xd0\xcf\x11\xe0": "an old or encrypted Excel workbook. Save the sheet as .xlsx or CSV.",
     rb"PAR1": "compressed Parquet. Decompress it first.",
     rb"\xfd7zXZ|7z\xbc\xaf|\x04\x22\x4d\x18": "compressed by xz, 7z or LZ4. Decompress it first.",
-    rb"\x1f\x8b": "compressed by gzip. End its name in .gz, or decompress it first.",
-    rb"BZh[1-9]1AY": "compressed by bzip2. End its name in .bz2, or decompress it first.",
-    rb"\x28\xb5\x2f\xfd": "compressed by Zstandard. End its name in .zst, or decompress it first.",
 }
-SAMPLE_LINES = 40
 
 
 @dataclass(frozen=True)
 class TextFile:
-    """Offsets count bytes of the text once it is decompressed and in UTF-8."""
+    """Offsets count bytes of the text once it is unpacked and in UTF-8."""
 
-    uri: str
+    entry: files.Entry
+    packing: str | None
     encoding: str
-    has_quotes: bool
-    is_side_file: bool
-    """If so, messages advise no flag: the flags describe the main input."""
-    is_catalogue: bool = False
+    side_flag: str | None
+    """The flag of a side file. Its messages do not advise the flags of the main input."""
+
+    @classmethod
+    def of(cls, entry: files.Entry, start: bytes, encoding: str, flag: str | None) -> "TextFile":
+        """`start` is the first 16 bytes."""
+        packing = next((name for magic, name in _PACKINGS.items() if re.match(magic, start)), None)
+        return cls(entry, packing, "utf-8" if packing == "xlsx" else encoding, flag)
 
     @property
     def where(self) -> str:
-        return files.shown(self.uri)
-
-    @property
-    def compression(self) -> str | None:
-        return _COMPRESSIONS.get(files.name_of(self.uri).rpartition(".")[2].lower())
+        return files.shown(self.entry.uri)
 
     @property
     def is_seekable(self) -> bool:
-        return not self.compression and self.encoding == "utf-8"
-
-    def dialect(self, separator: str) -> Dialect:
-        return dialect_of(separator, self.has_quotes)
+        return not self.packing and self.encoding == "utf-8"
 
     def head(self) -> tuple[bytes, bool]:
         """Whole lines from the start, and whether they are the whole file."""
@@ -72,31 +74,46 @@ class TextFile:
                 is_whole = len(head) < MAX_LINE_BYTES
         end = len(head) if is_whole else max(head.rfind(b"\n"), head.rfind(b"\r")) + 1
         if head and not end:
-            raise self.broken(self.dialect(",").unfinished(head), 0)
+            raise self.unfinished(head, 0)
         self.check_decodes(head[:end], 0)
         return head[:end] + b"\n", is_whole
 
-    def estimated_bytes(self, stored_bytes: int) -> int:
-        return stored_bytes * (_USUAL_COMPRESSION if self.compression else 1)
+    def cut(
+        self, dialect: Dialect, start: int, rows: int, of_bytes: int, piece_rows: int | None
+    ) -> Iterator[tuple[int, int | None, int]]:
+        """The start, stop and estimated rows of each span, if `of_bytes` hold `rows` rows.
 
-    def blocks(
-        self, separator: str, start: int, stop: int | None
-    ) -> Iterator[tuple[int, bytes, bool]]:
-        """Blocks of whole records: each one's offset, its bytes, and whether it is plain.
-
-        A block is as large as the longest line allowed.
+        A file that cannot be entered midway is one span.
         """
-        dialect, offset, rest = self.dialect(separator), start, b""
+        size = max(self.entry.size * (_USUAL_COMPRESSION if self.packing else 1), start + of_bytes)
+        row_bytes, starts, reached = max(of_bytes / max(rows, 1), 2), [start], 0
+        count = (
+            round((size - start) / row_bytes / piece_rows) if piece_rows and self.is_seekable else 0
+        )
+        if count > 1:
+            with files.open_file(self.entry.uri) as file:
+                for aim in np.linspace(start, size, count, endpoint=False)[1:].astype(int).tolist():
+                    if reached <= aim < self.entry.size:
+                        window = file.read_at(min(2 * MAX_LINE_BYTES, self.entry.size - aim), aim)
+                        found = dialect.certain_start(window + b"\n")
+                        reached = aim + (found or MAX_LINE_BYTES)
+                        starts += [reached] * bool(found and reached < self.entry.size)
+        for begin, stop in itertools.zip_longest(starts, starts[1:]):
+            yield begin, stop, max(round(((stop or size) - begin) / row_bytes), 1)
+
+    def blocks(self, dialect: Dialect, start: int, stop: int | None) -> Iterator[Block]:
+        """Each is as large as the longest line allowed."""
+        offset, rest = start, b""
         with self.opened(start, stop, to_the_end=True) as stream:
             while (more := stream.read(MAX_LINE_BYTES - len(rest))) or rest:
-                block = rest + (more or b"\n")
-                end, is_plain = dialect.whole_records(block)
-                block, rest = block[:end], block[end:]
-                if not end and (not more or len(rest) >= MAX_LINE_BYTES):
-                    raise self.broken(dialect.unfinished(rest), offset)
-                self.check_decodes(block, offset)
-                yield offset, block, is_plain
-                offset += end
+                data = rest + (more or b"\n")
+                block = dialect.block(data, offset)
+                rest = data[len(block.raw) :]
+                if not block.raw and (not more or len(rest) >= MAX_LINE_BYTES):
+                    raise self.unfinished(rest, offset)
+                self.check_decodes(data[: len(block.raw)], offset)
+                yield block
+                offset += len(block.raw)
 
     @contextmanager
     def opened(
@@ -104,21 +121,23 @@ class TextFile:
     ) -> Iterator[pa.NativeFile]:
         """A stream from `start`. Only a seekable file can end at `stop`."""
         try:
-            with files.open_file(self.uri) as file:
+            with files.open_file(self.entry.uri) as file:
                 stream = file
                 if self.is_seekable:
                     stream = file.get_stream(start, (stop or file.size()) - start)
-                if to_the_end and not files.is_local(self.uri):
+                if to_the_end and not files.is_local(self.entry.uri):
                     stream = pa.BufferedInputStream(stream, _CHUNK_BYTES)  # Fewer requests.
-                if self.compression:
-                    stream = pa.CompressedInputStream(stream, self.compression)
+                if self.packing == "xlsx":
+                    stream = pa.BufferReader(first_sheet(self.entry))
+                elif self.packing:
+                    stream = pa.CompressedInputStream(stream, self.packing)
                 if self.encoding != "utf-8":
                     stream = pa.transcoding_input_stream(stream, self.encoding, "utf-8")
                 if not self.is_seekable:
                     stream.read(start)
                 yield stream
         except UnicodeError as error:
-            raise self.undecodable(error, None) from None
+            raise self._undecodable(error, None) from None
         except (OSError, pa.ArrowInvalid) as error:
             if is_storage_fault(error):
                 raise
@@ -126,17 +145,21 @@ class TextFile:
                 f"Cannot read {self.where}: {error}. If it is damaged, write or copy it again."
             ) from None
 
-    def check_decodes(self, block: bytes, offset: int) -> None:
-        if not block.isascii():
+    def check_decodes(self, text: bytes, offset: int) -> None:
+        if not text.isascii():
             try:
-                block.decode()
+                decoded = text.decode()
             except UnicodeDecodeError as error:
-                raise self.undecodable(error, offset + error.start) from None
-        if b"\0" in block:
-            problem = f"{self.place(offset + block.index(0))} holds a zero byte, so this is not"
+                raise self._undecodable(error, offset + error.start) from None
+            if self.encoding.startswith(("cp125", "iso8859")):
+                with suppress(UnicodeError):  # These take any bytes, and would garble UTF-8.
+                    decoded.encode(self.encoding).decode()
+                    raise self._not_text(f"{self.where} is UTF-8, not {self.encoding}.", "utf-8")
+        if b"\0" in text:
+            problem = f"{self.place(offset + text.index(0))} holds a zero byte, so this is not"
             raise self._not_text(f"{problem} {self.encoding} text.", "utf-16")
 
-    def undecodable(self, error: UnicodeError, offset: int | None) -> InputError:
+    def _undecodable(self, error: UnicodeError, offset: int | None) -> InputError:
         near = ""
         if isinstance(error, UnicodeDecodeError):
             near = f", near {error.object[max(error.start - 20, 0) : error.end + 20]!r}"
@@ -149,36 +172,49 @@ class TextFile:
         for magic, description in _OTHER_FORMATS.items():
             if re.match(magic, start):
                 return InputError(f"{self.where} is {description}")
-        flag = f", or name its encoding with --encoding, such as {likely_encodings}"
-        flag = (
-            flag.replace("--", "--items-") if self.is_catalogue else flag * (not self.is_side_file)
-        )
-        return InputError(f"{problem} Save it as {self.encoding.upper()}{flag}.")
+        flags = {
+            None: "--encoding",
+            "--items": "--items-encoding",
+            "--items-id": "--items-encoding",
+        }
+        flag = flags.get(self.side_flag)
+        other = f", or name its encoding with {flag}, such as {likely_encodings}" if flag else ""
+        return InputError(f"{problem} Save it as {self.encoding.upper()}{other}.")
 
-    def broken(self, row: BrokenRow, block_offset: int) -> InputError:
+    def unfinished(self, rest: bytes, offset: int) -> InputError:
+        """Why no whole record stands at the start of these bytes."""
+        limit = f"the limit of {MAX_LINE_BYTES:,} bytes"
+        reason = (
+            f"{OPEN_QUOTE}, within {limit} a row"
+            if count_lines(rest)
+            else f"it is longer than {limit}"
+        )
+        return self.broken(self.place(offset), rest, reason)
+
+    def broken(self, place: str, row: bytes, reason: str) -> InputError:
         remedies = ["Correct or remove it"]
-        if isinstance(row, RaggedRow) and self.has_quotes:
+        if "where the file has" in reason:
             remedies.append("quote a field that holds the separator")
-        if isinstance(row, RaggedRow) and not self.is_side_file:
-            remedies.append(
-                "give --separator. If each line lists one user's causes, give --layout baskets; "
+            remedies += [
+                "give --separator. If each line lists one user's items, give --layout baskets; "
                 "if it begins with the user, --layout adjacency"
-            )
-        elif self.has_quotes and "quote" in str(row) and not self.is_side_file:
+            ] * (not self.side_flag)
+        elif "quote" in reason and not self.side_flag:
             remedies.append("give --no-quotes if quotes are ordinary characters here")
-        return InputError(
-            f"{self.place(block_offset + row.offset)} is a broken row, {row.text!r}: {row}. "
-            f"{', or '.join(remedies)}."
-        )
+        text = row[:100].splitlines()[0].decode(errors="replace")
+        return InputError(f"{place} is a broken row, {text!r}: {reason}. {', or '.join(remedies)}.")
 
-    def place(self, offset: int) -> str:
-        """The line at an offset, if counting lines up to it is quick."""
+    def place(self, offset: int, lines_on: int = 0) -> str:
+        """The line that is `lines_on` after an offset, if counting lines up to it is quick."""
         if offset > _MOST_BYTES_COUNTED:
-            return f"{self.where}, at byte {offset:,},"
-        line, last = 1, b""
+            return f"{self.where}, {lines_on:,} lines after byte {offset:,},"
+        line, last = 1 + lines_on, b""
         with self.opened() as stream:
             for start in range(0, offset, _CHUNK_BYTES):
                 chunk = stream.read(min(_CHUNK_BYTES, offset - start))
-                line += chunk.count(b"\n") + chunk.count(b"\r") - (last + chunk).count(b"\r\n")
+                line += count_lines(last + chunk) - count_lines(last)
                 last = chunk[-1:]
+            line -= (
+                bool(lines_on) and last + stream.read(1) == b"\r\n"
+            )  # A CRLF that was cut in two.
         return f"{self.where}, line {line:,},"
