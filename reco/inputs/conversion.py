@@ -47,6 +47,7 @@ class Conversion:
 
     def batch(self) -> Batch:
         chosen = self._apply_rules()
+        self.evidence.passed = int(np.count_nonzero(chosen))
         self.raw = {r: a for r, a in self.raw.items() if self.found[r].column.kind != "operand"}
         if self.selection.drops_rows:
             self._keep(chosen)

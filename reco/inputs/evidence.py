@@ -17,6 +17,8 @@ _LONGEST_VALUE = 60
 class Evidence:
     dropped: dict[str, int] = field(default_factory=dict)
     """Rows by the filter that dropped them, as it was typed. Each row is counted once."""
+    passed: int = 0
+    """Rows that passed every filter."""
     unread_files: dict[str, int] = field(default_factory=dict)
     """By filter: text files that it ruled out by their folder, so that no row was counted."""
     notices: list[str] = field(default_factory=list)
@@ -57,6 +59,7 @@ class Evidence:
         for label, rows in other.dropped.items():
             self.drop(label, rows)
         self.unread_files = dict(Counter(self.unread_files) + Counter(other.unread_files))
+        self.passed += other.passed
         self.notices += other.notices
         self.saw_times(other.times)
         for topic, shown in other.spellings.items():

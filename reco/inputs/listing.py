@@ -85,7 +85,9 @@ def folder_keys(entry: Entry) -> dict[str, str]:
     if isinstance(entry, lake_tables.LiveFile):
         return dict(entry.keys)
     pairs = (name.partition("=") for name in files.shown(entry.uri).split("/")[:-1])
-    return {unquote(key): unquote(value) for key, mark, value in pairs if key and mark}
+    # Spark, Hive and Arrow escape a key. Dask does not, and is known by the names of its files.
+    read = str if re.search(r"/part\.\d+\.parquet$", _path(entry.uri)) else unquote
+    return {read(key): read(value) for key, mark, value in pairs if key and mark}
 
 
 def stamp(entry: Entry) -> str:

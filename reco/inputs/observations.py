@@ -106,7 +106,7 @@ class Observations:
 
     def refuse_empty(self, what: str = "The input") -> None:
         """Raise if no row is left. Call `warn` first: it tells what each filter did."""
-        if self.rows:
+        if self.rows and (self.evidence.passed or not self.dropped):
             return
         if any(self.dropped.values()) or self.evidence.unread_files:
             raise InputError(

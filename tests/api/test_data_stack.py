@@ -162,7 +162,9 @@ def test_stdin_and_stdout(tmp_path, cli):
     assert "already complete" in again.stderr
     printed = cli("export", tmp_path / "out", "-", "--pairs").stdout
     assert printed == "".join(f"{row[0]},{row[1]},{row[3]}\n" for row in EXPECTED)
-    cli("similar", "-", "-o", tmp_path / "gzip", "--top", 3, input=gzip.compress(CSV.encode()))
+    (packed := tmp_path / "rows.gz").write_bytes(gzip.compress(CSV.encode()))
+    with packed.open("rb") as stdin:
+        cli("similar", "-", "-o", tmp_path / "gzip", "--top", 3, stdin=stdin)
     assert listed(reco.open(tmp_path / "gzip")) == EXPECTED
     broken = cli("similar", "-", "-o", tmp_path / "new", input=CSV + "1,2,3\n", status=2)
     assert "Error: stdin" in broken.stderr

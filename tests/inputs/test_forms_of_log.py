@@ -182,10 +182,10 @@ def test_folder_keys_are_never_compared_as_text(save, tmp_path):
     assert sorted(Read(tmp_path / "log", where="n>9").users) == [1, 2]
 
 
-def test_folder_keys_as_dask_escapes_them(tmp_path):
+def test_folder_keys_as_dask_writes_them(tmp_path):
     import dask.dataframe as dd
 
-    items = ["a b", "50%", "a%20b", "x/y", "é=1"]
+    items = ["a b", "50%", "a%20b", "a%2Fb", "é=1"]
     frame = dd.from_pandas(pd.DataFrame({"user_id": range(5), "cause_id": items}))
     frame.to_parquet(
         tmp_path / "log",

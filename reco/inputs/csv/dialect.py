@@ -50,10 +50,10 @@ class Dialect:
         """As many whole records as `data` holds."""
         raw = self._without_comments(data[: _last_line_end(data, len(data))])
         quotes, is_strict = self._quotes(raw)
-        if len(quotes) and b'\\"' in raw and (faults := self._faults(raw, quotes)):
-            doubled = re.sub(rb'(\\\\)|\\"', lambda found: found[1] or b'""', raw)  # From Spark.
-            if self._faults(doubled, (others := self._quotes(doubled))[0]) < faults:
-                raw, (quotes, is_strict) = doubled, others
+        if len(quotes) and b'\\"' in raw:  # Spark escapes quotes so. Others end a path so.
+            doubled = re.sub(rb'(\\\\)|\\"', lambda found: found[1] or b'""', raw)
+            raw = min(raw, doubled, key=self._faults)
+            quotes, is_strict = self._quotes(raw)
         end = len(raw)
         while (before := int(quotes.searchsorted(end))) % 2:
             end = _last_line_end(raw, int(quotes[before - 1]))
@@ -128,8 +128,10 @@ class Dialect:
         matches = [data.take(at + step * n, mode="wrap") == byte for n, byte in separator]
         return np.asarray(np.isin(data.take(at), list(b"\r\n")) | np.logical_and.reduce(matches))
 
-    def _faults(self, raw: bytes, quotes: Array) -> int:
-        return len(quotes) % 2 + int((~self.closes_a_field(raw, quotes[1::2])).sum())
+    def _faults(self, raw: bytes) -> int:
+        quotes, is_strict = self._quotes(raw)
+        unclosed = len(quotes) % 2 + int((~self.closes_a_field(raw, quotes[1::2])).sum())
+        return unclosed + (not is_strict)
 
     def _without_comments(self, raw: bytes) -> bytes:
         parts, reached, inside = [], 0, False
