@@ -11,6 +11,7 @@ from reco.units import format_bytes
 
 # Larger tasks only fall out of the cache, until there are so many that their number costs more.
 _SMALLEST_CAP, _LARGEST_CAP = 200_000_000, 1_200_000_000
+_MANY_TASKS = 64
 # Arrays with one value for each cause, besides the keys.
 _TASK_BYTES_PER_CAUSE, _DRIVER_BYTES_PER_CAUSE = 48, 64
 
@@ -31,10 +32,13 @@ class PartitionPlan:
         return min(self.memory, _SMALLEST_CAP)
 
     def count(self, amount: float, *, most: float, least: float, per_worker: int = 1) -> int:
-        """Tasks for `amount`: none above `most`, and `per_worker` each if none is under `least`."""
-        count = max(
-            math.ceil(amount / most), min(per_worker * self.workers, int(amount / least)), 1
-        )
+        """Tasks for `amount`: none above `most`, and `per_worker` each if none is under `least`.
+
+        A large cluster gets two each at most. Every task of one stage reads from every task of the
+        stage before, and the driver plans each such read, so that cost grows as the square.
+        """
+        wanted = min(per_worker * self.workers, max(2 * self.workers, _MANY_TASKS))
+        count = max(math.ceil(amount / most), min(wanted, int(amount / least)), 1)
         return count if count < self.workers else math.ceil(count / self.workers) * self.workers
 
 

@@ -31,6 +31,8 @@ _RANGES_PER_WORKER = 8
 _BYTES_PER_ROW = 160
 """A part is built in memory, as arrays and again as Parquet."""
 _COPIES_OF_AN_ID = 4
+_MOST_ROWS = 400_000
+"""A larger part is no faster to make, and sets the peak of memory."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,7 @@ def cut_ranges(
     count = max(min(wanted, worthwhile), math.ceil(total / _MOST_WORK), 1)
     # The share of one range that each owner fills.
     memory = (lengths * row_bytes + other_bytes) / plan.range_memory
+    np.maximum(memory, lengths / _MOST_ROWS, out=memory)
     load = np.cumsum(np.maximum(costs * (count / max(total, 1)), memory))
     count = max(math.ceil(load[-1] - 1e-3), 1)
     cuts = load.searchsorted(np.arange(1, count) * (load[-1] / count), side="right")

@@ -7,21 +7,28 @@ import numpy as np
 from reco.types import Array, Mask
 
 _LONG_ROW = 8
+_FEW_ROWS = 64
 
 
 def offsets_of(lengths: Array) -> Array:
     """Where each row starts, and the total at the end: [2, 0, 3] gives [0, 2, 2, 5], as int64."""
     offsets = np.empty(len(lengths) + 1, np.int64)
     offsets[0], offsets[1:] = 0, lengths
-    return np.cumsum(offsets, out=offsets)
+    return offsets.cumsum(out=offsets)
 
 
 def spans(starts: Array, lengths: Array) -> Array:
     """All of `arange(start, start + length)` end to end, as int64.
 
     It adds up steps of one, with a jump at each row's start. `np.repeat` would mispredict a branch
-    for every short row, and take three times as long.
+    for every short row, and take three times as long, but it needs fewer calls for a few rows.
     """
+    if len(lengths) <= _FEW_ROWS:
+        lengths = lengths.astype(np.int64, copy=False)
+        shifts = starts.astype(np.int64, copy=False) - lengths.cumsum() + lengths
+        places: Array = shifts.repeat(lengths)
+        places += np.arange(len(places))
+        return places
     if np.count_nonzero(lengths) < len(lengths):
         filled = np.flatnonzero(lengths)
         starts, lengths = starts.take(filled), lengths.take(filled)
@@ -30,7 +37,7 @@ def spans(starts: Array, lengths: Array) -> Array:
     jumps = starts.astype(np.int64)
     jumps[1:] -= jumps[:-1] + lengths[:-1] - 1
     steps[offsets[:-1]] = jumps
-    return np.cumsum(steps, out=steps)
+    return steps.cumsum(out=steps)
 
 
 def repeated(values: Array, lengths: Array) -> Array:
@@ -39,7 +46,7 @@ def repeated(values: Array, lengths: Array) -> Array:
     offsets = offsets_of(lengths.take(filled))
     steps = np.zeros(offsets[-1], np.int64)
     steps[offsets[:-1]] = np.diff(values.take(filled), prepend=0)
-    return np.cumsum(steps, out=steps)
+    return steps.cumsum(out=steps)
 
 
 def row_numbers(lengths: Array) -> Array:
@@ -47,7 +54,7 @@ def row_numbers(lengths: Array) -> Array:
     offsets = offsets_of(lengths)
     steps = np.zeros(offsets[-1], np.int64)
     steps[offsets[1:-1]] = 1
-    return np.cumsum(steps, out=steps)
+    return steps.cumsum(out=steps)
 
 
 def sum_by_row(values: Array, offsets: Array) -> Array:

@@ -4,13 +4,16 @@ Candidates are ragged by `offsets`: float64 scores, and neighbours that are dist
 and below 2³¹. Memory is about 20 bytes × rows × the longest row, so pass rows of like length.
 """
 
+import sys
+
 import numpy as np
 
 from reco.kernels.ragged import spans
 from reco.types import Array
 
 _ROUNDING_STEPS = 32
-_GROUPS_PER_PLACE = 4
+_GROUPS_PER_PLACE = 3
+_HIGH_HALF = int(sys.byteorder == "little")
 
 
 def contenders(offsets: Array, rough_scores: Array, top: int, floor: float) -> Array:
@@ -38,17 +41,17 @@ def cuts_below(scores: Array, top: int, floor: float) -> Array:
     faster than `partition`, which also crawls on ties.
     """
     rows, width = scores.shape
-    cuts = np.full((rows, 1), float(floor))
+    cuts = np.zeros((rows, 1))
     if width > top:
-        groups = min(1 << (_GROUPS_PER_PLACE * top).bit_length(), width)
-        whole = width // groups * groups
-        maxima = np.maximum.reduce(scores[:, :whole].reshape(rows, -1, groups), axis=1)
-        rest = maxima[:, : width - whole]
-        np.maximum(rest, scores[:, whole:], out=rest)
+        depth = max(width // (_GROUPS_PER_PLACE * top), 1)
+        # The last few columns may be left out: that can only lower the cut.
+        maxima = scores[:, : width // depth * depth].reshape(rows, depth, -1)
+        maxima = np.maximum.reduce(maxima, axis=1) if depth > 1 else scores
         # The high halves rise with a score that is not negative, and sort twice as fast.
-        high = (maxima.view(np.int64) >> 32).astype(np.int32)
+        high = maxima.view(np.int32)[:, _HIGH_HALF::2].copy()
         high.sort(axis=1)
-        np.maximum(cuts, (high[:, -top, None].astype(np.int64) << 32).view(float), out=cuts)
+        cuts.view(np.int32)[:, _HIGH_HALF] = high[:, -top]
+    np.maximum(cuts, floor, out=cuts)
     cuts *= 1 - 2.0**-20
     return cuts
 
@@ -62,6 +65,8 @@ def ranked(offsets: Array, scores: Array, neighbours: Array, top: int) -> tuple[
     lengths = np.diff(offsets)
     if not len(scores):
         return np.empty(0, np.int64), lengths
+    if len(lengths) == 1:  # As for a live answer, where the number of calls is what counts.
+        return np.lexsort((neighbours, -scores))[:top], np.minimum(lengths, top)
     width = int(lengths.max())
     place_bits = (width - 1).bit_length()
     keys = _sort_keys(scores, neighbours, place_bits)

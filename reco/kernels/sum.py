@@ -1,208 +1,29 @@
 """The summing kernels: add up the weighted rows that a query points at. See docs/summing.md.
 
-A score is `rounded(exact sum × scale)`, whichever path its row takes and whatever the order of its
-terms. `SummingKernel` and `MeasureKernel` differ in the scale, and in what may not be listed.
+`SummingKernel` and `MeasureKernel` differ in what scales a sum, and in what may not be listed.
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import ClassVar, NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from reco.kernels.allowed import Allowed
-from reco.kernels.matrices import CELL, Csr, PaddedRows, Pieces, QueryRows, TopN, blank_cell
-from reco.kernels.ragged import offsets_of, slices_of_like_size, spans, stable_order
-from reco.kernels.rank import cuts_below, ranked
-from reco.kernels.totals import (
-    Cells,
-    SumTuning,
-    Totals,
-    exact_sums,
-    rounded,
-    shared_slots,
-    tiles_of_row,
-)
-from reco.types import Array, Mask
+from reco.kernels.matrices import CELL, Csr, PaddedRows, Pieces, blank_cell
+from reco.kernels.ragged import stable_order
+from reco.kernels.rank import cuts_below
+from reco.kernels.row_sums import Candidates, RowSums
+from reco.kernels.totals import SumTuning, Totals, WholeTotals, rounded
+from reco.types import Array
 
 __all__ = ["MeasureKernel", "Numbering", "SumTuning", "SummingKernel"]
 
 _TINY = float(np.finfo(float).tiny)
-
-
-class _Candidates(NamedTuple):
-    """For each of `rows`, every column that makes its list and a few that do not, unranked.
-
-    `rows` are absolute row numbers. The last four arrays are ragged by `lengths`.
-    """
-
-    rows: Array
-    lengths: Array
-    columns: Array
-    """As the prepared matrix has them."""
-    sums: Array
-    errors: Array
-    payload: Array
-
-
-class _RowSums(ABC):
-    """A `Kernel`. Beyond the result, its memory is a few blocks and one row of totals."""
-
-    counted: ClassVar[bool]
-    """Whether the payload is the number of terms."""
-    columns: int
-    top: int
-    tuning: SumTuning
-    value_bits = 0
-
-    @abstractmethod
-    def _excluded(self, rows: Array) -> Csr | None:
-        """The columns that each of these rows may not list."""
-
-    @abstractmethod
-    def _may_win(self, rows: Array, columns: Array | None, totals: Totals) -> Array:
-        """For each of the totals, whether it may be listed.
-
-        `columns` is (rows, width), or None for one row whose places are its columns.
-        """
-
-    @abstractmethod
-    def _scales(self, rows: Array, columns: Array) -> tuple[Array, Array | float]:
-        """For pairs of a row and a prepared column: the real column, and the sum's factor."""
-
-    @abstractmethod
-    def _least_score(self) -> float:
-        """The lowest score to list. It is above 0."""
-
-    def top_n(self, matrix: PaddedRows, queries: QueryRows, first_row: int) -> TopN:
-        def pieces_of(row: int) -> Pieces:
-            return [(matrix, queries.rows(slice(row - first_row, row - first_row + 1)))].copy
-
-        filled = queries.cells_per_row()
-        widths = (filled + self._spare_cells(first_row, len(queries))) * (filled * self.top > 0)
-        order = stable_order(np.minimum(widths, 1 << 30))
-        widths, (least, most) = widths.take(order), self.tuning.dense_cells
-        dense_cells = min(max(self.columns // (4 * CELL), least), most)
-        idle, short = widths.searchsorted([0, dense_cells], side="right").tolist()
-
-        def short_rows() -> Iterator[_Candidates]:
-            for some in slices_of_like_size(widths, idle, short, self.tuning.block_cells):
-                rows = order[some]
-                block = queries.rectangle(rows, widths[some.stop - 1] - filled[rows], len(matrix))
-                yield from self._of_short_rows(matrix, Cells(*block), rows + first_row)
-
-        long_rows = (self._of_long_row(pieces_of(row), row) for row in order[short:] + first_row)
-        batches = _batched(chain(short_rows(), long_rows), self.tuning.ranked_at_once)
-        lists = [self._ranked(batch, pieces_of) for batch in batches]
-        if len(order) == len(lists) == 1:
-            return lists[0]
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        return TopN.concatenate([TopN.empty(idle), *lists]).take(places)
-
-    def top_n_in_pieces(self, pieces: Pieces, row: int) -> TopN:
-        if not self.top:
-            return TopN.empty(1)
-        return self._ranked(self._of_long_row(pieces, row), lambda _: pieces)
-
-    def _spare_cells(self, first_row: int, count: int) -> Array | int:
-        """The blank cells that each row needs at its end, to hold its `_excluded` columns."""
-        return 0
-
-    def _of_short_rows(
-        self, matrix: PaddedRows, block: Cells, rows: Array
-    ) -> Iterator[_Candidates]:
-        """Each column of a row is added up in one of the slots that hold it."""
-        width, excluded = block.indexes.shape[1] * CELL, self._excluded(rows)
-        if excluded is not None:
-            lengths = excluded.lengths
-            excluded_slots = spans(np.arange(1, len(rows) + 1) * width - lengths, lengths)
-        height = max(self.tuning.tile_cells * CELL // width, 1)
-        for begin in range(0, len(rows), height):
-            some = slice(begin, min(begin + height, len(rows)))
-            tile = block.part(some)
-            columns, terms = tile.terms(matrix, self.value_bits)
-            if excluded is not None:
-                if matrix.values is None:
-                    terms *= columns < self.columns
-                entries = slice(excluded.offsets[begin], excluded.offsets[some.stop])
-                banned = excluded_slots[entries] - begin * width
-                columns[banned] = excluded.columns[entries]
-            columns = columns.reshape(-1, width)
-            places = shared_slots(columns, self.columns + CELL, self.tuning.lookup_size)
-            totals = Totals(len(terms), self.counted)
-            totals.add(places, terms)
-            if excluded is not None:
-                totals.clear(places.take(banned))
-            may_win = self._may_win(rows[some], columns, totals)
-            if tile.labels is not None:
-                slots = may_win.take(places, mode="wrap").nonzero()[0]
-                labels = tile.labels.take(slots >> 3, mode="wrap")
-                totals.note_largest(places.take(slots), terms.take(slots), labels)
-            yield self._candidates(rows[some], columns, totals, may_win)
-
-    def _of_long_row(self, pieces: Pieces, row: int) -> _Candidates:
-        """Every column has a total of its own."""
-        rows, totals = np.array([row]), Totals(self.columns + CELL, self.counted)
-        for matrix, tile in tiles_of_row(pieces, self.tuning):
-            columns, terms = tile.terms(matrix, self.value_bits)
-            places = columns.astype(np.intp)
-            totals.add(places, terms)
-            if tile.labels is not None:
-                totals.note_largest(places, terms, tile.labels.repeat(CELL))
-        totals.clear(slice(self.columns, None))
-        if (excluded := self._excluded(rows)) is not None:
-            totals.clear(excluded.columns)
-        return self._candidates(rows, None, totals, self._may_win(rows, None, totals))
-
-    def _candidates(
-        self, rows: Array, columns: Array | None, totals: Totals, may_win: Mask
-    ) -> _Candidates:
-        places = may_win.nonzero()[0]
-        ends = places.searchsorted(np.arange(len(rows) + 1) * (len(totals.sums) // len(rows)))
-        found = places if columns is None else columns.take(places)
-        sums, errors = totals.sums.take(places), totals.errors(places, len(rows))
-        return _Candidates(rows, ends[1:] - ends[:-1], found, sums, errors, totals.payload(places))
-
-    def _ranked(self, found: _Candidates, pieces_of: Callable[[int], Pieces]) -> TopN:
-        rows, payload = found.rows.repeat(found.lengths), found.payload
-        columns, scales = self._scales(rows, found.columns)
-        scores = rounded((found.sums + found.errors) * scales)
-        # Where both ends of the error round alike, so does the exact sum between them.
-        if (unsure := scores != rounded((found.sums - found.errors) * scales)).any():
-            sums, places = found.sums.copy(), unsure.nonzero()[0]
-            for own in np.split(places, np.diff(rows[places]).nonzero()[0] + 1):
-                pieces = pieces_of(int(rows[own[0]]))
-                sums[own] = exact_sums(found.columns[own], pieces, self.value_bits, self.tuning)
-            scores = rounded(sums * scales)
-        offsets, listed = offsets_of(found.lengths), scores >= self._least_score()
-        if not listed.all():
-            offsets -= np.flatnonzero(~listed).searchsorted(offsets)
-            scores, columns, payload = scores[listed], columns[listed], payload[listed]
-        chosen, lengths = ranked(offsets, scores, columns, self.top)
-        payload = payload.take(chosen).astype(np.int64, copy=False)
-        return TopN(lengths, columns.take(chosen), scores.take(chosen), payload)
-
-
-def _batched(found: Iterable[_Candidates], limit: int) -> Iterator[_Candidates]:
-    """Join neighbours while their rows × their longest row, which ranking needs, is in `limit`."""
-    batch: list[_Candidates] = []
-    rows = longest = 0
-    for more in found:
-        more_longest = max(int(more.lengths.max()), 1)
-        rows, longest = rows + len(more.rows), max(longest, more_longest)
-        if batch and rows * longest > limit:
-            yield _Candidates(*map(np.concatenate, zip(*batch, strict=True)))
-            batch, rows, longest = [], len(more.rows), more_longest
-        batch.append(more)
-    if batch:
-        yield _Candidates(*map(np.concatenate, zip(*batch, strict=True)))
+_STRIPES = 16
 
 
 @dataclass(frozen=True)
-class SummingKernel(_RowSums):
+class SummingKernel(RowSums):
     """A column's score is the sum of weight × value, and it is listed if that is above `cutoff`.
 
     Weights and values may be negative. Where the queries have labels, the payload is the label of
@@ -258,8 +79,9 @@ class SummingKernel(_RowSums):
 class Numbering:
     """`MeasureKernel` adds by an item's *number*, and maps only the candidates back to indexes.
 
-    Numbers rise with size, so the few items that get most terms share a few cache lines. Blanks
-    keep their places at the end.
+    Items are dealt by size into `_STRIPES` stripes of numbers. So the few that get most terms share
+    a few cache lines, and those at one place in every stripe, a *group*, have like divisors.
+    Blanks keep their places at the end.
     """
 
     numbers: Array
@@ -271,19 +93,24 @@ class Numbering:
 
     @classmethod
     def build(cls, sizes: Array, whole_bits: int = 0) -> Self:
-        """`sizes` are int64. `whole_bits` is the length of the matrix's largest value, where all
-        values are whole numbers below 2¹⁶, and otherwise 0.
+        """`sizes` are int64, and rise with the divisors. `whole_bits` is the length of the
+        matrix's largest value, where all values are whole numbers below 2¹⁶, and otherwise 0.
         """
         count = len(sizes) + CELL
         value_bits = whole_bits if count << whole_bits <= 1 << 32 else 0
-        items = np.append(stable_order(sizes), np.arange(len(sizes), count)).astype(np.int32)
+        items = np.arange(count, dtype=np.int32)
+        items[stable_order(items[: len(sizes)] % _groups(len(sizes)))] = stable_order(sizes)
         numbers = np.empty(count, np.uint32 if value_bits else blank_cell(len(sizes)).dtype)
         numbers[items] = np.arange(count)
         return cls(numbers, items, value_bits)
 
 
+def _groups(items: int) -> int:
+    return -(-(items + CELL) // _STRIPES)
+
+
 @dataclass(frozen=True)
-class MeasureKernel(_RowSums):
+class MeasureKernel(RowSums):
     """A sum of terms that are not negative, over a divisor. The payload is the number of terms.
 
     rp3beta (Paudel et al., 2016) is S / (a^α · b^β), where S sums 1 / d^α: `own` is a^α, and
@@ -295,8 +122,11 @@ class MeasureKernel(_RowSums):
     own: Array
     theirs: Array
     """float64 by item index: a pair's divisor is own × theirs + shrink."""
-    divisors: Array
-    """`theirs` by number, and ∞ for blanks and for items that no list may hold."""
+    factors: Array
+    """1 / `theirs` by number, and 0 for blanks and for items that no list may hold. It is float32
+    where that has the range, to stay in the cache."""
+    group_divisors: Array
+    """(2, groups): the least and the greatest 1 / `factors` in each."""
     shrink: float
     min_common: int
     min_score: float
@@ -324,12 +154,17 @@ class MeasureKernel(_RowSums):
         """For cosine, `own` and `theirs` are A and B: the sums of the squares of the weights."""
         if is_cosine:
             own, theirs = np.sqrt(own), np.sqrt(theirs)
-        divisors = np.append(np.where(allowed.listable & (theirs > 0), theirs, np.inf), [np.inf])
+        divisors = np.full(_groups(len(theirs)) * _STRIPES, np.inf)
+        listable = np.flatnonzero(allowed.listable & (theirs > 0))
+        divisors[numbering.numbers.take(listable)] = finite = theirs.take(listable)
+        fits = finite.min(initial=1) > 1e-30 and finite.max(initial=1) < 1e30
+        stripes = divisors.reshape(_STRIPES, -1)
         return cls(
             numbering,
             own,
             theirs,
-            divisors.take(numbering.items, mode="clip"),
+            (1 / divisors).astype(np.float32 if fits else float),
+            np.stack([stripes.min(axis=0), stripes.max(axis=0)]),
             shrink if is_cosine else 0.0,
             min(min_common, 2**31 - 1),
             min_score or 0.0,
@@ -351,18 +186,44 @@ class MeasureKernel(_RowSums):
     def _excluded(self, rows: Array) -> None:
         return None
 
+    def _of_whole_row(self, pieces: Pieces, row: int) -> Candidates:
+        """Only the groups whose greatest sum might win are looked at one number at a time."""
+        [(matrix, entries)], rows = pieces(), np.array([row])
+        whole = WholeTotals.of(matrix, entries, len(self.factors), self.value_bits, self.tuning)
+        if whole is None:
+            return self._of_long_row(pieces, row)
+        stripes = whole.packed.reshape(_STRIPES, -1)
+        greatest = whole.unpacked(stripes.max(axis=0))
+        assert greatest.counts is not None
+        divisors = self.group_divisors + self._shrinks(rows) if self.shrink else self.group_divisors
+        at_most, at_least = greatest.sums / divisors
+        at_least *= (greatest.counts >= self.min_common) & (not self.allowed.differs_by_row)
+        groups = np.flatnonzero(at_most > cuts_below(at_least[None], self.top + 1, 0)[0])
+        numbers = (np.arange(_STRIPES)[:, None] * stripes.shape[1] + groups).reshape(1, -1)
+        totals = whole.unpacked(whole.packed.take(numbers[0]))
+        return self._candidates(rows, numbers, totals, self._may_win(rows, numbers, totals))
+
+    def _shrinks(self, rows: Array) -> Array:
+        """(rows, 1): what `shrink` adds to `theirs`, once a divisor is divided by `own`."""
+        shrinks: Array = self.shrink / np.maximum(self.own.take(rows), 1e-200)[:, None]
+        return shrinks
+
     def _may_win(self, rows: Array, columns: Array | None, totals: Totals) -> Array:
         """Ranks by the score times the row's `own`, which is the same along a row."""
         assert totals.counts is not None
-        divisors = self.divisors if columns is None else self.divisors.take(columns, mode="wrap")
+        if columns is None:
+            factors = self.factors[: len(totals.sums)]
+        else:
+            factors = self.factors.take(columns, mode="wrap")
         if self.shrink:
-            divisors = divisors + self.shrink / np.maximum(self.own.take(rows), 1e-200)[:, None]
-        rough = totals.sums.reshape(len(rows), -1) / divisors
+            with np.errstate(divide="ignore"):
+                factors = 1 / (1 / factors + self._shrinks(rows))
+        rough = totals.sums.reshape(len(rows), -1) * factors
         if self.min_common > 1:
             rough *= totals.counts.reshape(rough.shape) >= self.min_common
         if self.allowed.differs_by_row:
             items = self.numbering.items
-            items = items if columns is None else items.take(columns, mode="wrap")
+            items = items if columns is None else items.take(columns, mode="clip")
             rough *= self.allowed.pairs(rows[:, None], np.minimum(items, self.columns - 1))
         # One more than asked for, since one of them may be the item itself.
         return (rough > cuts_below(rough, self.top + 1, 0)).reshape(-1)

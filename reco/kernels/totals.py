@@ -7,12 +7,13 @@ float64 in any order, and `Totals.errors` bounds what that order can have change
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from reco.kernels.matrices import CELL, PaddedRows, Pieces
+from reco.kernels.matrices import CELL, PaddedRows, Pieces, QueryRows
 from reco.kernels.ragged import slices_within, spans
 from reco.types import Array
 
@@ -21,7 +22,7 @@ _SPARE_BITS = (1 << 29) - 1
 _ROUNDING_OFFSET = (1 << 28) + 0x9E377
 """A little over half a step. Sums of float32 values often lie exactly halfway between two steps,
 and each would need `exact_sums` to say which way it rounds."""
-_SLOTS_PER_CALL = 2048
+_SLOTS_PER_CALL = 8192
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,15 @@ class SumTuning:
 
     block_cells: int = 1 << 16
     """Cells laid out at once: enough to spread the cost of NumPy's calls over many rows."""
-    tile_cells: int = 1 << 12
+    tile_cells: int = 1 << 13
     """Cells gathered and added at once: few enough to stay in the processor's cache."""
+    dense_share: float = 0.17
     dense_cells: tuple[int, int] = (1 << 11, 1 << 17)
-    """A row gets a total for every column once it has more terms than a quarter of the columns.
-    That threshold, in cells, is held between these bounds."""
+    """A row gets a total for every column once its terms are `dense_share` of the columns. That
+    threshold, in cells, is held between these bounds."""
     lookup_size: int = 1 << 19
     """Rows × columns that `shared_slots` looks up at once."""
-    ranked_at_once: int = 1 << 15
+    ranked_at_once: int = 1 << 14
     """Candidates ranked together."""
 
 
@@ -56,8 +58,10 @@ class Cells(NamedTuple):
             None if labels is None else labels[some],
         )
 
-    def terms(self, matrix: PaddedRows, value_bits: int) -> tuple[Array, Array]:
-        """The column and the float64 term of each of the cells' slots, as two new flat arrays.
+    def terms(
+        self, matrix: PaddedRows, value_bits: int, dtype: type = float
+    ) -> tuple[Array, Array]:
+        """The column and the term of each of the cells' slots, as two new flat arrays.
 
         Without values, a blank's term is its entry's weight. For `value_bits`, see `Numbering`.
         """
@@ -69,7 +73,7 @@ class Cells(NamedTuple):
             values = _gather(matrix.values, self.indexes)
         if self.weights is None:
             return columns, np.ones(len(columns)) if values is None else np.asarray(values, float)
-        terms = self.weights.astype(float, copy=False).repeat(CELL)
+        terms: Array = self.weights.astype(dtype, copy=False).repeat(CELL)
         if values is not None:
             terms *= values
         return columns, terms
@@ -108,29 +112,41 @@ def shared_slots(columns: Array, column_count: int, lookup_size: int) -> Array:
     """
     height, width = columns.shape
     together = max(min(_SLOTS_PER_CALL // width, lookup_size // column_count, height), 1)
-    keys = columns.astype(np.intp).reshape(-1)
+    keys = columns.astype(np.intp)
     if together > 1:
-        keys.reshape(columns.shape)[:] += (np.arange(height) % together * column_count)[:, None]
-    slots = np.arange(len(keys), dtype=np.uint16 if len(keys) <= 1 << 16 else np.uint32)
+        keys += (np.arange(height) % together * column_count)[:, None]
+    keys = keys.reshape(-1)
+    slots = _positions() if len(keys) <= 1 << 16 else np.arange(len(keys), dtype=np.uint32)
+    slots = slots[: len(keys)].copy()
     lookup, step = np.empty(together * column_count, slots.dtype), together * width
     for begin in range(0, len(keys), step):
         some, own = keys[begin : begin + step], slots[begin : begin + step]
         lookup[some] = own
         lookup.take(some, None, own, "wrap")
-    return slots.astype(np.intp)
+    keys[:] = slots
+    return keys
+
+
+@cache
+def _positions() -> Array:
+    """`arange` of a narrow type is many times slower than a copy."""
+    return np.arange(1 << 16, dtype=np.uint16)
 
 
 class Totals:
     """Running totals in `size` places. Each array has one value for each place."""
 
-    def __init__(self, size: int, counted: bool) -> None:
-        self.sums = np.zeros(size)
-        self.counts = np.zeros(size, np.int32) if counted else None
+    def __init__(self, sums: Array, counts: Array | None) -> None:
+        self.sums, self.counts = sums, counts
         self.negatives: Array | None = None
         """The sums of the negative terms alone, once there is one. Counted terms have none."""
         self._largest: Array | None = None
         """The bits of the largest `rounded` term, and its inverted label in the spare bits."""
         self._added = 0
+
+    @classmethod
+    def zeros(cls, size: int, counted: bool) -> Self:
+        return cls(np.zeros(size), np.zeros(size, np.int32) if counted else None)
 
     def add(self, places: Array, terms: Array) -> None:
         """Add float64 `terms` at intp `places`."""
@@ -175,9 +191,49 @@ class Totals:
         magnitudes: Array = self.sums.take(places)
         if self.negatives is not None:
             magnitudes -= 2 * self.negatives.take(places)
-        additions = self._added // rows if self.counts is None else self.counts.take(places)
+        additions: Array | int = self._added // rows
+        if self.counts is not None and additions:
+            additions = self.counts.take(places)
         magnitudes *= additions * 2.0**-52
         return magnitudes
+
+
+class WholeTotals(NamedTuple):
+    """One row's totals as int64, each a sum in whole units above `count_bits` bits of its count.
+
+    One `np.add.at` then adds and counts, with half the cache misses, and no sum has an error.
+    """
+
+    packed: Array
+    unit: float
+    count_bits: int
+
+    @classmethod
+    def of(
+        cls, matrix: PaddedRows, row: QueryRows, size: int, value_bits: int, tuning: SumTuning
+    ) -> Self | None:
+        """In `size` places, or None unless every term is whole in a unit that leaves room."""
+        if matrix.values is not None or row.weights is None:
+            return None
+        count_bits, weights = len(row.weights).bit_length(), row.weights.astype(float, copy=False)
+        room = 62 - count_bits - value_bits - math.frexp(weights.sum())[1]
+        units = np.ldexp(weights, room)
+        whole = units.astype(np.int64)
+        if not 0 <= room < 500 or (whole != units).any():
+            return None
+        whole <<= count_bits
+        whole += not value_bits
+        packed = np.zeros(size, np.int64)
+        for _, tile in tiles_of_row([(matrix, replace(row, weights=whole))].copy, tuning):
+            columns, terms = tile.terms(matrix, value_bits, np.int64)
+            if value_bits:
+                terms += 1
+            np.add.at(packed, columns.astype(np.intp), terms)
+        return cls(packed, 2.0**-room, count_bits)
+
+    def unpacked(self, some: Array) -> Totals:
+        """Values of `packed`, taken apart."""
+        return Totals((some >> self.count_bits) * self.unit, some & ((1 << self.count_bits) - 1))
 
 
 def rounded(scores: Array) -> Array:

@@ -263,7 +263,8 @@ class _Gathering:
         return PaddedRows(**tables)
 
     def _append(self, folder: str, number: int, start: int) -> None:
-        shard = self._matrix.map_shard(self._uris[number])
+        # Only this shard is fetched, so that a machine joins some while it fetches others.
+        shard = self._matrix.map_shard(*nearby([self._matrix.shards[number]]))
         with ExitStack() as stack:
             joined = {}
             for name, blank in self._blank.tables().items():

@@ -11,6 +11,7 @@ from reco.engine.stages import Run
 from reco.kernels.index import member_lengths
 from reco.kernels.matrices import CELL, QueryRows
 from reco.kernels.ragged import slices_within
+from reco.kernels.totals import rounded
 from reco.matrix.gather import ShardedMatrix
 from reco.matrix.index import Index
 from reco.storage import files
@@ -63,11 +64,12 @@ class MemberQueries:
 
 
 def _powers(lengths: Array, exponent: float) -> Array:
+    """To 24 bits, so that the kernel can add them as integers."""
     powers: Array
     if (longest := int(lengths.max(initial=0))) > len(lengths):
-        powers = lengths.astype(np.float64) ** exponent
+        powers = rounded(lengths.astype(np.float64) ** exponent)
     else:
-        powers = (np.maximum(np.arange(longest + 1.0), 1) ** exponent).take(lengths)
+        powers = rounded(np.maximum(np.arange(longest + 1.0), 1) ** exponent).take(lengths)
     return powers
 
 

@@ -184,18 +184,17 @@ class Shuffle(Sequence[Shard]):
         self._refuse_giant_user(int(np.diff(bounds, axis=1).sum(axis=0).max()))
         catalogue = Broadcast.write(self.run.uri("shuffle", "catalogue"), scanned.catalogue)
         packings = self._packings(indexes)
+        by_file = [index.slices(*own) for index, own in zip(indexes, bounds, strict=True)]
         shards = []
-        for number in range(len(self)):
-            rows = zip(indexes, bounds[..., number].tolist(), strict=True)
-            # Even an empty shard keeps one slice, which gives its columns their types.
-            slices = [index.slice(start, stop) for index, (start, stop) in rows if start < stop]
+        for number, slices in enumerate(zip(*by_file, strict=True)):
             beside = np.arange(max(number - 1, 0), min(number + 1, len(self.splitters)))
             shard = Shard(
                 number,
                 catalogue,
                 len(scanned.catalogue),
                 keys.take(self.splitters, beside),
-                tuple(slices or [indexes[0].slice(0, 0)]),
+                # Even an empty shard keeps one slice, which gives its columns their types.
+                tuple(each for each in slices if each.start < each.stop) or slices[:1],
                 packings[number],
                 scanned.roles.values,
                 0 if number else sum(index.repeats for index in indexes),

@@ -91,9 +91,10 @@ class BlockIndex:
         past = np.minimum.accumulate(self.lows[::-1])[::-1].searchsorted(highest, "right")
         return self.starts.take(first), self.starts.take(np.maximum(past, first))
 
-    def slice(self, start: int, stop: int) -> "Slice":
-        first = int(self.firsts[self.starts.searchsorted(start)]) if start < stop else 0
-        return Slice(self.uri, self.packing, start, stop, first)
+    def slices(self, starts: Array, stops: Array) -> list["Slice"]:
+        firsts = self.firsts.take(self.starts.searchsorted(starts), mode="clip") * (starts < stops)
+        rows = zip(starts.tolist(), stops.tolist(), firsts.tolist(), strict=True)
+        return [Slice(self.uri, self.packing, *each) for each in rows]
 
 
 @dataclass(frozen=True)

@@ -149,7 +149,7 @@ class _Memberships:
         cause, member = (item, user) if role == "item" else (user, item)
         self._members = _grouped(cause, member, len(self.catalogue))
         self._causes = _grouped(member, cause, 0)
-        self._weights = np.maximum(self._causes.lengths, 1.0) ** -gram.MEMBER_EXPONENT
+        self._weights = rounded(np.maximum(self._causes.lengths, 1.0) ** -gram.MEMBER_EXPONENT)
         self._sizes = self._members.lengths
         self._discounts = gram.size_discounts(self._sizes)
 

@@ -19,6 +19,7 @@ from reco.storage.array_files import ArrayFile
 
 _current = ContextVar("trace", default=None)
 _open_file, _write, _map = files.open_file, files.write, ArrayFile.map
+_remove_scratch = files.remove_scratch
 _nearby, _once_each, _map_stage = node_cache.nearby, node_cache.once_each, LocalWorkers.map
 
 
@@ -53,7 +54,7 @@ def recorded(cut_for):
 
     def map_stage(workers, stage, function, tasks, label, seconds=0.0, on_driver=False):
         nonlocal driver, since
-        driver.seconds = time.perf_counter() - since
+        driver.seconds += time.perf_counter() - since
         traces, traced = [None] * len(tasks), partial(_traced, function)
         running = _map_stage(workers, stage, traced, tasks, label, seconds, on_driver)
         for position, (result, trace) in running:
@@ -69,7 +70,7 @@ def recorded(cut_for):
         _watching(driver),
     ):
         yield recording
-    driver.seconds = time.perf_counter() - since
+    driver.seconds += time.perf_counter() - since
     recording["stages"].append({"name": "commit", "driver": asdict(driver), "tasks": []})
 
 
@@ -93,6 +94,7 @@ def _watching(trace):
             hooks = [
                 ("nearby", _nearby, _watched_nearby),
                 ("once_each", _once_each, _watched_steps),
+                ("remove_scratch", _remove_scratch, _watched_removal),
             ]
             for module in [each for name, each in sys.modules.items() if name.startswith("reco.")]:
                 for name, original, hook in hooks:
@@ -147,6 +149,14 @@ def _watched_map(file, name):
 def _watched_nearby(stored):
     _trace().cached.update((each.uri, each.size) for each in stored)
     return _nearby(stored)
+
+
+def _watched_removal(folder):
+    """A local disk is slow to free pages. To a store, it is a listing and a batch of deletions."""
+    trace, started = _trace(), time.perf_counter()
+    _remove_scratch(folder)
+    trace.seconds -= time.perf_counter() - started
+    trace.read[folder] = [0, 2]
 
 
 def _watched_steps(folder, steps):

@@ -6,8 +6,9 @@
 Stages run one after another, with the driver's recorded time between them. A free worker takes the
 next task, waits its turn on its machine's link for all the bytes that the task reads and writes,
 and then computes for the recorded time. A machine fetches each file of the node cache once, and its
-workers share the steps that it does once. The store is as fast as the links. Dask's own cost for
-each task, and workers' competition for memory bandwidth, are left out.
+workers share the steps that it does once, as the files arrive. The store is as fast as the links,
+and deletes at once. Dask's own cost for each task, and workers' competition for memory bandwidth,
+are left out.
 """
 
 import argparse
@@ -62,8 +63,9 @@ class _Machine:
         ready = self.link_free_at + requests * network.seconds_per_request
         if missing := task["node_steps"].keys() - self.has:
             self.has.update(missing)
-            shared = sum(step_seconds[name] for name in missing) / self.workers
-            self.steps_done_at = max(ready, self.steps_done_at) + shared
+            steps = [step_seconds[name] for name in missing]
+            shared = max(now, self.steps_done_at) + sum(steps) / self.workers
+            self.steps_done_at = max(shared, ready + max(steps))
         return max(ready, self.steps_done_at) if task["node_steps"] else ready
 
 

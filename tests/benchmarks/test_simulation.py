@@ -35,10 +35,13 @@ def test_a_machines_workers_take_turns_on_its_link():
 
 def test_the_node_cache_costs_each_machine_once():
     def task(joining):
-        return Trace(1, {"shard": [100, 1]}, cached={"shard": 100}, node_steps={"join": joining})
+        steps = dict.fromkeys("abcd", joining)
+        return Trace(1, {"shard": [100, 1]}, cached={"shard": 100}, node_steps=steps)
 
-    # On each of two machines: 1 s to fetch, 2 s for its two workers to join, and two rounds.
-    assert replayed([task(4)] + [task(0)] * 7, 4) == (3, 0, 2, 0)
+    # On each of two machines: 2 s for its two workers to join, 1 s of it fetching, and two rounds.
+    assert replayed([task(1)] + [task(0)] * 7, 4) == (3, 0, 1, 0)
+    # The last step still follows the fetch.
+    assert replayed([task(0.25)] + [task(0)] * 7, 4) == (2.25, 0, 1, 0)
 
 
 @pytest.mark.slow

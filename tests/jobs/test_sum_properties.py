@@ -141,7 +141,9 @@ def test_weighted_similar(folder, rows, measure, chosen, memory, excluding):
         options["exclude"].write_text("id\n" + "".join(f"{each}\n" for each in exclude), "utf-8")
     found = rows_unless_empty(reco.similar, table_of(rows), folder(), **options)
     assert {row[:2]: row[4] for row in found} == {pair: v[1] for pair, v in expected.items()}
-    assert [row[3] for row in found] == pytest.approx([expected[r[:2]][0] for r in found], 1e-7, 0)
+    assert [row[3] for row in found] == pytest.approx(
+        [expected[r[:2]][0] for r in found], 1.3e-7, 0
+    )
     assert found == sorted(found, key=lambda row: (row[0], -row[3], row[1]))
 
     # Not a bit may change with the memory or the order of the rows, and the filters are inclusive.
@@ -162,7 +164,7 @@ def test_cosine_over_shards_that_store_weights_in_different_types(folder, odd, j
     with squeezed(joined=joined):
         found = listed(reco.similar(table_of(rows), folder(), **options))
     scores = {pair: score for pair, (score, _) in expected.items()}
-    assert {row[:2]: row[3] for row in found} == pytest.approx(scores, 1e-7, 0)
+    assert {row[:2]: row[3] for row in found} == pytest.approx(scores, 1.3e-7, 0)
     assert found == listed(reco.similar(table_of(rows), folder(), **options))
 
 

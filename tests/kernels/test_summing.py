@@ -30,6 +30,7 @@ NUMBERS = {
     "ties": lambda random, count: random.choice([0, 0.1, 0.2, 0.3, 1 / 3], count),
     "ties in float32": lambda random, count: 0.7 + random.integers(9, size=count) * 2.0**-26,
     "ties but for a bit": lambda random, count: 1 + random.integers(3, size=count) * 2.0**-52,
+    "24 bits": lambda random, count: random.uniform(0.1, 1, count).astype("f4").astype(float),
     "wide": lambda random, count: 10 ** random.uniform(-14, 14, count),
     "past float32": lambda random, count: 10 ** random.uniform(-50, 50, count),
     "tiny": lambda random, count: 10 ** random.uniform(-25, -21, count),
@@ -77,15 +78,15 @@ class Product:
         return found
 
     def run(self, kernel, path="short"):
-        """(row, column, score, payload), from two calls so that one does not start at row 0."""
+        """(row, column, score, payload), from a call for the first row and one for the rest."""
         matrix, queries = kernel.prepare(self.matrix), self.queries
         for table in matrix.tables().values():
             table.setflags(write=False)
         if path == "pieces":
             parts = [self._in_pieces(kernel, matrix, row) for row in range(len(queries))]
         else:
-            halves = slice(0, len(queries) // 2), slice(len(queries) // 2, len(queries))
-            parts = [kernel.top_n(matrix, queries.rows(half), half.start) for half in halves]
+            cuts = slice(0, 1), slice(1, len(queries))
+            parts = [kernel.top_n(matrix, queries.rows(cut), cut.start) for cut in cuts]
         found = TopN.concatenate(parts)
         assert len(found.lengths) == len(queries)
         assert found.columns.dtype.kind == found.payload.dtype.kind == "i"
@@ -275,6 +276,19 @@ def test_whole_weights_give_the_sums_of_floats(path, random, most, spread, top):
     }
     kernel = measure_kernel(options, PATHS[path], most.bit_length())
     assert product.run(kernel, path) == expected_measure(product, **options)
+
+
+@settings(max_examples=40)
+@given(seeds, st.sampled_from([1, 3, 9]), st.sampled_from([0, 0.2, 1]), st.sampled_from([1, 2]))
+def test_long_rows_lose_no_winner_in_the_groups_that_they_skip(random, top, spread, min_common):
+    lists = [random.permutation(700)[: random.integers(200)] for _ in range(20)]
+    rows = [random.permutation(20)[:9] for _ in range(4)]
+    product = Product(lists, rows, 700, None, NUMBERS["24 bits"](random, 36))
+    options = {"is_cosine": True, "top": top, "min_common": min_common, "min_score": None}
+    options |= {name: 1 + spread * random.random(700) for name in ("own", "theirs")}
+    options |= {"shrink": random.choice([0, 3]), "allowed": some_rules(random, 700)}
+    kernel = measure_kernel(options, PATHS["dense"])
+    assert product.run(kernel) == expected_measure(product, **options)
 
 
 @pytest.mark.parametrize("values", [None, NUMBERS["ties"]])

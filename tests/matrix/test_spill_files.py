@@ -33,7 +33,7 @@ def written(folder, users, batch_rows, splitters=None):
 
 def rows_between(index, lowest, highest):
     starts, stops = index.bounds(np.array([lowest]), np.array([highest]))
-    rows, begins = index.slice(int(starts[0]), int(stops[0])).read(["weight"])
+    rows, begins = index.slices(starts, stops)[0].read(["weight"])
     assert rows["weight"].tolist() == rows["causes"].to_pylist()
     users = rows["users"].take(np.cumsum(begins) - 1)
     return list(zip(rows["causes"].to_pylist(), users.to_pylist(), strict=True))

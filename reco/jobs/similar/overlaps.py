@@ -52,11 +52,12 @@ def plan_overlaps(run: Run, index: Index, settings: Similar, allowed: Allowed) -
     else:
         own = index.sizes.astype(np.float64) ** settings.alpha
         theirs = index.right_sizes.astype(np.float64) ** settings.discount
+    sizes = theirs.view(np.int64) if is_cosine else index.right_sizes  # Floats sort as their bits.
     whole_bits = index.padded.whole_bits if members.has_whole_weights else 0
     summing = partial(
         MeasureKernel.build,
         is_cosine=is_cosine,
-        numbering=Numbering.build(index.right_sizes, whole_bits),
+        numbering=Numbering.build(sizes, whole_bits),
         own=own,
         theirs=theirs,
         shrink=settings.shrink,
