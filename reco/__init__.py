@@ -9,6 +9,7 @@ from reco.version import VERSION
 if TYPE_CHECKING:
     from reco.api import (
         diff,
+        fit,
         generate,
         import_lists,
         popular,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from reco.api import open as open
     from reco.job_file import run
     from reco.results.result import Result
+    from reco.serving.recommender import Recommender
     from reco.serving.redis.live import LiveGraph
 
 __version__ = VERSION
@@ -30,9 +32,11 @@ __all__ = [
     "InputError",
     "LiveGraph",
     "RecoError",
+    "Recommender",
     "Result",
     "RunError",
     "diff",
+    "fit",
     "generate",
     "import_lists",
     "popular",
@@ -48,7 +52,11 @@ __all__ = [
 
 # `from reco import *` must not replace the built-in `open`.
 _PUBLIC = [*__all__, "open"]
-_OUTSIDE_API = {"run": "reco.job_file", "LiveGraph": "reco.serving.redis.live"}
+_OUTSIDE_API = {
+    "Recommender": "reco.serving.recommender",
+    "run": "reco.job_file",
+    "LiveGraph": "reco.serving.redis.live",
+}
 
 
 def __getattr__(name: str) -> Any:

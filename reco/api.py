@@ -3,6 +3,7 @@
 Each call imports its own job. Otherwise `reco.open` would wait for Dask, and need the Redis extra.
 """
 
+import os
 import shutil
 import tempfile
 import weakref
@@ -12,6 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from reco.config.execution import Execution
+from reco.config.fit import Fit
 from reco.config.generating import Generate
 from reco.config.importing import Import
 from reco.config.inspecting import Resources, Split
@@ -23,6 +25,7 @@ from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
 from reco.engine.sources import rereadable
+from reco.progress import answer, record
 from reco.results.diff import diff as compare_results
 from reco.results.names import NamedLists
 from reco.results.result import Result
@@ -33,6 +36,24 @@ from reco.units import parse_duration
 
 if TYPE_CHECKING:
     from reco.engine.runner import Job
+
+
+@takes(Fit, Execution)
+def fit(source: Source, out: Location | None = None, **options: object) -> Result | None:
+    """Learn a model from a log, write it to the folder `out`, and return it as a result.
+
+    `source` is as for `similar`. The keywords are the flags of `reco fit`. A dry run returns None.
+    """
+    from reco.jobs.fit import fit_job
+    from reco.models.fitted import ModelFolder, verdict_lines
+
+    model = _run(fit_job, Fit, source, _Destination(out), options)
+    if model:
+        about = ModelFolder.checked(model._folder).about
+        record(validation=about["validation"])
+        if not options.get("quiet"):
+            answer(*verdict_lines(about))
+    return model
 
 
 @takes(Similar, Execution)
@@ -53,11 +74,16 @@ def recommend(source: Source, out: Location | None = None, **options: object) ->
     """Write the best causes that each user lacks to the folder `out`, and return the result.
 
     `source` is as for `similar`. The keywords are the flags of `reco recommend`, and one of
-    `lists` and `factors` is needed. `lists` and `previous` may be results. A dry run returns None.
+    `model`, `lists` and `factors` is needed. A result may stand for its folder. A dry run returns
+    None.
     """
     from reco.jobs.recommend import recommend_job
+    from reco.models.fitted import ModelFolder, with_defaults_of
 
     destination = _Destination(out)
+    if isinstance(model := options.get("model"), Result | str | os.PathLike):
+        location = model._folder.uri if isinstance(model, Result) else os.fspath(model)
+        options = with_defaults_of(ModelFolder.of(location).folder, options)
     build = partial(recommend_job, out=destination.uri)
     return _run(build, Recommend, source, destination, options)
 

@@ -97,6 +97,7 @@ def _job(name: str, summary: str, reads: str, call: str | None = None) -> None:
         getattr(reco, call or name)(sources, out, **options)
 
 
+_job("fit", "Learn a model for `reco recommend --model` from a log.", "the log")
 _job("similar", "List the most similar causes of each cause, or users of each user.", "memberships")
 _job("recommend", "List the best causes that each user does not have yet.", "what the users have")
 _job("suggest", "List each node's friends of friends in a directed graph.", "the edges")

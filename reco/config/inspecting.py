@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from reco.config.execution import Execution, Quiet
+from reco.config.list_rules import Seen
 from reco.config.options import Options, flag, option
 from reco.config.reading import MembershipFormat, RowFilter, TextFormat, column_option
-from reco.config.recommend import Seen
 from reco.config.rules import file_or_object
 from reco.errors import InputError
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from reco.config.fit import Fit
 from reco.config.importing import Import
 from reco.config.options import Options, flag
 from reco.config.popular import Popular
@@ -12,9 +13,10 @@ from reco.config.recommend import Recommend
 from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 
-OPTIONS: dict[str, type[Similar | Recommend | Suggest | Popular | Import]] = {
+OPTIONS: dict[str, type[Similar | Recommend | Suggest | Popular | Import | Fit]] = {
     "similar": Similar,
     "recommend": Recommend,
+    "fit": Fit,
     "suggest": Suggest,
     "popular": Popular,
     "import": Import,

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from reco.config.conditions import condition_text
-from reco.config.options import Options, flag, option
+from reco.config.list_rules import ListRules
+from reco.config.options import flag, option
 from reco.config.reading import (
     MembershipFormat,
     RowFilter,
@@ -12,17 +12,13 @@ from reco.config.reading import (
     time_or_age,
     time_or_duration,
 )
-from reco.config.rules import ListingRules
 from reco.errors import InputError
 from reco.units import parse_duration
 
 _NEEDS = {
     "normalize": "lists",
     "quota": "lists",
-    "weight_column": "lists",
-    "half_life": "lists",
     "events": "event_column",
-    "event_weights": "lists",
 }
 _NEEDS_TIMES = ("active_since", "half_life")
 
@@ -42,36 +38,22 @@ def _events(value: Any) -> tuple[str, ...]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Seen(Options):
-    seen: list[str] | None = option(
+class Recommend(ListRules, RowFilter, MembershipFormat):
+    model: str | None = option(
         None,
-        "The rows whose causes a user is never recommended: all, none, or a condition such as "
-        "event=purchase. [default: all]",
-        metavar="all|none|CONDITION",
-        parse=condition_text,
-        repeatable=True,
+        "Result of `reco fit`. Columns and settings default to its own.",
+        metavar="DIR",
+        is_data=True,
     )
-
-    def check(self) -> None:
-        super().check()
-        if self.seen and len(self.seen) > 1 and {"all", "none"} & set(self.seen):
-            raise InputError("--seen takes all, or none, or conditions, but not a mix of them.")
-        if self.seen == ["all"]:
-            object.__setattr__(self, "seen", None)
-
-    @property
-    def excludes_seen(self) -> bool:
-        return self.seen != ["none"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Recommend(Seen, ListingRules, RowFilter, MembershipFormat):
     lists: str | None = option(
-        None, "Result of `reco similar` to add up.", metavar="DIR", is_data=True
+        None,
+        "In place of --model: result of `reco similar` to add up.",
+        metavar="DIR",
+        is_data=True,
     )
     factors: str | None = option(
         None,
-        "In place of --lists: folder of users.parquet and causes.parquet.",
+        "In place of --model: folder of users.parquet and causes.parquet.",
         metavar="DIR",
         is_data=True,
     )
@@ -125,15 +107,20 @@ class Recommend(Seen, ListingRules, RowFilter, MembershipFormat):
 
     def check(self) -> None:
         super().check()
-        if bool(self.lists) == bool(self.factors):
+        if sum(map(bool, (self.model, self.lists, self.factors))) != 1:
             raise InputError(
-                "Give either --lists, a result of `reco similar`, or --factors, but not both."
+                "Give one of --model, a result of `reco fit`; --lists, a result of `reco similar`; "
+                "or --factors."
             )
-        if self.fill and self.previous:
-            raise InputError(
-                "--fill cannot go with --previous: tonight's popular causes would push out "
-                "earlier recommendations. Leave one out."
-            )
+        for name in ("fill", "pin"):
+            if getattr(self, name) and self.previous:
+                raise InputError(
+                    f"{flag(name)} cannot go with --previous: what it adds tonight would push out "
+                    "earlier recommendations. Leave one out."
+                )
+        for name in ("weight_column", "half_life", "event_weights"):
+            if getattr(self, name) and self.factors:
+                raise InputError(f"{flag(name)} needs --lists or --model.")
         for name, needed in [*_NEEDS.items(), *((name, "time_column") for name in _NEEDS_TIMES)]:
             if getattr(self, name) and not getattr(self, needed):
                 raise InputError(f"{flag(name)} needs {flag(needed)}.")

@@ -10,7 +10,7 @@ from reco.config.options import flag, option
 from reco.config.reading import TextFormat, encoding_name, name_or_position
 from reco.errors import InputError
 
-_RULES = ("only", "same", "different", "by")
+_RULES = ("only", "same", "different", "by", "at_most", "boost", "seen_by")
 IN_PYTHON = "(given in Python)"
 
 
@@ -50,18 +50,10 @@ def rule_option(help: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ListingRules(TextFormat):
-    exclude: str | None = option(
-        None,
-        "File of ids never to list.",
-        metavar="FILE",
-        parse=file_or_object,
-        is_data=True,
-        narrows=True,
-    )
+class CatalogueFile(TextFormat):
     items: str | None = option(
         None,
-        "The catalogue: a file with an id and any columns, for rules.",
+        "The catalogue: a file with an id and any columns.",
         metavar="FILE",
         parse=file_or_object,
         is_data=True,
@@ -75,6 +67,24 @@ class ListingRules(TextFormat):
     items_encoding: str | None = option(
         None, "Encoding of --items. [default: --encoding]", metavar="NAME", parse=encoding_name
     )
+
+    def check(self) -> None:
+        super().check()
+        for name in ("items_id", "items_encoding"):
+            if getattr(self, name) and not self.items:
+                raise InputError(f"{flag(name)} needs --items.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListingRules(CatalogueFile):
+    exclude: str | None = option(
+        None,
+        "File of ids never to list.",
+        metavar="FILE",
+        parse=file_or_object,
+        is_data=True,
+        narrows=True,
+    )
     only: list[str] | None = conditions_option(
         "List only what meets this in --items, such as in_stock or price<100."
     )
@@ -85,8 +95,5 @@ class ListingRules(TextFormat):
         given = [name for name in offered if getattr(self, name)]
         if given and not self.items:
             raise InputError(f"{flag(given[0])} needs --items, the file that has its column.")
-        for name in ("items_id", "items_encoding"):
-            if getattr(self, name) and not self.items:
-                raise InputError(f"{flag(name)} needs --items.")
         if self.items and not given:
             raise InputError(f"--items needs a rule: {' or '.join(map(flag, offered))}.")

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from reco.config.conditions import conditions_option
+from reco.config.list_rules import Capping
 from reco.config.options import flag, option
 from reco.config.reading import MembershipFormat, RowFilter, column_option, features_option
-from reco.config.rules import ListingRules, rule_option
+from reco.config.rules import rule_option
 from reco.errors import InputError
 from reco.kernels.measures import MEASURES, measures_taking
 
@@ -27,7 +28,7 @@ def typed_id(value: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Similar(ListingRules, RowFilter, MembershipFormat):
+class Similar(Capping, RowFilter, MembershipFormat):
     of: Literal["causes", "users"] = option("causes", "What to compare.", decides="index")
     measure: MeasureName = option("common", "How to score a pair.")
     top: int = option(100, "Length of each list.", minimum=1)

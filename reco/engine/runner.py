@@ -25,7 +25,7 @@ from reco.nouns import noun_of, plural
 from reco.progress import record, say, warn
 from reco.storage import files, ids
 from reco.storage.destination import RESULT_FILES, refuse_overlap
-from reco.storage.manifest import LISTS, Manifest, Part
+from reco.storage.manifest import LISTS, File, Manifest, Part
 from reco.storage.output import claim
 from reco.storage.result_folder import ResultFolder
 from reco.types import IdType
@@ -52,6 +52,8 @@ class Outcome:
     """The summary's sentence on how much of the input counted."""
     derived: dict[str, float] = field(default_factory=dict)
     """Values worked out from the data for settings that were left open."""
+    other_files: Sequence[File] = ()
+    """Staged beside the folder of parts, and committed with them."""
     warnings: Sequence[str] = ()
 
 
@@ -235,6 +237,7 @@ def _manifest(
         seconds=seconds,
         parts=outcome.parts,
         derived=list(outcome.derived),
+        other_files=list(outcome.other_files),
         recipe=made_by,
     )
 

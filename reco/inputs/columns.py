@@ -8,8 +8,8 @@ from typing import Literal
 from reco.config.conditions import Condition
 from reco.config.edges import EdgeFormat
 from reco.config.jobs import row_filters_in_force
+from reco.config.list_rules import Seen
 from reco.config.options import Options
-from reco.config.recommend import Recommend
 from reco.config.similar import Similar
 from reco.errors import InputError
 
@@ -126,7 +126,7 @@ def _side_flags(settings: Options) -> list[Column]:
             (RIGHT, settings.to_where, "--to-where"),
         )
         return [flag_column(role, given, flag) for role, given, flag in sides if given]
-    if not (isinstance(settings, Recommend) and settings.excludes_seen):
+    if not (isinstance(settings, Seen) and settings.excludes_seen):
         return []
     # Rows that the filters leave out may still count as seen, so they are flagged and kept.
     flags = [verdict_column(LEFT)] if row_filters_in_force(vars(settings)) else []

@@ -118,7 +118,7 @@ def keyed_batches(
         if flag == "--items" and bare(name) not in map(bare, best_names):
             say(f"--items: took the column {name!r} for the ids. --items-id chooses another.")
         for batch in _batches(opened, observed):
-            keys, rows = _possible_keys(batch.arrays["id"], id_type)
+            keys, rows = possible_keys(batch.arrays["id"], id_type)
             if len(keys) < batch.rows:
                 _refuse_respelled(batch.arrays["id"], id_type, held, flag)
             kept += len(keys)
@@ -126,7 +126,7 @@ def keyed_batches(
                 role: array.take(rows) for role, array in batch.arrays.items() if role != "id"
             }
             yield _as_in_the_data(keys, id_type, held), others
-    if observed.rows > 1 and not kept and flag == "--exclude":
+    if observed.rows > 1 and not kept and flag in ("--exclude", "--pin"):
         raise InputError(
             f"{flag}: none of its ids can be {id_type}, as the input's are. "
             f"Put the ids in a column called {(*best_names, 'id')[0]!r}."
@@ -151,7 +151,7 @@ def _refuse_respelled(given: pa.Array, id_type: IdType, held: Held | None, flag:
     if rounded := values.examples(given, {"": values.matches(given, r"^\d[.,]\d+E\+\d+$")}):
         raise InputError(f"{flag} has {rounded['']}, a rounded id. Export the ids as text.")
     padded = given.filter(buffers.from_numpy(values.matches(given, r"^0+[1-9]\d*$")))
-    keys, rows = _possible_keys(pc.ascii_ltrim(padded, "0"), id_type)
+    keys, rows = possible_keys(pc.ascii_ltrim(padded, "0"), id_type)
     for row in rows.filter(pc.is_in(keys, held(keys)))[:1].to_pylist() if len(keys) else ():
         raise lost_zeros(flag, padded[row].as_py(), padded[row].as_py().lstrip("0"))
 
@@ -195,7 +195,7 @@ def read_names(
     columns = [id_column("--names", id_type, heading), _name_column(heading)]
     for batch in _batches(open_input(source, columns, TextFormat()), Observations(())):
         named = buffers.from_numpy(~values.is_missing(batch.arrays["name"]))
-        possible, rows = _possible_keys(batch.arrays["id"].filter(named), id_type)
+        possible, rows = possible_keys(batch.arrays["id"].filter(named), id_type)
         keys.append(possible)
         names.append(batch.arrays["name"].filter(named).take(rows))
     written = pa.concat_arrays(keys)
@@ -220,7 +220,7 @@ def _as_in_the_data(keys: Keys, id_type: IdType, held: Held | None) -> Keys:
     return pc.if_else(pc.is_in(keys, held(doubtful)), keys, whole)
 
 
-def _possible_keys(given: pa.Array, id_type: IdType) -> tuple[Keys, pa.Array]:
+def possible_keys(given: pa.Array, id_type: IdType) -> tuple[Keys, pa.Array]:
     """The keys of those ids that can be of `id_type`, and their positions."""
     if given.type == id_type or (
         ids.is_text(id_type) and ids.common_type([given.type, pa.string()]) == pa.string()

@@ -6,6 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
+from reco.config.reading import TextFormat
 from reco.config.recommend import Recommend
 from reco.engine.dry_run import print_projection
 from reco.engine.partition_plan import refuse_large_catalogue, working_bytes
@@ -16,6 +17,7 @@ from reco.errors import InputError
 from reco.inputs.columns import columns_of, folded, listed
 from reco.inputs.source import Input, open_input
 from reco.jobs.user_lists import Dating, UserLists, write_range
+from reco.kernels.walk import first_asked
 from reco.matrix.index import Index, IndexSpec, index_rows
 from reco.matrix.popularity import popularity
 from reco.matrix.rules import Rules
@@ -23,13 +25,16 @@ from reco.matrix.saved_lists import SavedLists
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
 from reco.matrix.side_inputs import SideInput, take_in
+from reco.matrix.skipped import refuse_strangers, skipped_pieces
 from reco.matrix.timing import Timing
 from reco.matrix.user_matrix import Filters
 from reco.matrix.user_ranges import UserShards, plan_user_ranges
 from reco.models.factors import Factors
+from reco.models.fitted import ModelFolder
 from reco.models.popular import Filled, Popular
 from reco.models.popular_lists import open_lists
 from reco.models.protocol import SavedModel, TakenIn
+from reco.models.rules import with_rules
 from reco.progress import say
 from reco.storage import files, ids, keys
 from reco.storage.manifest import MANIFEST
@@ -54,27 +59,35 @@ class _Opened:
 def recommend_job(source: Source, settings: Recommend, out: str) -> Job:
     model: SavedModel
     built_on, ruled = {}, settings
-    if settings.lists:
-        if _is_same(settings.lists, out):
-            raise InputError("--lists and OUT are the same folder. Choose another for OUT.")
+    for name in ("model", "lists"):
+        if getattr(settings, name) and _is_same(getattr(settings, name), out):
+            raise InputError(f"--{name} and OUT are the same folder. Choose another for OUT.")
+    if settings.model:
+        model = fitted = ModelFolder.of(settings.model, repeats=bool(settings.seen))
+        built_on["model"] = fitted.folder.manifest
+    elif settings.lists:
         model = lists = open_lists(settings)
         built_on["lists"], ruled = lists.folder.manifest, lists.with_own_rules()
     else:
         model = Factors.open(str(settings.factors))
-    rules, timing, previous = Rules.open(ruled), Timing.of(settings), None
 
-    in_place = settings.previous is not None and _is_same(settings.previous, out)
-    if in_place:
+    own = {
+        n for n in ("previous", "skip") if getattr(settings, n) and _is_same(vars(settings)[n], out)
+    }
+    if own:
         with claim(out) as output:  # A commit that was cut short must not pass for a first run.
             output.finish_commit()
-    if settings.previous and (not in_place or files.exists(files.join(out, MANIFEST))):
+    absent = set() if files.exists(files.join(out, MANIFEST)) else own
+    rules, timing, previous = Rules.open(ruled, absent), Timing.of(settings), None
+    if settings.previous and "previous" not in absent:
         previous = SavedLists.open(settings.previous, "recommend", "--previous")
 
     recorded = asdict(ruled) | rules.recorded | {"lists_of": model.lists_of}
-    for name in ("lists", "factors", "previous"):
+    for name in ("model", "lists", "factors", "previous", *own):
         if location := recorded[name]:
             recorded[name] = files.shown(files.absolute(location))
-    elsewhere = previous.locations if previous and not in_place else []
+    elsewhere = previous.locations if previous and "previous" not in own else []
+    elsewhere += [uri for name, uri in rules.files.items() if name not in own]
     return Job(
         "recommend",
         recorded,
@@ -82,9 +95,9 @@ def recommend_job(source: Source, settings: Recommend, out: str) -> Job:
         partial(_compute, _Opened(settings, model, rules, previous, timing)),
         also_reads=[side.fingerprint for side in (model, previous) if side] + rules.fingerprints,
         follows_clock=timing.follows_clock,
-        side_inputs=[*model.locations, *elsewhere, *rules.files.values()],
+        side_inputs=[*model.locations, *elsewhere],
         built_on=built_on,
-        replaces=in_place,
+        replaces=bool(own),
     )
 
 
@@ -97,7 +110,7 @@ def _is_same(location: str, out: str) -> bool:
 
 def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
     settings, names = opened.settings, (source.names["user"], source.names["item"])
-    refuse_repeated_names(*names, "because", "recommended_at")
+    refuse_repeated_names(*names, "because", "reason", "recommended_at")
     if opened.previous:
         _check_same_columns(opened.previous, names)
     present = opened.timing.present(run)
@@ -105,9 +118,12 @@ def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
     values = tuple(role for role in source.names if role not in unused)
     read = scan(run, source, Roles("item", "user", values, settings.events or ()))
     scanned, taken, previous = _with_side_inputs(opened, run, read)
-    catalogue = scanned.catalogue
-    listable = opened.rules.allowed(catalogue, scanned.id_types["item"], names[1]).listable
+    id_types = scanned.id_types
+    pins = opened.rules.pins(scanned.catalogue, id_types["item"], names[1])
+    scanned = replace(scanned, catalogue=(catalogue := keys.union([scanned.catalogue, pins])))
+    listable = opened.rules.allowed(catalogue, id_types["item"], names[1]).listable
     weighing = opened.timing.weighing(present, read.newest)
+    weighing = replace(weighing, keeps_rows=bool(settings.model))
     spec = IndexSpec(by_user=True, filters=Filters(needs_left_row=True), weighing=weighing)
     index = index_rows(Shuffle(run, scanned), spec)
     _check_active(settings, index)
@@ -119,7 +135,9 @@ def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
         built.model,
         replace(built.cost, always_full=built.cost.always_full or settings.fill),
     )
-    held = 2 * top if settings.fill or previous else top  # Each builds the lists a second time.
+    held = 2 * top if settings.fill or previous or len(pins) else top  # Built a second time.
+    if settings.at_most or settings.seen_by or settings.skip:
+        held = max(first_asked(held), keep)
     planned = plan_user_ranges(run, index, cost, held)
     counts = replace(index, scanned=read).counts() | {"work": planned.work}
     counts |= {"memberships": int(index.sizes.sum()), "causes": int((index.sizes > 0).sum())}
@@ -128,9 +146,20 @@ def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
         print_projection(run, counts, len(planned.ranges), *memory, planned.describe_busiest())
         return None
 
-    if settings.fill:
+    if settings.fill and not settings.model:  # A fitted model leaves no list short.
         users = popularity(run, index, weighing.half_life, weighing.age_from)
         model = Filled(model, Popular(users * listable / index.statistics.users))
+    skipped = None
+    if "skip" in opened.rules.sources:
+        text = TextFormat(encoding=settings.encoding, text_ids=settings.text_ids)
+        with opened.rules.unchanged():
+            pieces = skipped_pieces(opened.rules.sources["skip"], names, text)
+            intake = take_in(run, "skip", pieces, id_types)
+        refuse_strangers(intake.items, catalogue)
+        skipped = intake.side
+    model = with_rules(
+        model, opened.rules, catalogue, index.item_type, names[1], listable, pins, skipped
+    )
     lists = UserLists(
         users=UserShards(index.shards, index.splitters),
         model=model,

@@ -1,18 +1,19 @@
 """The last stage of a job with a list for each user: one task scores and writes one range."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from reco.engine.ranges import Range, WrittenPart, deliver
-from reco.inputs.columns import LEFT, RIGHT
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.merging import merge_lists
 from reco.kernels.ragged import offsets_of
 from reco.matrix.side_inputs import RowsByOwner, SideInput
 from reco.matrix.user_ranges import UserShards
 from reco.models.protocol import Histories, Model, Reasons
+from reco.models.rules import Walked
 from reco.storage import ids, keys
 from reco.storage.buffers import from_numpy
 from reco.types import Array, IdType, Keys, Mask
@@ -45,23 +46,26 @@ class UserLists:
 
 
 def write_range(job: UserLists, span: Range, uri: str) -> WrittenPart:
-    matrix = job.users.read(span).only_active()
-    users = matrix.users
-    seen = matrix.side(RIGHT) if job.excludes_seen else Csr.empty(len(users))
-    histories = Histories(matrix.side(LEFT), seen, users)
+    histories = Histories.of(job.users.read(span).only_active(), job.excludes_seen)
+    users = histories.users
     lists = job.model.best(histories, job.top)
     more = job.model.reasons(histories, lists)
     if dating := job.dating:
         dates = np.full(len(lists.scores), dating.now)
         if dating.previous:
             earlier = dating.previous.between(*job.users.bounds(span))
-            users, lists, more, dates = _merged(histories, lists, more, earlier, dating)
+            users, lists, more, dates = _merged(histories, lists, more, earlier, dating, job.model)
         more["recommended_at"] = from_numpy(dates).view(pa.timestamp("us", "UTC"))
     return deliver(uri, lists, job.names, ids.from_keys(users, job.user_type), job.item_ids, more)
 
 
 def _merged(
-    today: Histories, lists: TopN, reasons: Reasons, earlier: RowsByOwner, dating: Dating
+    today: Histories,
+    lists: TopN,
+    reasons: Reasons,
+    earlier: RowsByOwner,
+    dating: Dating,
+    model: Model,
 ) -> tuple[Keys, TopN, Reasons, Array]:
     """While they merge, an entry's payload is its place among today's and then the earlier ones."""
     users, columns = keys.union([today.users, earlier.owners]), earlier.columns
@@ -82,8 +86,13 @@ def _merged(
     new = replace(lists, lengths=lengths, payload=places[: len(lists.scores)])
     seen = Csr(offsets_of(for_all_users(today.seen.lengths, today.users)), today.seen.columns)
     active = for_all_users(np.ones(len(today), bool), today.users)
+    rules = (
+        partial(model.rules.taken, Histories(seen, seen, users))
+        if isinstance(model, Walked)
+        else None
+    )
     merged, dates = merge_lists(
-        old.where(still_listable), dates, new, seen, active, dating.keep, dating.now
+        old.where(still_listable), dates, new, seen, active, dating.keep, dating.now, rules
     )
     kept = {}
     for name, todays in reasons.items():

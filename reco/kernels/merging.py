@@ -1,5 +1,7 @@
 """`recommend --previous`: merging today's recommendations into those that each user had."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from reco.kernels.matrices import Csr, TopN
@@ -8,12 +10,20 @@ from reco.types import Array, Mask
 
 
 def merge_lists(
-    old: TopN, dates: Array, new: TopN, seen: Csr, active: Mask, keep: int, now: int
+    old: TopN,
+    dates: Array,
+    new: TopN,
+    seen: Csr,
+    active: Mask,
+    keep: int,
+    now: int,
+    taken: Callable[[TopN], Mask] | None = None,
 ) -> tuple[TopN, Array]:
     """The merged lists, and their entries' dates. All arguments have the same rows.
 
     `dates` (int64) has one value for each entry of `old`. Only the `active` rows have anything in
-    `new` or `seen`, and no list in `new` is longer than `keep`.
+    `new` or `seen`, and no list in `new` is longer than `keep`. `taken` applies the rules on a
+    whole list, to entries in the order in which they have a claim to stay.
 
     A cause that is still among today's best is kept, even if it was first recommended long ago.
     Otherwise a second run would find it missing and add it again.
@@ -37,7 +47,10 @@ def merge_lists(
         return entries.take(np.lexsort([key.take(entries) for key in reversed(keys)]))
 
     lengths = np.bincount(rows.take(entries), minlength=len(active))
-    limits = np.where(active, np.minimum(lengths, keep), lengths)
     entries = in_order(entries, ~is_current, -dates)
+    if taken:
+        entries = entries[taken(both.with_entries(lengths, entries))]
+        lengths = np.bincount(rows.take(entries), minlength=len(active))
+    limits = np.where(active, np.minimum(lengths, keep), lengths)
     entries = in_order(entries[among_first(np.ones(len(entries), bool), lengths, limits)])
     return both.with_entries(limits, entries), dates.take(entries)

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from reco.config.conditions import Condition
 from reco.config.reading import TextFormat
-from reco.config.rules import ListingRules
+from reco.config.rules import CatalogueFile
 from reco.errors import InputError
 from reco.inputs import tables, values
 from reco.inputs.columns import Column, Kind, flag_column
@@ -87,7 +87,7 @@ class Catalogue:
     """The `--items` file, as a job with these ids reads it."""
 
     source: Source
-    settings: ListingRules
+    settings: CatalogueFile
     id_type: IdType
     heading: str
     """The input's own name for the ids, which the file may use too."""

@@ -4,14 +4,15 @@ In each method, `catalogue` holds the ascending keys of the job's items, and `id
 input's own name for them, which the files may use too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
-from reco.config.rules import IN_PYTHON, InPython, ListingRules
+from reco.config.reading import TextFormat
+from reco.config.rules import IN_PYTHON, CatalogueFile, InPython
 from reco.errors import InputError
 from reco.inputs import frames, tables
 from reco.kernels.allowed import Allowed, SharedValues
@@ -19,21 +20,26 @@ from reco.kernels.matrices import Csr
 from reco.matrix.catalogue import Catalogue, Matcher, attribute
 from reco.progress import say
 from reco.storage import files, ids, keys
+from reco.storage.manifest import MANIFEST
 from reco.types import Array, IdType, Keys, Mask, Source
+
+_MOST_PINS = 100
+_SIDE_FILES = ("exclude", "items", "pin", "skip")
 
 
 @dataclass(frozen=True)
 class Rules:
     """A job's rules, with the version of their files that it records."""
 
-    settings: ListingRules
+    settings: CatalogueFile
     sources: dict[str, Source]
     """By option: an absolute location, or the table that was given in Python."""
     fingerprints: list[str]
 
     @classmethod
-    def open(cls, settings: ListingRules) -> "Rules":
-        named = {"exclude": settings.exclude, "items": settings.items}
+    def open(cls, settings: CatalogueFile, absent: Container[str] = ()) -> "Rules":
+        """`absent` names options whose file is known not to be there yet."""
+        named = {n: getattr(settings, n, None) for n in _SIDE_FILES if n not in absent}
         sources = {name: side_source(name, given) for name, given in named.items() if given}
         return cls(settings, sources, [_fingerprint(*each) for each in sources.items()])
 
@@ -102,17 +108,34 @@ class Rules:
 
     def ids(self, id_type: IdType, id_column: str) -> Keys:
         """The ascending keys of all the ids in `--items` that can be of `id_type`."""
-        with self._unchanged():
+        with self.unchanged():
             batches = Catalogue(self.sources["items"], self.settings, id_type, id_column).batches(
                 []
             )
             return keys.union([pa.nulls(0, ids.key_type(id_type)), *(each for each, _ in batches)])
 
+    def pins(self, catalogue: Keys, id_type: IdType, id_column: str) -> Keys:
+        """The distinct keys in `--pin`, in its order. The catalogue need not have them."""
+        pins, matcher = pa.nulls(0, ids.key_type(id_type)), Matcher(catalogue, id_type)
+        if "pin" in self.sources:
+            columns = [tables.id_column("--pin", id_type, id_column)]
+            text = TextFormat(encoding=self.settings.encoding)
+            with self.unchanged():
+                found = tables.keyed_batches(
+                    self.sources["pin"], columns, id_type, lambda _: catalogue, text
+                )
+                pins = pa.concat_arrays([pins, *(given for given, _ in found)]).unique()
+            matcher.places(pins)
+            matcher.refuse_lost_zeros("--pin")
+        if len(pins) > _MOST_PINS:
+            raise InputError(f"--pin has {len(pins):,} ids, and the most is {_MOST_PINS}.")
+        return pins
+
     def _excluded(self, catalogue: Keys, id_type: IdType, id_column: str) -> Mask:
         matcher = Matcher(catalogue, id_type)
         if "exclude" in self.sources:
             source, encoding = self.sources["exclude"], self.settings.encoding
-            with self._unchanged():
+            with self.unchanged():
                 for given in tables.id_batches(
                     source, id_type, lambda _: catalogue, encoding, id_column
                 ):
@@ -127,7 +150,7 @@ class Rules:
     ) -> Iterator[tuple[Catalogue, Matcher]]:
         """One reading of `--items`, which is refused if its ids are not the input's."""
         source, matcher = self.sources["items"], Matcher(catalogue, id_type)
-        with self._unchanged():
+        with self.unchanged():
             yield Catalogue(source, self.settings, id_type, id_column, lambda _: catalogue), matcher
         matcher.refuse_lost_zeros("--items")
         if len(catalogue) and not matcher.present.any():
@@ -139,7 +162,8 @@ class Rules:
             )
 
     @contextmanager
-    def _unchanged(self) -> Iterator[None]:
+    def unchanged(self) -> Iterator[None]:
+        """Refuse if what the block has read may not be the version that is recorded."""
         try:
             yield
         finally:
@@ -169,6 +193,8 @@ def _fingerprint(name: str, source: Source) -> str:
     """By content, so that an export that is written again unchanged causes no new run."""
     if not isinstance(source, str):
         return frames.content_hash(source)
+    if files.exists(manifest := files.join(source, MANIFEST)):
+        source = manifest  # It has the checksums of a result's other files.
     if not (entries := files.list_files(source)):
         raise InputError(f"--{name}: {files.shown(source)} does not exist.")
     return f"{files.checksum(_chunks(entries)):08x}"

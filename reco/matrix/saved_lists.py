@@ -1,6 +1,6 @@
 """Reading a result folder as a side input: `--lists` and `--previous`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -62,6 +62,9 @@ class PartRows:
                 columns[name] = (
                     keys.take(known, places) if len(known) else pa.nulls(len(given), known.type)
                 )
+            elif name == "reason":
+                columns["has_reason"] = to_numpy(array.is_valid())
+                columns[name] = ids.to_keys(array.fill_null(""), pa.string())
             elif name in self.roles:
                 columns[name] = ids.to_keys(array, id_types[self.roles[name]])
             else:
@@ -81,7 +84,7 @@ class SavedLists:
             folder = ResultFolder.open(files.absolute(location))
         except InputError as error:
             raise InputError(f"{flag}: {error}") from None
-        if ("similar" if folder.manifest.similar_of else folder.manifest.job) != job:
+        if job not in (folder.manifest.job, "similar" if folder.manifest.similar_of else None):
             raise InputError(
                 f"{flag} needs a result of `reco {job}`, and {files.shown(location)} is one of "
                 f"`reco {folder.manifest.job}`."
@@ -127,6 +130,8 @@ class SavedLists:
                 names["recommended_at"] = "date"
             if lists_of and lists_of == self.lists_of:
                 names["because"], roles["because"] = "because", _ROLES[lists_of]
+            if "reason" in self.folder.schema.names:
+                names["reason"] = "reason"
         return [
             PartRows(self.folder.file_of(part), part.rows, names, roles)
             for part in manifest.parts
@@ -138,18 +143,30 @@ def as_stored_lists(
     run: Run, lists: SideInput, catalogue: Keys, listable: Mask, normalize: bool
 ) -> tuple[StoredLists, Mask]:
     """The `listable` entries of item lists that were taken in, and which items had a list."""
+    return store_side(
+        run, lists, catalogue, partial(_lists_of, lists, catalogue, listable, normalize)
+    )
+
+
+def store_side(
+    run: Run,
+    lists: SideInput,
+    catalogue: Keys,
+    lists_of: Callable[[slice], tuple[Csr, Columns]],
+    copies: int = 1,
+) -> tuple[StoredLists, Mask]:
+    """As `as_stored_lists`, where `lists_of` makes up to so many `copies` of each entry."""
     lengths = np.zeros(len(catalogue), np.int64)
     for owners, counts in lists.lengths():
         lengths[keys.positions(catalogue, owners)] += counts
     entries = cells_for(lengths) * CELL
-    entry_bytes = _BYTES_PER_ENTRY + 2 * int(keys.widths(catalogue).max())
+    entry_bytes = copies * _BYTES_PER_ENTRY + 2 * int(keys.widths(catalogue).max())
     most = max(run.plan.range_memory // entry_bytes, 1)
     count = run.plan.count(int(entries.sum()), most=most, least=run.plan.least_rows)
     ranges = [
         Range(f"shard {n + 1} of --lists", cut.start, cut.stop, 3 * int(entries[cut].sum()))
         for n, cut in enumerate(slices_within(entries, min(most, 1.01 * entries.sum() / count)))
     ]
-    lists_of = partial(_lists_of, lists, catalogue, listable, normalize)
     return store_lists(run, "pad", lists_of, ranges, catalogue), lengths > 0
 
 

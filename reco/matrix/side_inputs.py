@@ -191,7 +191,7 @@ def _write_chunks(
         if "item" in columns:
             found["items"] = [keys.distinct(pa.chunked_array([*found["items"], columns["item"]]))]
         starts = np.flatnonzero(keys.changes(owners))
-        chunk = _by_owner(keys.take(owners, starts), np.diff(starts, append=len(owners)), columns)
+        chunk = by_owner(keys.take(owners, starts), np.diff(starts, append=len(owners)), columns)
         found["first"].append(keys.take(chunk.owners, np.array([0])))
         found["last"].append(keys.take(chunk.owners, np.array([len(chunk.owners) - 1])))
         arrays = {"owners": chunk.owners, "offsets": narrowed(offsets_of(chunk.lengths))}
@@ -210,10 +210,10 @@ def _joined(parts: Sequence[RowsByOwner]) -> RowsByOwner:
         return parts[0]
     owners = pa.concat_arrays([part.owners for part in parts])
     lengths = np.concatenate([part.lengths for part in parts])
-    return _by_owner(owners, lengths, tables.concatenate([part.columns for part in parts]))
+    return by_owner(owners, lengths, tables.concatenate([part.columns for part in parts]))
 
 
-def _by_owner(owners: Keys, lengths: Array, columns: Columns) -> RowsByOwner:
+def by_owner(owners: Keys, lengths: Array, columns: Columns) -> RowsByOwner:
     """From runs of rows whose `owners` may repeat and come in any order."""
     if not len(owners):
         return RowsByOwner(owners, lengths, columns)

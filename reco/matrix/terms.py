@@ -23,7 +23,7 @@ _ANY_ITEM = "any item"
 """A term of every item, so that those without words count too. Its weight, ln 1, is 0."""
 
 
-def open_catalogue(source: Source, settings: Similar) -> Input:
+def open_catalogue(source: Source, settings: Similar, heading: str = "id") -> Input:
     """With the roles `item`, and `feature 0` and so on for each of `--features`."""
     item = Column("item", "id", settings.item_column, None, 1, "--item-column")
     features = [
@@ -32,13 +32,14 @@ def open_catalogue(source: Source, settings: Similar) -> Input:
     ]
     others = [column for column in columns_of(settings) if column.kind != "id"]
     if not item.chosen:
-        item = replace(id_column("--item-column", pa.int64(), "id"), role="item")
+        item = replace(id_column("--item-column", pa.int64(), heading), role="item")
+        item = replace(item, best_names=(heading, "id"))
     return open_input(source, [item, *features, *others], settings)
 
 
-def open_terms(source: Source, settings: Similar) -> Input:
+def open_terms(source: Source, settings: Similar, heading: str = "id") -> Input:
     """One row for each term of each item of a catalogue. A term is a column's number and a word."""
-    catalogue = open_catalogue(source, settings)
+    catalogue = open_catalogue(source, settings, heading)
     rows = catalogue.estimated_rows * _WORDS_PER_FEATURE * len(settings.features or ())
     names = {"user": "term", "item": catalogue.names["item"]}
     return replace(rewritten(catalogue, _terms), names=names, estimated_rows=rows)

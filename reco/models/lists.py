@@ -141,7 +141,7 @@ class ListsFolder(SavedLists):
     def _of_items(self, run: Run, side: SideInput, index: Index, listable: Mask) -> Built:
         catalogue = index.catalogue
         lists, has_list = as_stored_lists(run, side, catalogue, listable, self.settings.normalize)
-        _check_listed(index.sizes, has_list)
+        check_listed(index.sizes, has_list, "--lists")
         return Built(
             ItemLists(lists, ids.from_keys(catalogue, index.item_type)),
             Cost(lists.pointers.cell_count, because_bytes=widest_ids(catalogue, 1)),
@@ -166,13 +166,13 @@ def _table_bytes(matrix: Gather | InMemory) -> int:
     return matrix.joined_bytes(summing_kernel(matrix.columns, 1, Csr.empty(0)))
 
 
-def _check_listed(sizes: Array, has_list: Mask) -> None:
+def check_listed(sizes: Array, has_list: Mask, flag: str) -> None:
     """Ids that are spelled another way in the lists, such as 7 for 007, would show nowhere else."""
     items, listed = np.count_nonzero(sizes), np.count_nonzero(has_list[sizes > 0])
     if items and not listed:
         raise InputError(
-            "None of the input's causes has a list in --lists. Check --item-column, and that both "
+            f"None of the input's causes has a list in {flag}. Check --item-column, and that both "
             "spell their ids alike. For best sellers alone, use `reco popular`."
         )
     if listed < items:
-        say(f"No list in --lists for {items - listed:,} of the input's {items:,} causes.")
+        say(f"No list in {flag} for {items - listed:,} of the input's {items:,} causes.")

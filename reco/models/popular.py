@@ -107,6 +107,13 @@ def united(first: Csr, second: Csr) -> Csr:
     return Csr(both.searchsorted(np.arange(len(first) + 1) << 32), both.astype(np.uint32))
 
 
+def best_of(lists: TopN, top: int) -> TopN:
+    """The `top` of each row's entries, which may be in any order."""
+    order = np.lexsort((lists.columns, -lists.scores, lists.row_of_each()))
+    lengths = np.minimum(lists.lengths, top)
+    return lists.with_entries(lengths, order.take(spans(offsets_of(lists.lengths)[:-1], lengths)))
+
+
 def joined(first: TopN, second: TopN) -> TopN:
     """Each row's list in `first`, followed by its list in `second`."""
     order = stable_order(np.concatenate([first.row_of_each(), second.row_of_each()]))

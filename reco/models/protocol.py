@@ -4,11 +4,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
 
+import numpy as np
 import pyarrow as pa
 
 from reco.engine.stages import Run
+from reco.inputs.columns import LEFT, RIGHT
 from reco.kernels.matrices import Csr, TopN
+from reco.kernels.ragged import offsets_of, spans
 from reco.matrix.index import Index
+from reco.matrix.user_matrix import UserMatrix
 from reco.matrix.user_ranges import Cost
 from reco.storage import keys
 from reco.types import Array, IdType, Keys, Mask
@@ -27,14 +31,31 @@ class Histories:
     """What is never listed, ascending and distinct."""
     users: Keys | None = None
     """Their keys, ascending. None for visitors, of whom only the items are known."""
+    times: Csr | None = None
+    """Where order matters: for each entry of `items`, its rows' times, with their weights."""
+
+    @classmethod
+    def of(cls, matrix: UserMatrix, excludes_seen: bool) -> "Histories":
+        seen = matrix.side(RIGHT) if excludes_seen else Csr.empty(len(matrix.users))
+        times, rows = None, matrix.rows
+        if "time" in rows:
+            times = Csr(offsets_of(matrix.attributes["repeats"]), rows["time"], rows.get("weight"))
+            if LEFT in rows:
+                times = times.where(rows[LEFT]).take(np.flatnonzero(matrix.attributes[LEFT]))
+        return cls(matrix.side(LEFT), seen, matrix.users, times)
 
     def __len__(self) -> int:
         return len(self.items)
 
     def take(self, rows: Array) -> "Histories":
         """The same for some of the users, given by ascending positions."""
+        if len(rows) == len(self):
+            return self
         users = None if self.users is None else keys.take(self.users, rows)
-        return Histories(self.items.take(rows), self.seen.take(rows), users)
+        items, times = self.items.take(rows), self.times
+        if times is not None:
+            times = times.take(spans(self.items.offsets.take(rows), items.lengths))
+        return Histories(items, self.seen.take(rows), users, times)
 
 
 class Model(Protocol):

@@ -49,6 +49,11 @@ def _similar(manifest: Manifest) -> Kind:
     return replace(kind, title=f"{kind.title} by {manifest.settings['measure']}")
 
 
+def _model(manifest: Manifest) -> Kind:
+    kind = _similar_ones(manifest, manifest.counts["causes"])
+    return replace(kind, title=f"A model, and its related {kind.listed.nouns}")
+
+
 def _similar_ones(manifest: Manifest, population: int) -> Kind:
     role, default = ("user", "user") if manifest.settings["of"] == "users" else ("item", "cause")
     side = Side(role, noun_of(manifest.id_column, default), population)
@@ -114,6 +119,7 @@ def _imported(manifest: Manifest) -> Kind:
 
 _KINDS: dict[str, Callable[[Manifest], Kind]] = {
     "similar": _similar,
+    "fit": _model,
     "recommend": _recommend,
     "suggest": _suggest,
     "popular": _popular,

@@ -25,7 +25,6 @@ from reco.results.export import STDOUT, export
 from reco.results.markup import notebook_view
 from reco.results.names import NamedLists
 from reco.results.summary import Summary, summarise
-from reco.serving.recommender import ListsInMemory
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 from reco.types import Location, Source
@@ -33,6 +32,8 @@ from reco.types import Location, Source
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
+
+    from reco.serving.recommender import Recommender
 
 _LOADING = threading.Lock()
 
@@ -45,7 +46,7 @@ class Result:
         self._lists = NamedLists(folder, names)
         self._temporary: object = None
         """Keeps a temporary folder alive."""
-        self._in_memory: ListsInMemory | None = None
+        self._in_memory: Recommender | None = None
 
     @property
     def path(self) -> str:
@@ -81,8 +82,10 @@ class Result:
         `ids` is a list, or a mapping from id to weight. Unknown ids are skipped, and those in
         `exclude` are not recommended. The first call loads all the lists. Threads may share them.
         """
+        from reco.serving.recommender import Recommender  # It loads the engine.
+
         with _LOADING if self._in_memory is None else nullcontext():
-            self._in_memory = self._in_memory or ListsInMemory.load(self._folder)
+            self._in_memory = self._in_memory or Recommender(self._folder)
         table = self._in_memory.recommend(ids, top, exclude)
         return self._lists.named(table, (self._folder.manifest.id_column, "because"))
 

@@ -126,6 +126,12 @@ def overlap(some: Keys, others: Keys) -> slice:
     return slice(begin, count_below(some, others[-1].as_py(), or_equal=True))
 
 
+def places(known: Keys, wanted: Keys) -> Array:
+    """As `positions`, for keys in any order."""
+    distinct, codes = encode(wanted) if len(wanted) else (wanted, np.empty(0, np.int64))
+    return positions(known, distinct).take(codes)
+
+
 def is_among(keys: Keys, others: Keys) -> Mask:
     return to_numpy(pc.is_in(keys, value_set=others))
 

@@ -1,6 +1,6 @@
 """The stages of `reco similar`: scan, index, and compare each range of causes with all others."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import cast
 
@@ -19,15 +19,18 @@ from reco.inputs.source import Input, open_input
 from reco.jobs.similar.in_order import plan_in_order
 from reco.jobs.similar.learned import plan_learned
 from reco.jobs.similar.overlaps import plan_overlaps
-from reco.jobs.similar.plan import ListPlan
+from reco.jobs.similar.plan import Capped, ListPlan
 from reco.kernels.allowed import Allowed
+from reco.kernels.learned.gram import candidate_count
 from reco.kernels.measures import MEASURES
+from reco.kernels.walk import Cap, first_asked
 from reco.matrix.index import Index, IndexSpec, index_rows, plan_filters
 from reco.matrix.rules import Rules
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
 from reco.matrix.terms import open_terms
 from reco.matrix.user_matrix import Weighing
+from reco.models.rules import caps_of
 from reco.progress import say
 from reco.storage import ids, keys
 from reco.types import IdType, Keys, Source
@@ -61,6 +64,17 @@ def plan_lists(run: Run, index: Index, settings: Similar, allowed: Allowed) -> L
     return plan(run, index, settings, allowed)
 
 
+def _plan_capped(
+    caps: list[Cap], run: Run, index: Index, settings: Similar, allowed: Allowed
+) -> ListPlan:
+    """The uncut ranking of `learned` is that of its candidates, since more would change it."""
+    is_learned = MEASURES[settings.measure].kernel == "learned"
+    longest = candidate_count(settings.top) if is_learned else len(index.sizes)
+    longer = replace(settings, top=min(first_asked(settings.top), longest))
+    plan = plan_lists(run, index, longer, allowed)
+    return replace(plan, prepare=lambda: Capped(plan.prepare(), caps, settings.top, longest))
+
+
 def _compute(settings: Similar, rules: Rules, run: Run, source: Input) -> Outcome | None:
     catalogued, sharded = ("user", "item") if settings.of == "users" else ("item", "user")
     id_column = source.names[catalogued]
@@ -79,7 +93,8 @@ def _compute(settings: Similar, rules: Rules, run: Run, source: Input) -> Outcom
     if not kept:
         keep_index(run, key, index)
 
-    plan = plan_lists(run, index, settings, allowed)
+    caps = caps_of(rules, catalogue, id_type, id_column)
+    plan = (partial(_plan_capped, caps) if caps else plan_lists)(run, index, settings, allowed)
     ranges, counts = plan.ranges(run, index, listed), index.counts()
     if settings.of == "users":
         counts |= {"users": counts["causes"], "causes": counts["users"]}

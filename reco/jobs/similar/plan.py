@@ -1,8 +1,8 @@
 """A plan for one kind of item lists, to write as a result or to store for a later stage."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +12,7 @@ from reco.engine.ranges import Range, WrittenPart, cut_ranges, deliver, widest_i
 from reco.engine.stages import Run
 from reco.kernels.matrices import CELL, Csr, Kernel, TopN
 from reco.kernels.ragged import normalized, offsets_of
+from reco.kernels.walk import Cap, first_asked, walk, within_caps
 from reco.matrix.gather import Gather
 from reco.matrix.index import Index
 from reco.matrix.queries import OnlyWanted, Queries
@@ -52,6 +53,37 @@ class Product:
         pa.default_memory_pool().release_unused()  # The scan's buffers would crowd out the matrix.
         left = self.left if wanted is None else OnlyWanted(self.left, wanted)
         return self.right.top_n(self.kernel, left, items)
+
+
+@dataclass(frozen=True)
+class Capped:
+    """A `Lister` under `--at-most`. Its `lister` is cut at `first_asked(top)` or at `longest`."""
+
+    lister: Lister
+    caps: Sequence[Cap]
+    top: int
+    longest: int
+
+    def longer(self, top: int) -> "Capped":
+        return replace(
+            self, lister=self.lister.longer(min(first_asked(top), self.longest)), top=top
+        )
+
+    def top_n(self, items: slice, wanted: Mask | None = None) -> TopN:
+        listers = cache(self.lister.longer)
+
+        def ranked(rows: Array, asked: int) -> TopN:
+            some = slice(items.start + rows[0], items.start + rows[-1] + 1)
+            if asked <= first_asked(self.top):
+                return self.lister.top_n(some, wanted)
+            short = np.zeros(len(self.caps[0].values), bool)
+            short[rows + items.start] = True
+            return listers(asked).top_n(some, short).take(rows - rows[0])
+
+        def taken(_rows: Array, lists: TopN) -> Mask:
+            return within_caps(lists, self.caps, np.ones(len(lists.columns), bool))
+
+        return walk(ranked, taken, items.stop - items.start, self.top, self.longest)
 
 
 @dataclass(frozen=True)

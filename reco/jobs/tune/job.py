@@ -10,13 +10,13 @@ from reco.config.tune import Tune
 from reco.engine.runner import temporary_run
 from reco.engine.stages import Run
 from reco.errors import InputError
+from reco.evaluation.sample import Sample, draw_sample
+from reco.evaluation.validation import Validation, plan_validation
 from reco.inputs.columns import columns_of
 from reco.inputs.source import open_input
-from reco.jobs.tune.sample import Sample, draw_sample
 from reco.jobs.tune.scoring import Scores, most_popular
 from reco.jobs.tune.search import ROUNDS, Search, Trial
 from reco.jobs.tune.trials import Trials
-from reco.jobs.tune.validation import Validation, plan_validation
 from reco.kernels.learned.regression import default_ridge
 from reco.matrix.index import Index, IndexSpec, index_rows, plan_filters
 from reco.matrix.scan import Roles, scan
@@ -37,7 +37,7 @@ def tune(
     with temporary_run(opened, execution) as run:
         scanned = scan(run, opened, Roles("item", "user", values))
         shuffle = Shuffle(run, scanned)
-        validation = plan_validation(shuffle, settings.seed)
+        validation = plan_validation(shuffle, settings.seed, by_time=bool(settings.time_column))
         sample = draw_sample(shuffle, validation)
         shuffle.choose_rows = validation.train_pairs
         filters = plan_filters(shuffle, settings.min_members, settings.max_memberships)

@@ -9,7 +9,7 @@ import numpy as np
 
 from reco.engine.stages import Run
 from reco.evaluation.metrics import STANDARD_ERRORS, try_model
-from reco.jobs.tune.sample import Sample
+from reco.evaluation.sample import Sample
 from reco.kernels.matrices import CELL
 from reco.kernels.ragged import slices_within, sorted_distinct, sum_by_row
 from reco.models.lists import ItemLists

@@ -11,10 +11,10 @@ import numpy as np
 
 from reco.config.similar import Similar
 from reco.engine.stages import Run
+from reco.evaluation.sample import Sample
 from reco.jobs.similar.job import plan_lists
 from reco.jobs.similar.plan import Lister, ListPlan
 from reco.jobs.tune.lists import variants_in_turn
-from reco.jobs.tune.sample import Sample
 from reco.jobs.tune.scoring import Scores, score
 from reco.jobs.tune.search import Lists, Trial
 from reco.kernels.allowed import Allowed

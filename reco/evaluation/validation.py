@@ -1,4 +1,4 @@
-"""Which rows `tune` holds out. They are the test rows of one `reco split`, which it names."""
+"""Which rows `tune` and `fit` hold out of their input, to judge settings and rankers by."""
 
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -8,12 +8,13 @@ import numpy as np
 
 from reco.config.tune import SEEDS, Keywords
 from reco.evaluation import holdout
+from reco.evaluation.hashing import hashes
 from reco.evaluation.split import hashes_of_rows
 from reco.kernels.ragged import run_starts
 from reco.matrix.shuffle import Shard, ShardRows, Shuffle, read_shard
 from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays
-from reco.types import Array
+from reco.types import Array, Keys, Mask
 from reco.units import parse_duration
 
 MICROSECONDS = 1_000_000
@@ -33,11 +34,36 @@ class Validation:
     """In microseconds. Without it, rows are held out at random."""
     half_lives: tuple[str, ...] = ()
     """Those worth trying, given the time that the train rows span."""
+    last_step: bool = False
+    """Whether to hold out only each user's last step, and then only from `since` if that is set."""
+    users: float = 1.0
+    """The share of users who lose rows, unless all rows from one time are held out."""
+    repeats: bool = False
+    """Whether a validation row may repeat a pair of train, unless that is flagged as seen."""
 
     def sides(self, shard: Shard, rows: ShardRows) -> Array:
-        if self.since is None:
-            return holdout.at_random(hashes_of_rows(shard, rows, self.seed), _RANDOM_SHARE)
-        return holdout.since(rows.pairs, rows.values["time"], self.since)
+        if self.last_step:
+            times, users = rows.values["time"], np.unique(rows.user_codes, return_inverse=True)[1]
+            first, last = np.full((2, len(times)), [[times.max(initial=0)], [times.min(initial=0)]])
+            np.minimum.at(first, users, times)
+            np.maximum.at(last, users, times)
+            is_held = (times == last.take(users)) & (times > first.take(users))
+            is_held &= self.since is None or times >= self.since
+        elif self.since is None:
+            draws = hashes_of_rows(shard, rows, self.seed)
+            is_held = holdout.at_random(draws, _RANDOM_SHARE) == holdout.TEST
+        else:
+            return np.where(rows.values["time"] >= self.since, holdout.TEST, holdout.TRAIN)
+        if self.users < 1:
+            users, places = np.unique(rows.user_codes, return_inverse=True)
+            is_held &= self.is_drawn(rows.keys_of(users), self.users).take(places)
+        return np.where(is_held, holdout.TEST, holdout.TRAIN)
+
+    def is_drawn(self, users: Keys, share: float) -> Mask:
+        hashed = hashes(users)
+        draws = holdout.pair_hashes(hashed, np.zeros_like(hashed), self.seed)
+        is_drawn: Mask = holdout.at_random(draws, share) == holdout.TEST
+        return is_drawn
 
     def train_pairs(self, shard: Shard, rows: ShardRows) -> ShardRows:
         """A `RowChoice`. Weights and times go too: only `recommend` uses them."""
@@ -51,11 +77,11 @@ class Validation:
         return {"test_since": moment.isoformat()}
 
 
-def plan_validation(shuffle: Shuffle, seed: int) -> Validation:
-    """By time, if the rows have times. The cut comes from a sample that no sharding changes."""
+def plan_validation(shuffle: Shuffle, seed: int, by_time: bool) -> Validation:
+    """At random, or `by_time`. The cut comes from a sample that no sharding changes."""
     # The input is often the train file of a split, where that split's seed finds nothing more.
     seed += SEEDS
-    if "time" not in shuffle.scanned.roles.values:
+    if not by_time:
         return Validation(seed)
     share = _TIMED_PAIRS / shuffle.scanned.rows
     while True:  # Where a few pairs repeat very often, a small share may miss them all.

@@ -1,15 +1,16 @@
-"""The users whom `tune` scores: a seeded sample of those with both train and validation rows."""
+"""The users whom `tune` and `fit` score: a sample of those with train and validation rows."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from reco.errors import InputError
 from reco.evaluation import holdout
-from reco.evaluation.hashing import hashes
-from reco.jobs.tune.validation import MICROSECONDS, Validation
+from reco.evaluation.validation import MICROSECONDS, Validation
+from reco.inputs.columns import LEFT, RIGHT
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, places_in, sorted_distinct
 from reco.matrix.shuffle import Shard, ShardRows, Shuffle, read_shard
@@ -41,38 +42,56 @@ class Sample:
     """How many users it was drawn from."""
 
 
-@dataclass(frozen=True)
-class _Survey:
-    sizes: files.Stored
+class Survey(NamedTuple):
+    sizes: Array
+    """Each item's users in the train rows."""
     users: int
     memberships: int
     """Both count only the users who have train and validation rows."""
     newest: int
 
 
+@dataclass(frozen=True)
+class _Survey:
+    sizes: files.Stored
+    users: int
+    memberships: int
+    newest: int
+
+
 def draw_sample(shuffle: Shuffle, validation: Validation) -> Sample:
     """Two stages: one counts the eligible users, and the next takes a share of them by hash."""
-    surveyed = shuffle.map("hold-out", partial(_survey, validation))
-    eligible, memberships = sum(s.users for s in surveyed), sum(s.memberships for s in surveyed)
-    if eligible < FEWEST_USERS:
-        raise InputError(_too_few(eligible, validation))
-    shards, causes = [each.sizes for each in surveyed], len(shuffle.scanned.catalogue)
-    sizes = add_up_shards(shuffle.run, "train-sizes", shards, ["sizes"], causes)["sizes"]
-    shuffle.run.discard("hold-out")
-
-    wanted = float(np.clip(_SAMPLE_MEMBERSHIPS * eligible / memberships, *SAMPLE_USERS))
-    draw = partial(_draw, validation, wanted / eligible, max(each.newest for each in surveyed))
-    drawn = [ArrayFile(file.uri) for file in shuffle.map("sample", draw)]
+    found = survey(shuffle, validation)
+    if found.users < FEWEST_USERS:
+        raise InputError(_too_few(found.users, validation))
+    wanted = float(np.clip(_SAMPLE_MEMBERSHIPS * found.users / found.memberships, *SAMPLE_USERS))
+    drawn = [
+        ArrayFile(f.uri) for f in draw(shuffle, validation, wanted / found.users, found.newest)
+    ]
     weights = {
         half_life: _joined(drawn, _weights_name(half_life))
         for half_life in (None, *validation.half_lives)
         if _weights_name(half_life) in drawn[0]
     }
     train, test = (
-        Csr(offsets_of(_joined(drawn, f"{side} lengths")), _joined(drawn, f"{side} causes"))
-        for side in ("train", "test")
+        Csr(offsets_of(_joined(drawn, f"{side}lengths")), _joined(drawn, f"{side}causes"))
+        for side in ("", "test ")
     )
-    return Sample(train, test, weights, sizes, eligible)
+    return Sample(train, test, weights, found.sizes, found.users)
+
+
+def survey(shuffle: Shuffle, validation: Validation, stage: str = "hold-out") -> Survey:
+    shards, items = shuffle.map(stage, partial(_survey, validation)), len(shuffle.scanned.catalogue)
+    sizes = add_up_shards(
+        shuffle.run, f"{stage}-sizes", [s.sizes for s in shards], ["sizes"], items
+    )
+    users, memberships = sum(s.users for s in shards), sum(s.memberships for s in shards)
+    return Survey(sizes["sizes"], users, memberships, max(each.newest for each in shards))
+
+
+def draw(shuffle: Shuffle, validation: Validation, share: float, newest: int) -> list[files.Stored]:
+    """For each shard, a `UserMatrix` of the drawn users' train rows, and their validation items."""
+    return shuffle.map("sample", partial(_draw, validation, share, newest))
 
 
 def _survey(validation: Validation, shard: Shard, uri: str) -> _Survey:
@@ -92,16 +111,16 @@ def _draw(
 ) -> files.Stored:
     """Ages count from `newest`, the time of the latest train row."""
     train, test, eligible = _divided(validation, shard)
-    users = hashes(train.keys_of(eligible))
-    draws = holdout.pair_hashes(users, np.zeros_like(users), validation.seed)
-    chosen = eligible[holdout.at_random(draws, share) == holdout.TEST]
+    chosen = eligible[validation.is_drawn(train.keys_of(eligible), share)]
     train, test = (r.where(places_in(chosen, r.user_codes) >= 0) for r in (train, test))
 
-    arrays = {}
-    for side, rows in (("train", train), ("test", test)):
-        matrix, _ = user_matrix_of(replace(rows, pairs=rows.pairs.copy(), values={}), Weighing())
-        arrays[f"{side} lengths"] = matrix.memberships.lengths
-        arrays[f"{side} causes"] = matrix.memberships.columns
+    tested, _ = user_matrix_of(replace(test, values={}), Weighing())
+    matrix, _ = user_matrix_of(replace(train, pairs=train.pairs.copy()), Weighing(keeps_rows=True))
+    arrays = matrix.as_arrays() | {"lengths": matrix.memberships.lengths}
+    arrays |= {
+        "test lengths": tested.memberships.lengths,
+        "test causes": tested.memberships.columns,
+    }
     for half_life in (None, *validation.half_lives):
         seconds = parse_duration(half_life or "")
         weighing = Weighing(half_life=seconds and seconds * MICROSECONDS, age_from=newest)
@@ -116,7 +135,11 @@ def _divided(validation: Validation, shard: Shard) -> tuple[ShardRows, ShardRows
     rows = read_shard(shard)
     sides = validation.sides(shard, rows)
     train, test = (rows.where(sides == side) for side in (holdout.TRAIN, holdout.TEST))
-    known, tested = (sorted_distinct(each.user_codes) for each in (train, test))
+    seen = train.pairs[train.values[RIGHT]] if RIGHT in rows.values else train.pairs.copy()
+    is_new = places_in(sorted_distinct(seen), test.pairs) < 0
+    is_new |= validation.repeats and RIGHT not in rows.values
+    test, scoring = test.where(is_new & test.values.get(LEFT, True)), train.values.get(LEFT, ...)
+    known, tested = sorted_distinct(train.user_codes[scoring]), sorted_distinct(test.user_codes)
     return train, test, tested[places_in(known, tested) >= 0]
 
 

@@ -1,0 +1,66 @@
+"""`--skip`: user-item pairs that are not to be listed, from a result or from any table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from reco.config.reading import TextFormat
+from reco.errors import InputError
+from reco.inputs.columns import Column
+from reco.inputs.source import Piece, open_input
+from reco.inputs.tables import possible_keys
+from reco.matrix.tables import Columns
+from reco.storage import files, keys
+from reco.storage.manifest import LISTS, MANIFEST
+from reco.storage.result_folder import ResultFolder
+from reco.types import IdType, Keys, Source
+
+_BYTES_PER_ROW = 64
+
+
+@dataclass(frozen=True)
+class SkippedRows:
+    """A `SidePiece`. A pair whose ids cannot be the job's names nothing, and is left out."""
+
+    piece: Piece
+    label = "reading --skip"
+
+    @property
+    def rows(self) -> int:
+        return self.piece.estimated_rows
+
+    def read(self, id_types: dict[str, IdType], batch_bytes: int) -> Iterator[tuple[Keys, Columns]]:
+        for batch in self.piece.read(max(batch_bytes // _BYTES_PER_ROW, 1)):
+            if batch.rows:
+                users, rows = possible_keys(batch.arrays["user"], id_types["user"])
+                items, rows = possible_keys(batch.arrays["item"].take(rows), id_types["item"])
+                if len(items):
+                    yield users.take(rows), {"item": items}
+
+
+def skipped_pieces(source: Source, names: tuple[str, str], text: TextFormat) -> list[SkippedRows]:
+    """A table's pairs are in the columns with the input's `names`, or else in its first two."""
+    if isinstance(source, str) and files.exists(files.join(source, MANIFEST)):
+        manifest = ResultFolder.open(source).manifest
+        if manifest.similar_of or manifest.job not in ("recommend", "import"):
+            raise InputError(f"--skip needs lists for users, and {files.shown(source)} has others.")
+        source, names = files.join(source, LISTS), (manifest.id_column, manifest.neighbour_column)
+
+    def pieces(user: str, item: str) -> list[SkippedRows]:
+        columns = [
+            Column(role, "id", name, None, None, "--skip")
+            for role, name in (("user", user), ("item", item))
+        ]
+        return list(map(SkippedRows, open_input(source, columns, text).pieces))
+
+    try:
+        return pieces(*names)
+    except InputError:  # Any other fault comes up again.
+        return pieces("1", "2")
+
+
+def refuse_strangers(items: list[Keys], catalogue: Keys) -> None:
+    if not any(keys.is_among(each, catalogue).any() for each in items):
+        raise InputError(
+            "--skip has none of the input's items. It needs the user in its first column and the "
+            "item in its second, or columns that are named as the input's."
+        )

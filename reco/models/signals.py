@@ -1,0 +1,171 @@
+"""What a blend knows: several lists for each item and its popularity, as candidates' features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from reco.kernels.matrices import Csr, TopN
+from reco.kernels.ragged import offsets_of, pairs, places_in, spans
+from reco.kernels.steps import step_numbers
+from reco.kernels.terms import TermsKernel
+from reco.matrix.stored_lists import StoredLists
+from reco.models.lists import summing_kernel
+from reco.models.popular import best_of, united
+from reco.models.protocol import Histories
+from reco.types import Array, Mask
+
+AGAIN, POPULAR, HISTORY = "again", "popular", "history"
+"""The signals that are no lists: the user's own rows, an item's users, and the history's size."""
+WEIGHINGS = ("all", "recent", "last")
+"""A row that is `back` steps before the last weighs (1 + back)^−0.3, 0.6^back, or 0 unless last."""
+
+_FROM_LISTS, _FROM_HISTORY, _FROM_POPULAR = 120, 60, 30
+MOST_CANDIDATES = _FROM_LISTS + _FROM_HISTORY + _FROM_POPULAR
+
+
+@dataclass(frozen=True)
+class Weighed:
+    """Histories with a weight for each entry under each weighing. A user's weights sum to 1."""
+
+    items: Csr
+    weights: Array
+    """(weighings, entries)."""
+    rows: Array
+    """The total weight of each entry's rows, as given."""
+    steps: Array
+    """Each user's number of steps."""
+
+
+@dataclass(frozen=True)
+class Signals:
+    names: tuple[str, ...]
+    lists: StoredLists
+    """For each item in turn: its merged list, and then the part that each of `names` gave."""
+    popularity: dict[str, Array]
+    """Each item's users, by half-life, with the one for what sells now last."""
+    is_ordered: bool
+    known: Mask | None = None
+    """If the catalogue has more items than the model: its own. It ignores the others."""
+
+    @property
+    def items(self) -> int:
+        return self.lists.matrix.columns
+
+    @cached_property
+    def feature_names(self) -> list[tuple[str, str]]:
+        """Each feature's signal, and which of that signal's features it is."""
+        weighings = WEIGHINGS[: 3 if self.is_ordered else 1]
+        return [
+            *(
+                (name, weighing)
+                for name in (*self.names, "merged", AGAIN)
+                for weighing in weighings
+            ),
+            (AGAIN, "rows"),
+            *((POPULAR, half_life) for half_life in self.popularity),
+            (HISTORY, "items"),
+            (HISTORY, "steps"),
+        ]
+
+    @cached_property
+    def _shares(self) -> Array:
+        """Of all users, since counts would shift between the rows for training and all rows."""
+        return np.stack([each / (each.sum() or 1) for each in self.popularity.values()])
+
+    @cached_property
+    def sells_now(self) -> Array:
+        """Above 0 for every known item, and at most 1."""
+        scores: Array = self._shares[-1] + 1e-9 * self._shares[0] + 1e-30
+        scores *= (True if self.known is None else self.known) / scores.max()
+        return scores
+
+    @cached_property
+    def _leading(self) -> Array:
+        leading = np.argsort(-self.sells_now, kind="stable")[:_FROM_POPULAR]
+        return np.sort(leading[self.sells_now.take(leading) > 0])
+
+    @cached_property
+    def merged(self) -> StoredLists:
+        return self.lists.every(len(self.names) + 1, 0)
+
+    def weigh(self, histories: Histories) -> Weighed:
+        items, times = histories.items, histories.times
+        if self.known is not None and not (known := self.known.take(items.columns)).all():
+            items, times = items.where(known), times and times.take(np.flatnonzero(known))
+        users = items.row_of_each()
+        if times is None or not self.is_ordered:
+            rows = np.ones(len(users)) if items.values is None else items.values.astype(np.float64)
+            weights, steps = rows[None].repeat(3 if self.is_ordered else 1, 0), np.ones(len(items))
+        else:
+            entries, lengths = times.row_of_each(), np.diff(times.offsets.take(items.offsets))
+            given = np.ones(len(entries)) if times.values is None else times.values
+            order = np.lexsort((given, times.columns, entries))  # So that sums have one order.
+            numbers, given = step_numbers(lengths, ~times.columns.take(order)), given.take(order)
+            first = np.full(len(items), len(numbers))
+            np.minimum.at(first, users.take(entries), numbers)
+            back, steps = numbers - first.repeat(lengths), np.zeros(len(items))
+            np.maximum.at(steps, users.take(entries), back + 1.0)
+            decays = (1, (1.0 + back) ** -0.3, 0.6 ** np.minimum(back, 99), back == 0)
+            sums = np.stack([np.bincount(entries, given * each, len(users)) for each in decays])
+            rows, weights = sums[0], sums[1:]
+        totals = np.stack([np.bincount(users, each, len(items)) for each in weights])
+        return Weighed(items, weights / np.maximum(totals, 1e-300).take(users, axis=1), rows, steps)
+
+    def candidates(self, weighed: Weighed, repeats: bool) -> Csr:
+        """Ascending for each user. They depend on the history alone, and on no rule."""
+        own, users = weighed.items, len(weighed.items)
+        weights = weighed.weights.mean(axis=0)
+        kernel = summing_kernel(self.items, _FROM_LISTS, own)
+        best = self.merged.combine(kernel, Csr(own.offsets, own.columns, weights))
+        count = len(self._leading) * (own.lengths > 0)
+        popular = Csr(offsets_of(count), self._leading.take(spans(np.zeros(users, int), count)))
+        if repeats:
+            again = best_of(TopN(own.lengths, own.columns, weights, own.columns), _FROM_HISTORY)
+            popular = united(popular, Csr(offsets_of(again.lengths), again.columns))
+        else:
+            popular = popular.where(_places(own, popular) < 0)
+        return united(Csr(offsets_of(best.lengths), best.columns), popular)
+
+    def terms(self, weighed: Weighed, candidates: Csr) -> tuple[Array, Array, Array, Array]:
+        """Each time a history's list holds a candidate: its position, signal, entry and score."""
+        own, kinds = weighed.items, len(self.names)
+        lists = own.columns.astype(np.int64)[:, None] * (kinds + 1) + np.arange(1, kinds + 1)
+        labels = np.arange(len(own.columns))[:, None] << 4 | np.arange(kinds)
+        rows = Csr(own.offsets * kinds, lists.reshape(-1))
+        found = self.lists.combine(TermsKernel(self.items, candidates), rows, labels.reshape(-1))
+        return found.columns, found.payload & 15, found.payload >> 4, found.scores
+
+    def features(self, weighed: Weighed, candidates: Csr, terms: tuple[Array, ...]) -> Array:
+        """float32, shaped (candidates, `feature_names`)."""
+        places, signals, entries, scores = terms
+        count, kinds, ways = len(candidates.columns), len(self.names), len(weighed.weights)
+        features = np.zeros((len(self.feature_names), count), np.float32)
+        slots = signals * count + places
+        for way, weights in enumerate(weighed.weights):
+            sums = np.bincount(slots, scores * weights.take(entries), kinds * count)
+            features[way : kinds * ways : ways] = sums = sums.reshape(kinds, count)
+            features[kinds * ways + way] = sum(sums)
+        again, entries = features[(kinds + 1) * ways :], _places(weighed.items, candidates)
+        own = np.flatnonzero(entries >= 0)
+        again[:ways, own] = weighed.weights.take(entries.take(own), axis=1)
+        again[ways, own] = weighed.rows.take(entries.take(own))
+        again[ways + 1 : -2] = self._shares.take(candidates.columns, axis=1)
+        again[-2:] = np.stack([weighed.items.lengths, weighed.steps]).repeat(candidates.lengths, 1)
+        return np.ascontiguousarray(features.T)
+
+
+def in_turn(lengths: Array, columns: Array, parts: Array) -> Csr:
+    """Merged lists as `Signals.lists` has them. `parts` is (entries, signals) and float32."""
+    values = np.column_stack([parts.sum(axis=1), parts])
+    kinds, entries = np.nonzero(values.T)
+    rows = np.repeat(np.arange(len(lengths)), lengths).take(entries) * values.shape[1] + kinds
+    order = np.argsort(rows, kind="stable")
+    offsets = offsets_of(np.bincount(rows, minlength=len(lengths) * values.shape[1]))
+    return Csr(offsets, columns.take(entries), values[entries, kinds]).with_entries(offsets, order)
+
+
+def _places(ascending: Csr, wanted: Csr) -> Array:
+    return places_in(
+        pairs(ascending.lengths, ascending.columns), pairs(wanted.lengths, wanted.columns)
+    )
