@@ -94,9 +94,10 @@ class Signals:
         if self.known is not None and not (known := self.known.take(items.columns)).all():
             items, times = items.where(known), times and times.take(np.flatnonzero(known))
         users = items.row_of_each()
+        steps = np.ones(len(items))
         if times is None or not self.is_ordered:
             rows = np.ones(len(users)) if items.values is None else items.values.astype(np.float64)
-            weights, steps = rows[None].repeat(3 if self.is_ordered else 1, 0), np.ones(len(items))
+            weights = rows[None].repeat(3 if self.is_ordered else 1, 0)
         else:
             entries, lengths = times.row_of_each(), np.diff(times.offsets.take(items.offsets))
             given = np.ones(len(entries)) if times.values is None else times.values
@@ -104,7 +105,7 @@ class Signals:
             numbers, given = step_numbers(lengths, ~times.columns.take(order)), given.take(order)
             first = np.full(len(items), len(numbers))
             np.minimum.at(first, users.take(entries), numbers)
-            back, steps = numbers - first.repeat(lengths), np.zeros(len(items))
+            back = numbers - first.repeat(lengths)
             np.maximum.at(steps, users.take(entries), back + 1.0)
             decays = (1, (1.0 + back) ** -0.3, 0.6 ** np.minimum(back, 99), back == 0)
             sums = np.stack([np.bincount(entries, given * each, len(users)) for each in decays])

@@ -127,7 +127,7 @@ def _open_rules(lists: Lists, settings: Evaluate) -> list[Rules] | None:
 def _lists_behind(lists: Lists) -> list[Lists]:
     """The item lists that were added up. If they had no rules, they need not be there any more."""
     manifest = lists.manifest
-    if manifest.settings.get("lists_of") != "causes":
+    if manifest.settings.get("lists_of") != "causes" or manifest.settings.get("model"):
         return []
     location, made_with = manifest.settings["lists"], manifest.recipe.get("lists") or ()
     had_rules = any(name in made_with for name in _RULE_FILES)
