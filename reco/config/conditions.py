@@ -102,7 +102,7 @@ def parse_event_weights(value: object) -> dict[str, float]:
         weights = {}
     if not weights or any(not event or "," in event for event in weights):
         raise ValueError(f"expected events with weights, like view=1,purchase=5; got {value!r}.")
-    if len({unicodedata.normalize("NFD", event).casefold() for event in weights}) < len(pairs):
+    if len({unicodedata.normalize("NFKD", event).casefold() for event in weights}) < len(pairs):
         raise ValueError(f"{value!r} names an event twice. Give each one weight.")
     for event, weight in weights.items():
         if not 0 <= weight < math.inf:

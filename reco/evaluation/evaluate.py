@@ -14,9 +14,9 @@ from reco.evaluation.baselines import baselines
 from reco.evaluation.figures import Figures, TestedUsers
 from reco.evaluation.stages import Collected, Judging, collect, measure, train_rows_only
 from reco.inputs.columns import LEFT
-from reco.inputs.rows import ID_ROLES, Rows
 from reco.inputs.source import Input
 from reco.matrix.index import IndexSpec, index_rows
+from reco.matrix.keyed_rows import ID_ROLES, Rows
 from reco.matrix.rewritten import concatenated
 from reco.matrix.rules import Rules
 from reco.matrix.scan import Roles, scan

@@ -26,9 +26,9 @@ from reco.evaluation.hashing import Hashes, hashes
 from reco.evaluation.holdout import NEITHER, TEST, TRAIN
 from reco.inputs.batches import Batch
 from reco.inputs.columns import RIGHT, Column, columns_of, flag_column
-from reco.inputs.rows import ID_ROLES, Rows
 from reco.inputs.source import open_input
 from reco.inputs.times import parse_time
+from reco.matrix.keyed_rows import ID_ROLES, Rows
 from reco.matrix.rewritten import rewritten
 from reco.matrix.scan import Roles, scan
 from reco.matrix.shuffle import Shard, ShardRows, Shuffle, read_shard

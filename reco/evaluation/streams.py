@@ -14,8 +14,8 @@ import pyarrow as pa
 
 from reco.inputs.batches import Batch
 from reco.inputs.columns import LEFT, RIGHT
-from reco.inputs.rows import ID_ROLES, Arrays, Rows, keys_as, reversed_edges
 from reco.inputs.source import Input
+from reco.matrix.keyed_rows import ID_ROLES, Arrays, Rows, keys_as, reversed_edges
 from reco.matrix.rewritten import rewritten
 from reco.storage import buffers, ids
 from reco.types import Array, IdType, Mask

@@ -167,11 +167,7 @@ def listed(names: Sequence[str]) -> str:
 
 
 def locate_by_header(
-    columns: Sequence[Column],
-    header: Sequence[str],
-    folder_keys: dict[str, str],
-    where: str,
-    nested: bool = True,
+    columns: Sequence[Column], header: Sequence[str], folder_keys: dict[str, str], where: str
 ) -> tuple[Found, ...]:
     """Find each column among a file's own names, then among those of its folders."""
     own = set(map(folded, header))
@@ -182,7 +178,7 @@ def locate_by_header(
     for column in columns:
         if column.chosen or column.default_name:
             positions[column] = _named_position(column, names, where)
-            if positions[column] is None and nested and "." in (column.chosen or ""):
+            if positions[column] is None and "." in (column.chosen or ""):
                 outer, *inner = str(column.chosen).split(".")
                 positions[column] = _named_position(replace(column, chosen=outer), header, where)
                 paths[column] = tuple(inner)
@@ -275,12 +271,7 @@ def _named_position(column: Column, names: Sequence[str], where: str) -> int | N
 
 
 def _absent(columns: Sequence[Column], names: Sequence[str], where: str) -> InputError:
-    asked = (
-        str(each.chosen_position)
-        if each.chosen_position is not None
-        else repr(each.name or each.role)
-        for each in columns
-    )
+    asked = (repr(c.name or c.role) if c.name or not c.chosen else c.chosen for c in columns)
     wanted = " or ".join(dict.fromkeys(asked))
     flags = " and ".join(dict.fromkeys(each.flag for each in columns))
     remedy = (
@@ -298,9 +289,7 @@ def locate_by_position(
 ) -> tuple[Found, ...]:
     """Find each column in a file of `width` columns that has no header."""
     keys = {folded(key): key for key in folder_keys}
-    keyed = {
-        each: keys[folded(each.name or "")] for each in columns if folded(each.name or "") in keys
-    }
+    keyed = {c: keys[name] for c in columns if (name := folded(c.name or "")) in keys}
     found = []
     for column in columns:
         if column in keyed:

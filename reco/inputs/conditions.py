@@ -35,10 +35,7 @@ class Operand:
         self, array: pa.Array, spelling: Spelling, separator: str | None = None, is_id: bool = False
     ) -> None:
         self._spelling, self._separator, self._is_id = spelling, separator, is_id
-        self._rows, self._owners = len(array), None
-        while values.is_list(array):
-            outer = np.arange(len(array)) if self._owners is None else self._owners
-            self._owners, array = np.repeat(outer, values.lengths(array)), array.flatten()
+        self._rows, (array, self._owners) = len(array), values.flattened(array)
         self._codes: Array | None = None
         if pa.types.is_decimal(array.type):
             self._spelling = Spelling(spelling.column, given={values.MARK: "."})
@@ -93,11 +90,9 @@ class Operand:
         else:
             found = self._which_text(literals)
         found = np.where(self.present, found, -1)
-        is_met = np.bincount(found + 1, minlength=len(literals) + 1)[1:] > 0
-        held = [] if is_met.all() else self._some_values()
-        self._spelling.evidence.match(
-            label, dict(zip(literals, is_met.tolist(), strict=True)), held
-        )
+        met = set(np.flatnonzero(np.bincount(found + 1)).tolist())
+        matched = {literal: at in met for at, literal in enumerate(literals, 1)}
+        self._spelling.evidence.match(label, matched, [] if all(matched.values()) else self._some())
         return found
 
     def _which_text(self, literals: tuple[str, ...]) -> Array:
@@ -171,7 +166,7 @@ class Operand:
             parsed[among] = buffers.to_numpy(times.in_condition(some, self._spelling))
         return parsed, among
 
-    def _some_values(self) -> list[str]:
+    def _some(self) -> list[str]:
         distinct = self.values.filter(buffers.from_numpy(self.present)).unique()
         return sorted(distinct[: 100 * MOST_VALUES].cast(pa.string()).to_pylist())[:MOST_VALUES]
 

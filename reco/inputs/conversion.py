@@ -43,7 +43,6 @@ class Conversion:
     evidence: Evidence = field(default_factory=Evidence)
     computed: dict[str, Array] = field(default_factory=dict)
     """By role: the flags, the verdict, the events' weights, and times that a filter has parsed."""
-    _operands: dict[str, Operand] = field(default_factory=dict)
 
     def batch(self) -> Batch:
         chosen = self._apply_rules()
@@ -52,10 +51,8 @@ class Conversion:
         if self.selection.drops_rows:
             self._keep(chosen)
         before, id_columns = self.rows, self._ids()
-        if present := [
-            each.array.is_valid() for each in id_columns.values() if each.array.null_count
-        ]:
-            self._keep(np.logical_and.reduce([buffers.to_numpy(each) for each in present]))
+        if lacking := [each.array for each in id_columns.values() if each.array.null_count]:
+            self._keep(~np.logical_or.reduce(list(map(values.is_missing, lacking))))
             id_columns = self._ids()  # Afresh: a row such as "Total," must not make the ids text.
         if not self.rows or any(each.array.type == pa.null() for each in id_columns.values()):
             return empty_batch(self.selection, before, self.evidence)
@@ -67,7 +64,7 @@ class Conversion:
                 continue
             arrays[role] = id_columns[role].array
             if fault := id_columns[role].fault:
-                faults[role] = f"{self._place(role)}: {fault}"
+                faults[role] = f"{self.where}, column {self.found[role].name!r}: {fault}"
         return Batch(arrays, before - self.rows, faults, self.evidence)
 
     def _apply_rules(self) -> Mask:
@@ -87,10 +84,7 @@ class Conversion:
             elif column.kind == "verdict":
                 self.computed[column.role] = self.computed["verdict"] = chosen
         if selection.events:
-            events = self._operand(selection.events.operand.role)
-            which = events.which(selection.events.condition.values, selection.events.label)
-            weights = np.array([*selection.event_weights, 0]).take(which)
-            self.computed["weight"] = events.by_row(weights) * chosen
+            self.computed["weight"] *= chosen
         return chosen
 
     def _meets(self, rule: Rule, chosen: Mask) -> Mask:
@@ -100,7 +94,9 @@ class Conversion:
                 return self._meets_time(rule, chosen)
             if rule is self.selection.events:
                 events = self._operand(role)
-                return events.by_row(events.which(rule.condition.values, rule.label) >= 0)
+                which = events.by_row(events.which(rule.condition.values, rule.label) + 1)
+                self.computed["weight"] = np.array([0.0, *self.selection.event_weights]).take(which)
+                return which > 0
             # Rows that are lost anyway must not be refused, nor show how the others are spelled.
             among = chosen & ~self._lacks_id() if parses_values(rule.condition) else None
             if among is None or among.all():
@@ -110,13 +106,10 @@ class Conversion:
             return meets
 
     def _operand(self, role: str, among: Mask | None = None) -> Operand:
-        if among is None and role in self._operands:
-            return self._operands[role]
         array = self.raw[role] if role in self.raw else self._column(role)
         is_id = any(self.found[role].place == self.found[each].place for each in self._id_roles)
         array = array if among is None else _filtered(nested.without_views(array), among)
-        operand = Operand(array, self._spelling(role), self.selection.text.value_separator, is_id)
-        return operand if among is not None else self._operands.setdefault(role, operand)
+        return Operand(array, self._spelling(role), self.selection.text.value_separator, is_id)
 
     def _spelling(self, role: str) -> Spelling:
         settled = self.selection.settled.get(role, {})
@@ -213,16 +206,13 @@ class Conversion:
 
     def _lists(self, array: pa.Array, role: str) -> pa.Array:
         """For each row, the list of its values that are not blank."""
-        found, text, owners = self.found[role], self.selection.text, np.arange(len(array))
-        rows = len(array)
+        found, text, rows = self.found[role], self.selection.text, len(array)
         if not values.is_list(array) and found.column.kind == "values":
-            split = values.several(values.texts(array), found.name, text.value_separator)
-            array = array if split is None else split
-        while values.is_list(array):
-            owners, array = np.repeat(owners, values.lengths(array)), array.flatten()
+            array = values.several(values.texts(array), found.name, text.value_separator) or array
+        array, owners = values.flattened(array)
         texts = values.texts(nested.decoded(array))
         kept = ~values.is_missing(texts, () if text.text_ids else values.MISSING_WORDS)
-        lengths = np.bincount(owners[kept], minlength=rows)
+        lengths = kept if owners is None else np.bincount(owners[kept], minlength=rows)
         return values.as_lists(_filtered(texts, kept), lengths)
 
     def _times(self, array: pa.Array, role: str) -> pa.Array:
@@ -236,9 +226,6 @@ class Conversion:
     def _is_text(self, role: str) -> bool:
         """Whether the values were typed, and not stored with a type."""
         return self.from_text or self.found[role].position is None
-
-    def _place(self, role: str) -> str:
-        return f"{self.where}, column {self.found[role].name!r}"
 
     @contextmanager
     def _naming(self, role: str) -> Iterator[None]:

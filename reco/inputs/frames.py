@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from reco.errors import InputError
-from reco.inputs.columns import Column, Found, locate_by_header
+from reco.inputs.columns import Column, locate_by_header
 from reco.inputs.selection import Selection
 from reco.inputs.spans import Raw, Span
 
@@ -59,7 +59,7 @@ def whole_frame(frame: Frame, selection: Selection) -> FrameSpan:
         header = frame.columns if library_of(frame) else frame.column_names
     labels = [str(name) for name in header]
     found = locate_by_header(by_label(selection.stored, labels), labels, {}, WHERE)
-    table = pa.table({each.column.role: _column(frame, header, each) for each in found})
+    table = pa.table({f.column.role: _column(frame, header, f.position or 0) for f in found})
     return FrameSpan("", found, selection, len(table), table)
 
 
@@ -83,10 +83,8 @@ def _from_sparse(matrix: Frame) -> pa.Table:
 def as_table(frame: Frame) -> pa.Table:
     """All of a pandas frame's columns and named index levels, as `whole_frame` would read them."""
     header = _pandas_header(frame)
-    names = list(map(str, header))
-    columns = [Column(name, "id", name, None, None, "") for name in names]
-    found = [Found(column, column.role, at) for at, column in enumerate(columns)]
-    return pa.Table.from_arrays([_column(frame, header, each) for each in found], names)
+    columns = [_column(frame, header, at) for at in range(len(header))]
+    return pa.Table.from_arrays(columns, list(map(str, header)))
 
 
 def _pandas_header(frame: Frame) -> list[object]:
@@ -94,35 +92,31 @@ def _pandas_header(frame: Frame) -> list[object]:
     return [*frame.columns, *levels]
 
 
-def _column(frame: Frame, header: Sequence[object], found: Found) -> pa.Array:
-    at = found.position or 0
+def _column(frame: Frame, header: Sequence[object], at: int) -> pa.Array:
     if library_of(frame) == "polars":
         series = frame.to_series(at)
         if str(series.dtype) == "Object":  # Polars would hand over the objects' addresses.
-            values = [value if value is None else _text(value) for value in series]
-            return pa.array(values, pa.large_string())
+            return _as_texts(series)
         is_wide = str(series.dtype) in ("Int128", "UInt128")  # Arrow has no such integers.
         return (series.cast(str) if is_wide else series).to_arrow()
     if library_of(frame) != "pandas":
         return frame.column(at)
     is_level = at >= len(frame.columns)
     series = frame.index.get_level_values(header[at]) if is_level else frame.iloc[:, at]
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError) as error:
-        if found.column.kind == "vector":
-            raise InputError(f"{WHERE}, column {found.name!r}: {error}") from None
-        # Numbers mixed with text, as `read_csv` and `read_excel` leave them, are text throughout.
-        texts = [_text(value) for value in series.astype(object)]
-        return pa.array(texts, pa.large_string(), mask=pa.array(series.isna()))
+    return array_of(series)
 
 
-def array_of(values: list[object]) -> pa.Array:
-    """Python values as one array. Those of mixed types become text."""
+def array_of(values: Frame) -> pa.Array:
+    """A pandas column or a list. Numbers mixed with text, as `read_csv` leaves them, are text."""
     try:
         return pa.array(values, from_pandas=True)
     except (pa.ArrowException, OverflowError):
-        return pa.array([value if value is None else _text(value) for value in values], pa.string())
+        is_list = isinstance(values, list)
+        return _as_texts(values if is_list else values.to_numpy(object, na_value=None))
+
+
+def _as_texts(values: Frame) -> pa.Array:
+    return pa.array([each if each is None else _text(each) for each in values], pa.large_string())
 
 
 def _text(value: object) -> str:

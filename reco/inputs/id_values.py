@@ -63,7 +63,7 @@ def stored_ids(array: pa.Array) -> Ids:
     if ids.is_text(kind) or kind in (pa.binary(), pa.large_binary()):
         return Ids(_within_limit(_without(array, is_missing(array))))
     if pa.types.is_fixed_size_binary(kind):
-        _check_length(kind.byte_width, array[:1])
+        _within_limit(array[:1].cast(pa.binary()))
         return Ids(array)
     raise BadValue(f"it holds {kind}, but ids are integers, text, bytes or UUIDs.")
 
@@ -91,17 +91,14 @@ def _from_decimals(array: pa.Array) -> pa.Array:
 
 
 def _within_limit(array: pa.Array) -> pa.Array:
-    if len(lengths := np.diff(buffers.offsets_and_bytes(array)[0])):
-        _check_length(int(lengths.max()), array[int(lengths.argmax()) :][:1])
-    return array
-
-
-def _check_length(length: int, example: pa.Array) -> None:
-    if length > MAX_ID_BYTES:
+    lengths = np.diff(buffers.offsets_and_bytes(array)[0])
+    if lengths.max(initial=0) > MAX_ID_BYTES:
         raise BadValue(
-            f"the id that starts {str(example.to_pylist()[0])[:40]!r} has {length:,} bytes, and "
-            f"the limit is {MAX_ID_BYTES:,}. Check the choice of column, or use shorter ids."
+            f"the id that starts {str(array[int(lengths.argmax())].as_py())[:40]!r} has "
+            f"{lengths.max():,} bytes, and the limit is {MAX_ID_BYTES:,}. Check the choice of "
+            "column, or use shorter ids."
         )
+    return array
 
 
 def _without(array: pa.Array, missing: Mask) -> pa.Array:

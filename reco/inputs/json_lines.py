@@ -40,16 +40,17 @@ class JsonSpan(Span):
     parses_text: ClassVar[bool] = True
 
     file: TextFile
-    start: int | None
-    """None for a document, which is read whole."""
-    stop: int | None
+    is_document: bool
+    """If so, it is read whole."""
     keys: dict[str, str]
     """By role, for the columns that are in the file."""
     schemas: tuple[pa.Schema, pa.Schema]
     """As the first objects suggest, and with text for every value."""
+    start: int
+    stop: int | None
 
     def raw(self, batch_rows: int) -> Iterator[Raw]:
-        for lines, place in _blocks(self.file, self.start, self.stop):
+        for lines, place in _blocks(self.file, self.is_document, self.start, self.stop):
             yield from Raw.of_table(self._parsed(lines, place), self.keys, batch_rows, place)
 
     def _parsed(self, lines: bytes, place: Place) -> pa.Table:
@@ -80,21 +81,22 @@ def _parse(lines: bytes, schema: pa.Schema) -> pa.Table:
     return table
 
 
-def _blocks(file: TextFile, start: int | None, stop: int | None) -> Iterator[tuple[bytes, Place]]:
+def _blocks(
+    file: TextFile, is_document: bool, start: int = 0, stop: int | None = None
+) -> Iterator[tuple[bytes, Place]]:
     """Whole objects, one on each line."""
 
     def line_of(offset: int, lines: bytes, number: int) -> str:
         filled = (at for at, line in enumerate(lines.splitlines()) if line.strip())
         return file.place(offset, next(itertools.islice(filled, number, None), 0))
 
-    if start is None:
-        objects, done = _document(file), 0
+    if is_document:
+        objects = enumerate(_document(file), 1)
         while some := list(itertools.islice(objects, _SAMPLE_OBJECTS * 10)):
             yield (
-                b"\n".join(some),
-                partial(lambda a, b: f"{file.where}, object {a + b + 1:,},", done),
+                b"\n".join(each for _, each in some),
+                lambda n: f"{file.where}, object {some[n][0]:,},",
             )
-            done += len(some)
         return
     for block in file.blocks(_LINES, start, stop):
         if (lines := block.text.removeprefix(b"\xef\xbb\xbf")) and not lines.isspace():
@@ -140,18 +142,18 @@ def _decoded(line: bytes, place: Place, number: int) -> dict[str, Any]:
     )
 
 
-def json_spans(file: TextFile, selection: Selection, piece_rows: int) -> list[JsonSpan] | None:
-    """None unless the file starts with an object. The columns are the keys of the first ones."""
+def json_spans(file: TextFile, selection: Selection, piece_rows: int) -> list[JsonSpan]:
+    """Empty unless the file starts with an object. The columns are the keys of the first ones."""
     with file.opened() as stream:
         if not _START.match(head := stream.read(256)):
-            return None
-        start = 0 if _FIRST_LINE.match(head + stream.read(MAX_LINE_BYTES) + b"\n") else None
+            return []
+        is_document = not _FIRST_LINE.match(head + stream.read(MAX_LINE_BYTES) + b"\n")
     objects: list[dict[str, Any]] = []
     # A key that the first objects lack is looked for further down.
     names = {part for each in selection.stored for part in (each.name or "").split(".") if part}
     keys = ("[ _-]?".join(map(re.escape, bare(name))) for name in names)
     mentions = [re.compile(rf'(?i)"{key}"\s*+:\s*+[^n]'.encode()).search for key in keys]
-    for lines, place in _blocks(file, start, None):
+    for lines, place in _blocks(file, is_document):
         if not objects:
             first = list(itertools.islice(_objects_in(lines), _SAMPLE_OBJECTS))
             objects = [_decoded(line, place, number) for number, line in enumerate(first)]
@@ -164,21 +166,10 @@ def json_spans(file: TextFile, selection: Selection, piece_rows: int) -> list[Js
         except InputError as error:
             failure = error
             continue
-        sizes = len(first), sum(map(len, first)) + len(first), None if start is None else piece_rows
-        return [
-            JsonSpan(
-                file.entry.uri,
-                columns,
-                selection,
-                rows,
-                file,
-                start if start is None else begin,
-                stop,
-                by_role,
-                schemas,
-            )
-            for begin, stop, rows in file.cut(_LINES, 0, *sizes)
-        ]
+        sizes = len(first), sum(map(len, first)) + len(first), None if is_document else piece_rows
+        span = partial(JsonSpan, file.entry.uri, columns, selection)
+        cuts = file.cut(_LINES, 0, *sizes)
+        return [span(rows, file, is_document, by_role, schemas, a, b) for a, b, rows in cuts]
     raise failure
 
 

@@ -117,6 +117,5 @@ def _kind_of(folder: str) -> str | None:
         metadata = files.list_files(files.join(table, "metadata"))
         if any(files.name_of(entry.uri).endswith(_ICEBERG_METADATA) for entry in metadata):
             return "Iceberg"
-    return next(
-        (kind for log, kind in _LOGS.items() if files.exists(files.join(folder, log))), None
-    )
+    kinds = (kind for log, kind in _LOGS.items() if files.exists(files.join(folder, log)))
+    return next(kinds, None)

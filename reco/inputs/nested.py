@@ -62,9 +62,7 @@ def unnested(
 
 def leaves(array: pa.Array, found: Found) -> pa.Array:
     """All the values of a column, from whatever lists they are in."""
-    array = _followed(array, found, 0)[0]
-    while values.is_list(array):
-        array = array.flatten()
+    array = values.flattened(_followed(array, found, 0)[0])[0]
     return without_views(getattr(array, "dictionary", array))
 
 

@@ -68,14 +68,9 @@ class Observations:
             self._seen.setdefault(role, set()).add(seen(batch, role))
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "rows": self.rows,
-            "skipped": self.skipped,
-            "evidence": asdict(self.evidence),
-            "seen": {
-                role: sorted(map(astuple, each), key=str) for role, each in self._seen.items()
-            },
-        }
+        seen = {role: sorted(map(astuple, each), key=str) for role, each in self._seen.items()}
+        counts = {"rows": self.rows, "skipped": self.skipped}
+        return {**counts, "evidence": asdict(self.evidence), "seen": seen}
 
     @classmethod
     def merged(cls, records: Iterable[Mapping[str, Any]]) -> "Observations":

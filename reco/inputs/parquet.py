@@ -1,22 +1,23 @@
 """Parquet files, cut by row groups."""
 
+import json
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reco.errors import InputError
-from reco.inputs import batches, pruning
+from reco.inputs import batches
 from reco.inputs.columns import Found, locate_by_header
 from reco.inputs.evidence import Evidence
 from reco.inputs.listing import folder_keys, is_storage_fault
-from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
-from reco.inputs.spans import Raw, Span
-from reco.storage import files
+from reco.inputs.spans import Raw, Span, UnreadSpan, excluding_filter
+from reco.storage import buffers, files, ids
 
 MAGIC = b"PAR1"
 
@@ -27,6 +28,7 @@ _BUFFER_BYTES = 4 << 20
 _MOST_DICTIONARY_CHUNK_BYTES = 4 << 20
 _DICTIONARY_TYPES = (pa.string(), pa.large_string(), pa.binary(), pa.large_binary())
 _PREFIX_CODED_VALUE_BYTES = 4096
+_TIME_UNITS = {"milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns"}
 
 
 @dataclass(frozen=True)
@@ -45,11 +47,8 @@ class ParquetSpan(Span):
         where = files.shown(self.uri)
         with _explained(where), files.open_file(self.uri) as file:
             reader = _Reader(file, _BUFFER_BYTES if self.streamed else 0)
-            names = {
-                f.column.role: reader.header[f.position]
-                for f in self.found
-                if f.position is not None
-            }
+            in_file = {f.column.role: f.position for f in self.found if f.position is not None}
+            names = {role: reader.header[at] for role, at in in_file.items()}
             wanted = sorted(set(names.values()))
             tested = {names.get(f.column.role) for f in self.found if f.column.kind == "operand"}
             rows = 0
@@ -107,16 +106,15 @@ class _Reader:
         for raw in reader.iter_batches(rows, [group], names, use_threads=False):
             arrays = {name: raw.column(name) for name in names}
             for name in encoded:  # Arrow's dictionaries forget that the file's strings are large.
-                entries = arrays[name].dictionary.cast(self.schema.field(name).type)
-                arrays[name] = pa.DictionaryArray.from_arrays(
-                    arrays[name].indices, entries, safe=False
-                )
+                codes, entries = arrays[name].indices, arrays[name].dictionary
+                entries = entries.cast(self.schema.field(name).type)
+                arrays[name] = pa.DictionaryArray.from_arrays(codes, entries, safe=False)
             yield raw.num_rows, arrays
 
     def bounds(self, group: int, found: Found) -> pa.Array | None:
         name = self.header[found.position or 0]
         chunk = self._flat_chunk(group, name)
-        return None if chunk is None else pruning.chunk_bounds(chunk, self.schema.field(name).type)
+        return None if chunk is None else _chunk_bounds(chunk, self.schema.field(name).type)
 
     def _flat_chunk(self, group: int, name: str) -> pq.ColumnChunkMetaData | None:
         """None if the column is nested, or shares its name."""
@@ -192,7 +190,7 @@ def parquet_spans(
     runs: list[list[int]] = []
     for at, group in enumerate(groups):
         bounds = partial(reader.bounds, at)
-        if prune and (label := pruning.excluding_filter(selection, found, bounds, unread)):
+        if prune and (label := excluding_filter(selection, found, bounds, unread)):
             unread.drop(label, group.num_rows)
             continue
         if not runs or (rows and rows + group.num_rows > piece_rows * 1.25):
@@ -202,19 +200,34 @@ def parquet_spans(
         rows += group.num_rows
     positions = {each.position for each in found if each.position is not None}
     typed = frozenset(at for at in positions if pa.types.is_primitive(reader.schema[at].type))
-    spans = [
-        ParquetSpan(
-            uri,
-            found,
-            selection,
-            sum(groups[at].num_rows for at in run),
-            tuple(run),
-            streamed,
-            typed,
-        )
-        for run in runs
-    ]
+    span = partial(ParquetSpan, uri, found, selection, streamed=streamed, typed=typed)
+    spans = [span(sum(groups[at].num_rows for at in run), tuple(run)) for run in runs]
     return [*spans, UnreadSpan(uri, found, selection, 0, unread)] if unread.dropped else spans
+
+
+def _chunk_bounds(chunk: pq.ColumnChunkMetaData, kind: pa.DataType) -> pa.Array | None:
+    """The least and greatest value, or the only one, of a chunk whose Arrow type is `kind`."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    statistics = chunk.statistics
+    if statistics is None or not statistics.has_min_max:
+        return None
+    raw = list(dict.fromkeys([statistics.min_raw, statistics.max_raw]))
+    if not statistics.has_null_count or statistics.null_count or pa.types.is_floating(kind):
+        raw = [raw[0], raw[-1]]  # A blank, or a NaN, is another value, and meets `!=`.
+    if ids.is_text(kind):
+        try:
+            return buffers.from_texts([value.decode() for value in raw])
+        except UnicodeDecodeError:  # A writer may cut a long value inside a character.
+            return None
+    if pa.types.is_timestamp(kind) and chunk.physical_type == "INT64":
+        unit = _TIME_UNITS.get(json.loads(statistics.logical_type.to_json()).get("timeUnit"))
+        return unit and buffers.from_numpy(np.array(raw, np.int64)).view(pa.timestamp(unit))
+    if kind == pa.date32():
+        return buffers.from_numpy(np.array(raw, np.int32)).view(kind)
+    if pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_()):
+        # The cast wraps the signed form in which unsigned integers are stored.
+        return buffers.from_numpy(np.array(raw).astype(buffers.numpy_dtype(kind)))
+    return None
 
 
 @contextmanager

@@ -58,11 +58,8 @@ class Selection:
                 events = replace(_rule("--event-column", listed), label="--event-weights")
                 filters.append(events)
             filters += _time_rules(settings)
-        flags = {
-            each.role: tuple(_rule(each.flag, condition) for condition in each.conditions)
-            for each in columns
-            if each.kind == "flag"
-        }
+        flagged = (each for each in columns if each.kind == "flag")
+        flags = {c.role: tuple(_rule(c.flag, each) for each in c.conditions) for c in flagged}
         rules = [*filters, *(rule for each in flags.values() for rule in each)]
         operands = {rule.operand.role: rule.operand for rule in reversed(rules)}
         stored = (*filter(_is_stored, columns), *reversed(operands.values()))

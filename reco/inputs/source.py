@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from reco.config.reading import TextFormat
 from reco.errors import InputError
-from reco.inputs import frames, lake_tables, listing, parquet, pruning
+from reco.inputs import frames, lake_tables, listing, parquet
 from reco.inputs.batches import Batch, merge_small
 from reco.inputs.columns import Column, Found, bare, is_side_file
 from reco.inputs.csv.baskets import basket_spans
@@ -17,10 +17,8 @@ from reco.inputs.csv.delimited import TextSpan, check_together, notice_of, text_
 from reco.inputs.csv.text_files import TextFile
 from reco.inputs.evidence import Evidence
 from reco.inputs.json_lines import json_spans
-from reco.inputs.pruning import UnreadSpan
 from reco.inputs.selection import Selection
-from reco.inputs.spans import Span, settle_spellings
-from reco.inputs.spooling import Spooled
+from reco.inputs.spans import Span, UnreadSpan, excluding_filter, settle_spellings
 from reco.limits import limits
 from reco.storage import files
 from reco.types import Source
@@ -73,6 +71,19 @@ class Input:
     """Whether it is one version of a table, which later writes leave as it is."""
 
 
+@dataclass(frozen=True)
+class Spooled:
+    """Files that stand in for a source. A result does not record where they were."""
+
+    uris: list[str]
+    fingerprint: str
+    """Of the content, so that the same rows again count as the same input."""
+    on_driver: bool
+    """Whether the files are on a disk that only this machine has."""
+    labels: tuple[str, ...] = ()
+    """The column labels, if it was a frame or a stream."""
+
+
 class EmptyInput(InputError):
     """The input is there, and has no rows."""
 
@@ -80,7 +91,7 @@ class EmptyInput(InputError):
 def open_input(
     source: Source, columns: Sequence[Column], settings: TextFormat, piece_rows: int | None = None
 ) -> Input:
-    """Plan the reading of an input. No file is read whole.
+    """Plan the reading of an input. Of each file, it reads little more than the start.
 
     If `settings` is a `RowFilter` too, the batches hold only the rows that it chooses.
     """
@@ -157,13 +168,11 @@ def _file_spans(
                     return parquet.parquet_spans(entry, file, selection, piece_rows, prune=prune)
             flag = selection.stored[0].flag if is_side_file(selection.stored) else None
             text = TextFile.of(entry, start, settings.encoding, flag)
-            spans: Sequence[Span] = []
+            spans: Sequence[Span] = json_spans(text, selection, piece_rows)
             if start and settings.layout != "rows":
                 spans = basket_spans(text, numbers[entry.uri], selection)
-            elif start:
-                spans = json_spans(text, selection, piece_rows) or text_spans(
-                    text, selection, piece_rows
-                )
+            elif start and not spans:
+                spans = text_spans(text, selection, piece_rows)
             return _unless_folder_fails(entry.uri, spans, selection) if prune else spans
         except OSError as error:
             raise InputError(f"Cannot read {files.shown(entry.uri)}: {error}") from None
@@ -184,9 +193,7 @@ def _file_spans(
     _refuse_swapped_columns(spans)
     # It travels with the rows, as an input is opened more often than it is read.
     if notice := notice_of(texts):
-        spans.append(
-            UnreadSpan(texts[0].uri, spans[-1].found, selection, 0, Evidence(notices=[notice]))
-        )
+        spans.append(UnreadSpan("", spans[-1].found, selection, 0, Evidence(notices=[notice])))
     return spans
 
 
@@ -208,9 +215,7 @@ def _refuse_swapped_columns(spans: Sequence[Span]) -> None:
 def _unless_folder_fails(uri: str, spans: Sequence[Span], selection: Selection) -> Sequence[Span]:
     """The spans of a text file, or an unread one if its `key=value` folders fail a filter."""
     unread = Evidence()
-    if spans and (
-        label := pruning.excluding_filter(selection, spans[0].found, lambda _: None, unread)
-    ):
+    if spans and (label := excluding_filter(selection, spans[0].found, lambda _: None, unread)):
         unread.drop(label, 0)
         unread.unread_files[label] = 1
         return [UnreadSpan(uri, spans[0].found, selection, 0, unread)]

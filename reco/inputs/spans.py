@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import ClassVar
 
 import pyarrow as pa
@@ -12,13 +11,18 @@ from reco.errors import InputError
 from reco.inputs import batches, nested, times, values
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Found
-from reco.inputs.conversion import Conversion
-from reco.inputs.evidence import UNCLEAR
-from reco.inputs.selection import Selection
-from reco.inputs.values import BadValue
+from reco.inputs.conditions import Operand
+from reco.inputs.conversion import Conversion, empty_batch, folder_value
+from reco.inputs.evidence import UNCLEAR, Evidence
+from reco.inputs.selection import TIME_OPERAND, Selection
+from reco.inputs.values import BadValue, Spelling
 from reco.storage import buffers, files, ids
 
 _SAMPLE_ROWS = 1 << 14
+_SHOWN_BY = {values.MARK: lambda texts: values.Amounts.of(texts).marks, times.ORDER: times.orders}
+
+Bounds = Callable[[Found], pa.Array | None]
+"""A stored column's least and greatest value, or its only value. None if they are not known."""
 
 
 @dataclass(frozen=True)
@@ -64,46 +68,72 @@ class Span:
 
     def read(self, batch_rows: int) -> Iterator[Batch]:
         """Filtered, checked and converted, in batches of bounded decoded size."""
-        found = {each.column.role: each for each in self.found}
+        found, text = {each.column.role: each for each in self.found}, self.selection.text
+        where = files.shown(self.uri) or "The table"
         folder_bytes = sum(len((each.folder_value or "").encode()) for each in self.found)
+
+        def convert(start: int, rows: int) -> Batch:
+            some = {role: array.slice(start, rows) for role, array in arrays.items()}
+            return Conversion(some, rows, found, self.selection, where, self.parses_text).batch()
+
         for raw in self.raw(batch_rows):
             try:
-                arrays, owners = nested.unnested(
-                    raw.arrays, found, self.selection.text.item_separator
-                )
+                arrays, owners = nested.unnested(raw.arrays, found, text.item_separator)
             except BadValue as error:
                 raise InputError(f"{raw.place(raw.first)} {error}") from None
             rows = raw.rows if owners is None else len(owners)
-            convert = partial(self._converted, arrays, found)
             for start, length in batches.cuts(arrays.values(), rows, folder_bytes, batch_rows):
                 try:
                     batch = convert(start, length)
                 except BadValue as error:
-                    row, first = _first_refused(partial(convert, start), length, error)
-                    row = start + row if owners is None else int(owners[start + row])
+                    # Arrow names no row, so search for the shortest prefix that is refused.
+                    first, good = error, 0
+                    while length - good > 1:
+                        try:
+                            convert(start, middle := (good + length) // 2)
+                            good = middle
+                        except BadValue as earlier:
+                            first, length = earlier, middle
+                    row = start + good if owners is None else int(owners[start + good])
                     raise InputError(f"{raw.place(raw.first + row)} {first}") from None
                 yield batch
 
-    def _converted(
-        self, arrays: Mapping[str, pa.Array], found: dict[str, Found], start: int, rows: int
-    ) -> Batch:
-        some = {role: array.slice(start, rows) for role, array in arrays.items()}
-        where = files.shown(self.uri) or "The table"
-        return Conversion(some, rows, found, self.selection, where, self.parses_text).batch()
+
+@dataclass(frozen=True)
+class UnreadSpan(Span):
+    """What is known without reading: rows that the filters rule out, or notices about files."""
+
+    evidence: Evidence
+
+    def read(self, batch_rows: int) -> Iterator[Batch]:
+        yield empty_batch(self.selection, 0, self.evidence)
 
 
-def _first_refused(
-    convert: Callable[[int], Batch], rows: int, error: BadValue
-) -> tuple[int, BadValue]:
-    """Arrow names no row, so search for the shortest prefix that is refused."""
-    good = 0
-    while rows - good > 1:
-        try:
-            convert(middle := (good + rows) // 2)
-            good = middle
-        except BadValue as earlier:
-            error, rows = earlier, middle
-    return good, error
+def excluding_filter(
+    selection: Selection, found: Sequence[Found], bounds_of: Bounds, evidence: Evidence
+) -> str | None:
+    """The label of the first filter that no row can meet. Values seen go into `evidence`."""
+    by_role = {each.column.role: each for each in found}
+    for rule in selection.filters if selection.drops_rows else ():
+        column, time_format = by_role[rule.operand.role], rule.operand.time_format
+        bounds = folder_value(column) if column.position is None else bounds_of(column)
+        is_id = any(each.place == column.place for each in found if each.column.kind == "id")
+        if bounds is None or (is_id and selection.text.item_separator):
+            continue
+        # No flag settles an unclear value here: the rest of its column has the first word.
+        spelling = Spelling(column.name, evidence=evidence)
+        with suppress(BadValue):  # Reading the rows reports it, with the row.
+            if rule.operand.role == TIME_OPERAND:
+                if len(bounds) > 1 and not times.sort_as_stored(bounds.type, time_format):
+                    continue
+                if not values.is_missing(bounds).all():
+                    bounds = times.in_column(bounds, time_format, spelling)
+                    evidence.saw_times(buffers.to_numpy(bounds))
+            operand = Operand(bounds, spelling, selection.text.value_separator, is_id)
+            may_meet = len(bounds) > 1 and operand.may_meet_between(rule.condition)
+            if not operand.meets(rule.condition, rule.label).any() and not may_meet:
+                return rule.label
+    return None
 
 
 def settle_spellings(spans: Sequence[Span], selection: Selection) -> None:
@@ -111,35 +141,32 @@ def settle_spellings(spans: Sequence[Span], selection: Selection) -> None:
 
     This reads the first rows, and goes on only while a column has shown nothing but unclear values.
     """
-    readers = {values.MARK: lambda texts: values.Amounts.of(texts).marks, times.ORDER: times.orders}
     shown: dict[tuple[str, str], values.Shown] = {each: {} for each in selection.to_settle()}
+    rows = 0
 
     def note(role: str, array: pa.Array) -> None:
         for topic in (topic for each, topic in shown if each == role and ids.is_text(array.type)):
-            shown[role, topic] |= readers[topic](values.texts(array).unique())
+            shown[role, topic] |= _SHOWN_BY[topic](values.texts(array).unique())
 
-    def is_open(role: str, rows: int) -> bool:
-        topics = {topic: list(found) for (each, topic), found in shown.items() if each == role}
-        waiting = (held == [UNCLEAR] and not selection.given[t] for t, held in topics.items())
-        return any(waiting) or (rows < _SAMPLE_ROWS and [] in topics.values())
-
-    roles, rows = {role for role, _ in shown}, 0
-    in_folders = [f for span in spans for f in span.found if f.position is None] if roles else []
-    for role in roles:
-        note(
-            role,
-            buffers.from_texts([f.folder_value or "" for f in in_folders if f.column.role == role]),
+    def are_open(found: Sequence[Found]) -> bool:
+        roles = {each.column.role for each in found}
+        return any(
+            list(held) == [UNCLEAR] and not selection.given[topic] if rows >= _SAMPLE_ROWS else True
+            for (role, topic), held in shown.items()
+            if role in roles and set(held) <= {UNCLEAR}
         )
-    for span in spans if roles else ():
+
+    for role in {role for role, _ in shown}:
+        keys = {f.folder_value for span in spans for f in span.found if f.column.role == role}
+        note(role, buffers.from_texts(sorted(filter(None, keys))))
+    for span in spans:
         found = [f for f in span.found if f.position is not None and span.may_be_text(f)]
-        for raw in (
-            span.raw(8 * _SAMPLE_ROWS) if any(is_open(f.column.role, rows) for f in found) else ()
-        ):
-            for each in (each for each in found if each.column.role in roles):
+        for raw in span.raw(8 * _SAMPLE_ROWS) if are_open(found) else ():
+            for each in found:
                 with suppress(BadValue):  # Reading the rows reports it.
                     note(each.column.role, nested.leaves(raw.arrays[each.column.role], each))
             rows += raw.rows
-            if not any(is_open(each.column.role, rows) for each in found):
+            if not are_open(found):
                 break
     for (role, topic), spellings in shown.items():
         if len(clear := {kind: text for kind, text in spellings.items() if kind != UNCLEAR}) == 1:

@@ -59,16 +59,16 @@ def times(array: pa.Array, time_format: str | None, spelling: Spelling) -> pa.Ar
         return array.cast(pa.timestamp("us", zone), safe=False).cast(pa.int64())
     if not (ids.is_text(kind) or ids.is_numeric(kind) or pa.types.is_floating(kind)):
         raise BadValue(f"it holds {kind}, but times are timestamps, dates, text or numbers.")
-    if not counts_from_1970(time_format):
-        return _from_pattern(trimmed(array.cast(pa.string())), str(time_format))
+    if time_format and time_format not in _UNITS_PER_SECOND:
+        return _from_pattern(trimmed(array.cast(pa.string())), time_format)
     if ids.is_text(kind):
         return _from_text(trimmed(array.cast(pa.string())), time_format, spelling)
     return _from_epoch(array, time_format)
 
 
-def counts_from_1970(time_format: str | None) -> bool:
-    """Whether a number in the time column is a count of seconds or of a finer unit."""
-    return time_format is None or time_format in _UNITS_PER_SECOND
+def sort_as_stored(kind: pa.DataType, time_format: str | None) -> bool:
+    is_count = not ids.is_text(kind) and time_format in (None, *_UNITS_PER_SECOND)
+    return is_count or bool(pa.types.is_temporal(kind))
 
 
 def in_column(array: pa.Array, time_format: str | None, spelling: Spelling) -> pa.Array:
@@ -109,10 +109,8 @@ def orders(texts: pa.Array) -> Shown:
     """Whether the day (`d`) or the month (`m`) comes first, as far as these texts show."""
     parts = pc.extract_regex(texts, r"^(?P<a>\d\d?)[-/.](?P<b>\d\d?)[-/.]\d{4}")
     a, b = _integers(parts, "a"), _integers(parts, "b")
-    unclear = (a != b) & (a <= 12) & (b <= 12)
-    return values.examples(
-        texts, {"d": (a > 12) & (b <= 12), "m": (b > 12) & (a <= 12), UNCLEAR: unclear}
-    )
+    kinds = {"d": (a > 12) & (b <= 12), "m": (b > 12) & (a <= 12)}
+    return values.examples(texts, kinds | {UNCLEAR: (a != b) & (a <= 12) & (b <= 12)})
 
 
 def _from_epoch(numbers: pa.Array, time_format: str | None) -> pa.Array:
@@ -153,21 +151,14 @@ def _too_late(value: float) -> str:
 
 
 def _from_text(texts: pa.Array, time_format: str | None, spelling: Spelling) -> pa.Array:
-    if re.match(_NUMBER, texts[0].as_py()):
-        try:
-            return _from_epoch(texts, time_format)
-        except pa.ArrowInvalid:
-            is_number = pc.match_substring_regex(texts, _NUMBER)
-    else:
-        for target in (pa.timestamp("us"), _UTC):
-            try:
-                texts[:1].cast(target)  # A cast that fails still visits every value.
-                return texts.cast(target).cast(pa.int64())
-            except pa.ArrowInvalid:
-                continue
-        is_number = pc.match_substring_regex(texts, _NUMBER)
-
-    numbers = buffers.to_numpy(is_number)
+    is_count = re.match(_NUMBER, texts[0].as_py())
+    for target in (pa.timestamp("us"), _UTC):
+        with suppress(pa.ArrowInvalid):
+            if is_count:
+                return _from_epoch(texts, time_format)
+            texts[:1].cast(target)  # A cast that fails still visits every value.
+            return texts.cast(target).cast(pa.int64())
+    numbers = buffers.to_numpy(is_number := pc.match_substring_regex(texts, _NUMBER))
     result = np.empty(len(texts), np.int64)
     result[~numbers] = _from_dates(texts.filter(pc.invert(is_number)), spelling)
     if numbers.any():
@@ -182,10 +173,8 @@ def _from_dates(texts: pa.Array, spelling: Spelling) -> Array:
         raise BadValue(_unreadable(texts.filter(parts.is_null())[0].as_py()))
     dates = parts.field("date").dictionary_encode()
     shown = orders(dates.dictionary)
-    example = shown.get(UNCLEAR) and texts.filter(
-        pc.starts_with(parts.field("date"), shown[UNCLEAR])
-    )
-    order = spelling.choose(ORDER, shown, _either_order(example[0].as_py()) if example else "")
+    row = pc.index(parts.field("date"), buffers.text_scalar(shown.get(UNCLEAR, ""))).as_py()
+    order = spelling.choose(ORDER, shown, _either_order(texts[row].as_py()))
     days = np.array([_day_number(each, order) for each in dates.dictionary.to_pylist()], np.int64)
 
     hour, minute, second, hours, minutes = (

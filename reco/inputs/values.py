@@ -107,10 +107,9 @@ def texts(array: pa.Array) -> pa.Array:
         cast = ids.to_text(array) if array.type == pa.uuid() else array.cast(pa.string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise BadValue(f"it holds {array.type}, which cannot be read as text.") from None
-    missing = array.is_null(nan_is_null=True)
-    return trimmed(
-        pc.if_else(missing, buffers.text_scalar(""), cast) if missing.true_count else cast
-    )
+    if (missing := array.is_null(nan_is_null=True)).true_count:
+        cast = pc.if_else(missing, buffers.text_scalar(""), cast)
+    return trimmed(cast)
 
 
 def is_missing(array: pa.Array, words: tuple[str, ...] = ()) -> Mask:
@@ -145,7 +144,7 @@ def words(texts: pa.Array) -> pa.Array:
     if buffers.offsets_and_bytes(texts)[1].max(initial=0) < 128:
         return pc.ascii_lower(texts)
     distinct = texts.dictionary_encode()
-    forms = [unicodedata.normalize("NFD", each) for each in distinct.dictionary.to_pylist()]
+    forms = [unicodedata.normalize("NFKD", each) for each in distinct.dictionary.to_pylist()]
     return buffers.from_texts([each.casefold() for each in forms]).take(distinct.indices)
 
 
@@ -189,19 +188,14 @@ class Amounts:
         numbers = np.full(len(self.texts), np.nan)
         for mark in sorted(self.fits, key=lambda mark: mark == preferred):
             digits = self.digits.filter(buffers.from_numpy(self.fits[mark]))
-            digits = pc.replace_substring(digits, ",."[mark == ","], "")
-            numbers[self.fits[mark]] = buffers.to_numpy(
-                pc.replace_substring(digits, ",", ".").cast(pa.float64())
-            )
+            ungrouped = pc.replace_substring(digits, "." if mark == "," else ",", "")
+            floats = pc.replace_substring(ungrouped, ",", ".").cast(pa.float64())
+            numbers[self.fits[mark]] = buffers.to_numpy(floats)
         for side in map(self.parts.field, ("before", "after")):
             names = side.filter(buffers.from_numpy(~np.isnan(numbers))).unique().to_pylist()
-            at = {
-                name: buffers.to_numpy(pc.equal(side, buffers.text_scalar(name)))
-                for name in names
-                if name
-            }
-            if currencies := examples(self.texts, at):
-                spelling.choose("currency", {UNCLEAR: "", **currencies}, "")
+            found = places(side, buffers.from_texts(names))
+            if rows := {name: found == at for at, name in enumerate(names) if name}:
+                spelling.choose("currency", {UNCLEAR: "", **examples(self.texts, rows)}, "")
         is_negative = [matches(self.parts.field(each), "[-−]") for each in ("sign", "late_sign")]
         return np.where(is_negative[0] | is_negative[1], -numbers, numbers)
 
@@ -253,6 +247,15 @@ def is_list(array: pa.Array) -> bool:
 def lengths(lists: pa.Array) -> Array:
     """How many values `flatten` gives for each list: none for a null."""
     return buffers.to_numpy(pc.list_value_length(lists)) * buffers.to_numpy(lists.is_valid())
+
+
+def flattened(array: pa.Array) -> tuple[pa.Array, Array | None]:
+    """The values inside lists of any depth, and each one's row. None if there are no lists."""
+    rows = None
+    while is_list(array):
+        outer = np.arange(len(array)) if rows is None else rows
+        rows, array = np.repeat(outer, lengths(array)), array.flatten()
+    return array, rows
 
 
 def as_lists(values: pa.Array, lengths: Array) -> pa.Array:

@@ -12,10 +12,11 @@ from reco.config.conditions import Condition
 from reco.config.reading import TextFormat
 from reco.config.rules import CatalogueFile
 from reco.errors import InputError
-from reco.inputs import tables, values
+from reco.inputs import values
 from reco.inputs.columns import Column, Kind, flag_column
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, run_starts, sorted_distinct
+from reco.matrix import side_files
 from reco.storage import buffers, ids, keys
 from reco.types import Array, IdType, Keys, Mask, Source
 
@@ -72,7 +73,7 @@ class Matcher:
     def refuse_lost_zeros(self, flag: str) -> None:
         for item in np.flatnonzero((self._alike >= 0) & ~self.present)[:1]:
             name = self.name(item)
-            raise tables.lost_zeros(flag, name.lstrip("0").zfill(self._alike[item]), name)
+            raise side_files.lost_zeros(flag, name.lstrip("0").zfill(self._alike[item]), name)
 
     def name(self, item: int) -> str:
         return keys.names(self.items, np.array([item]), self.id_type)[0]
@@ -91,11 +92,14 @@ class Catalogue:
     id_type: IdType
     heading: str
     """The input's own name for the ids, which the file may use too."""
-    held: tables.Held | None = None
+    held: side_files.Held | None = None
 
     def batches(self, columns: Sequence[Column]) -> Iterator[tuple[Keys, dict[str, pa.Array]]]:
         """The rows' keys, and their `columns` by role. An id may come again."""
-        settings, column = self.settings, tables.id_column("--items", self.id_type, self.heading)
+        settings, column = (
+            self.settings,
+            side_files.id_column("--items", self.id_type, self.heading),
+        )
         # A catalogue often has other ids too, such as `category_id`.
         column = replace(column, best_names=(*column.best_names, "id"))
         if settings.items_id:
@@ -107,7 +111,9 @@ class Catalogue:
             decimal_mark=settings.decimal_mark,
         )
         column = replace(column, time_format=vars(settings).get("time_format"))
-        return tables.keyed_batches(self.source, [column, *columns], self.id_type, self.held, text)
+        return side_files.keyed_batches(
+            self.source, [column, *columns], self.id_type, self.held, text
+        )
 
     def facts(
         self, matcher: Matcher, only: Sequence[str], wanted: Sequence[Column], *, spelled: bool

@@ -14,9 +14,10 @@ import pyarrow as pa
 from reco.config.reading import TextFormat
 from reco.config.rules import IN_PYTHON, CatalogueFile, InPython
 from reco.errors import InputError
-from reco.inputs import frames, tables
+from reco.inputs import frames
 from reco.kernels.allowed import Allowed, SharedValues
 from reco.kernels.matrices import Csr
+from reco.matrix import side_files
 from reco.matrix.catalogue import Catalogue, Matcher, attribute
 from reco.progress import say
 from reco.storage import files, ids, keys
@@ -118,10 +119,10 @@ class Rules:
         """The distinct keys in `--pin`, in its order. The catalogue need not have them."""
         pins, matcher = pa.nulls(0, ids.key_type(id_type)), Matcher(catalogue, id_type)
         if "pin" in self.sources:
-            columns = [tables.id_column("--pin", id_type, id_column)]
+            columns = [side_files.id_column("--pin", id_type, id_column)]
             text = TextFormat(encoding=self.settings.encoding)
             with self.unchanged():
-                found = tables.keyed_batches(
+                found = side_files.keyed_batches(
                     self.sources["pin"], columns, id_type, lambda _: catalogue, text
                 )
                 pins = pa.concat_arrays([pins, *(given for given, _ in found)]).unique()
@@ -136,7 +137,7 @@ class Rules:
         if "exclude" in self.sources:
             source, encoding = self.sources["exclude"], self.settings.encoding
             with self.unchanged():
-                for given in tables.id_batches(
+                for given in side_files.id_batches(
                     source, id_type, lambda _: catalogue, encoding, id_column
                 ):
                     matcher.places(given)
@@ -180,7 +181,7 @@ class Rules:
 def side_source(name: str, given: str) -> Source:
     """What the option `name` holds, as an absolute location or a table."""
     if isinstance(given, InPython):
-        given.content = tables.in_memory(given.content)  # An iterator can be read only once.
+        given.content = side_files.in_memory(given.content)  # An iterator can be read only once.
         return given.content
     if given == IN_PYTHON:
         raise InputError(

@@ -7,7 +7,7 @@ from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import Column
 from reco.inputs.source import Piece, open_input
-from reco.inputs.tables import possible_keys
+from reco.matrix.side_files import possible_keys
 from reco.matrix.tables import Columns
 from reco.storage import files, keys
 from reco.storage.manifest import LISTS, MANIFEST

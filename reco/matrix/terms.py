@@ -12,8 +12,8 @@ from reco.config.similar import Similar
 from reco.inputs.batches import Batch
 from reco.inputs.columns import Column, columns_of
 from reco.inputs.source import Input, open_input
-from reco.inputs.tables import id_column
 from reco.matrix.rewritten import rewritten
+from reco.matrix.side_files import id_column
 from reco.storage import buffers
 from reco.types import Array, Source
 

@@ -11,8 +11,8 @@ from reco.evaluation.evaluate import Evaluation, evaluate
 from reco.evaluation.figures import Figures
 from reco.evaluation.stages import Judging
 from reco.inputs.columns import Column, columns_of
-from reco.inputs.rows import Rows
 from reco.inputs.source import Input, open_input
+from reco.matrix.keyed_rows import Rows
 from reco.matrix.rules import Rules
 from reco.progress import say, warn
 from reco.results.lists import Lists

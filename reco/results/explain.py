@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow.compute as pc
 
-from reco.inputs.rows import Rows
+from reco.matrix.keyed_rows import Rows
 from reco.results.explain_popular import explain_popular
 from reco.results.explain_recommend import describe_row, explain_recommend
 from reco.results.explain_similar import explain_similar

@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 
 from reco.config.similar import Similar
 from reco.errors import InputError
-from reco.inputs.rows import Rows, other_role
 from reco.kernels.allowed import Allowed
 from reco.kernels.learned import gram
 from reco.kernels.learned.regression import Fit, Regression, final_scores
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import offsets_of, sorted_distinct
 from reco.kernels.totals import rounded
+from reco.matrix.keyed_rows import Rows, other_role
 from reco.matrix.rules import Rules
 from reco.results.explanation import Explanation, Question
 from reco.results.members import FilteredInput, distinct_pairs, sizes

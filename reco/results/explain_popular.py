@@ -9,8 +9,8 @@ from reco.config.popular import Popular
 from reco.errors import InputError
 from reco.inputs import values
 from reco.inputs.columns import listed
-from reco.inputs.rows import Rows
 from reco.matrix.catalogue import Catalogue, Matcher, attribute
+from reco.matrix.keyed_rows import Rows
 from reco.matrix.rules import side_source
 from reco.results.explain_recommend import present_of
 from reco.results.explain_rules import broken_rule

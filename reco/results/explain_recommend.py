@@ -12,9 +12,9 @@ from reco.config.options import pick
 from reco.config.recommend import Recommend
 from reco.errors import InputError
 from reco.inputs.columns import LEFT, RIGHT
-from reco.inputs.rows import Rows
 from reco.inputs.times import parse_time
 from reco.kernels.matrices import MOST_HALF_LIVES
+from reco.matrix.keyed_rows import Rows
 from reco.results.explain_rules import broken_rule
 from reco.results.explanation import Explanation, Question, agree
 from reco.results.lists import Lists

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from reco.config.similar import Similar
 from reco.errors import InputError
 from reco.inputs.columns import LEFT, RIGHT, columns_of, flag_column
-from reco.inputs.rows import Rows
 from reco.inputs.source import open_input
+from reco.matrix.keyed_rows import Rows
 from reco.types import Keys, Source
 
 

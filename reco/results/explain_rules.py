@@ -6,10 +6,10 @@ import pyarrow.compute as pc
 
 from reco.config.rules import ListingRules
 from reco.errors import InputError
-from reco.inputs.rows import Rows
-from reco.inputs.tables import read_ids
 from reco.matrix.catalogue import Catalogue, Matcher, attribute
+from reco.matrix.keyed_rows import Rows
 from reco.matrix.rules import side_source
+from reco.matrix.side_files import read_ids
 from reco.results.explanation import Explanation, Question
 from reco.results.members import distinct_pairs
 from reco.storage import buffers

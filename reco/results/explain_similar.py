@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from reco.config.options import pick
 from reco.config.similar import Similar
-from reco.inputs.rows import Rows, other_role
 from reco.kernels.measures import MEASURES, UNLISTED, Scorer
+from reco.matrix.keyed_rows import Rows, other_role
 from reco.results.explain_learned import explain_learned
 from reco.results.explain_rows import Sides, filter_to_blame, side_flags
 from reco.results.explain_rules import broken_rule

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reco.config.similar import Similar
-from reco.inputs.rows import Rows, other_role
+from reco.matrix.keyed_rows import Rows, other_role
 from reco.storage import buffers
 from reco.types import Array, Keys
 

@@ -13,8 +13,8 @@ from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import Column
 from reco.inputs.source import open_input
-from reco.inputs.tables import read_names
-from reco.progress import printable, warn
+from reco.matrix.side_files import read_names
+from reco.progress import printable
 from reco.results.lists import Lists, keys_of
 from reco.storage import buffers, files, ids
 from reco.storage.result_folder import ResultFolder
@@ -62,12 +62,12 @@ class NamedLists(Lists):
         column, keys = buffers.whole(column), self._keys_and_names[0]
         rows = pc.index_in(keys_of(column.drop_null()), value_set=keys)
         if len(rows) and not self._checked_for_a_match:
-            self._checked_for_a_match = True
             if rows.null_count == len(rows) and not len(self._in_result(keys)):
-                warn(
+                raise InputError(
                     "--names matches no id in this result. Its ids should be in a column called "
-                    f"{self.named_columns[0]!r}."
+                    f"{self.named_columns[0]!r}, as in the input, with any leading zeros."
                 )
+            self._checked_for_a_match = True
         if not column.null_count:
             return rows
         return pc.replace_with_mask(pa.nulls(len(column), rows.type), column.is_valid(), rows)

@@ -7,8 +7,8 @@ from reco.config.options import pick
 from reco.config.reading import MembershipFormat, TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import Column, columns_of
-from reco.inputs.rows import Rows
 from reco.inputs.source import open_input
+from reco.matrix.keyed_rows import Rows
 from reco.results.lists import Lists
 from reco.types import Source
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 from reco.errors import InputError
 from reco.inputs.csv import text_files
-from reco.inputs.tables import read_ids, read_names
+from reco.matrix.side_files import read_ids, read_names
 from tests.inputs.reading import Read, rows_of
 
 H = "user_id,cause_id"

@@ -12,7 +12,7 @@ from reco.inputs import batches as sizes
 from reco.inputs import parquet
 from reco.inputs.columns import columns_of
 from reco.inputs.source import open_input
-from reco.inputs.tables import id_batches
+from reco.matrix.side_files import id_batches
 
 LIMIT = 1 << 20
 ROWS = 20_000

@@ -1,11 +1,12 @@
 import uuid
 
+import pandas as pd
 import pyarrow as pa
 import pytest
 
 import reco
 from reco.errors import InputError
-from reco.inputs.tables import read_ids, read_names
+from reco.matrix.side_files import read_ids, read_names
 from reco.storage import ids
 
 SOME_UUID = uuid.UUID("0b1f4c1e-9a77-4c0e-8d53-2f6a1c9e7b10")
@@ -150,8 +151,13 @@ def test_several_likely_columns_are_refused(save, content, message):
         read_names(save(content), pa.int64(), heading="product_id")
 
 
-@pytest.mark.parametrize(("id", "warnings"), [(9, 1), (3, 0)])
-def test_names_that_match_nothing_are_reported(save, tmp_path, products, capsys, id, warnings):
+def test_names_that_match_nothing_are_refused(save, tmp_path, products):
     reco.similar(products, tmp_path / "out", item_column="product_id", top=1)
-    reco.open(tmp_path / "out", save(f"id,name\n{id},Mug\n")).show(1)
-    assert capsys.readouterr().err.count("--names matches no id") == warnings
+    assert len(reco.open(tmp_path / "out", save("id,name\n3,Mug\n")).show(1)) == 1
+    with pytest.raises(InputError, match="--names matches no id"):
+        reco.open(tmp_path / "out", save("id,name\n9,Mug\n")).show(1)
+
+
+@pytest.mark.parametrize("kind", [dict, pd.Series])
+def test_names_by_id_in_python(kind):
+    assert named(kind({7: "Cats", 12: "Dogs"}), pa.int64()) == [(7, "Cats"), (12, "Dogs")]

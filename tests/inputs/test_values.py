@@ -7,8 +7,8 @@ import pytest
 from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs.columns import Column
-from reco.inputs.tables import read_table
 from reco.inputs.times import parse_time
+from reco.matrix.side_files import read_table
 
 MOMENT = datetime(2015, 6, 9, 19, 39, 37, tzinfo=UTC)
 SECONDS = 1433878777

@@ -69,9 +69,8 @@ class BasketSpan(Span):
             is_user = np.diff(lines, prepend=-1) != 0
             is_item &= ~is_user
             owners = buffers.from_numpy((np.cumsum(is_user) - 1)[is_item])
-            users = pa.DictionaryArray.from_arrays(
-                owners, cells.filter(buffers.from_numpy(is_user))
-            )
+            first_cells = cells.filter(buffers.from_numpy(is_user))
+            users = pa.DictionaryArray.from_arrays(owners, first_cells)
         else:
             users = buffers.from_numpy(lines[is_item] + self.user_offset)
         items = cells.filter(buffers.from_numpy(is_item))
@@ -84,13 +83,9 @@ def basket_spans(file: TextFile, file_number: int, selection: Selection) -> list
     head, text = file.head()[0], selection.text
     refuse_json(head, file.where)
     given = "\t" if file.packing == "xlsx" else text.separator
-    dialect = Dialect(
-        given or list_separator(head, not text.no_quotes, file.where), not text.no_quotes
-    )
-    found = [
-        Found(column, column.default_name or column.role, at)
-        for at, column in enumerate(selection.stored[:2])
-    ]
+    has_quotes = not text.no_quotes
+    dialect = Dialect(given or list_separator(head, has_quotes, file.where), has_quotes)
+    found = [Found(c, c.default_name or c.role, at) for at, c in enumerate(selection.stored[:2])]
     keys = {bare(key): (key, value) for key, value in folder_keys(file.entry).items()}
     for column in selection.stored[2:]:
         if (folder := keys.get(bare(column.chosen or ""))) is None:
@@ -102,8 +97,6 @@ def basket_spans(file: TextFile, file_number: int, selection: Selection) -> list
 
     cells = head.count(dialect.separator.encode()) + count_lines(head)
     [(_, _, rows)] = file.cut(dialect, 0, cells, len(head), None)
-    user_offset = file_number * _USERS_PER_FILE if text.layout == "baskets" else None
+    offset = file_number * _USERS_PER_FILE if text.layout == "baskets" else None
     start = preamble.end() if (preamble := _PREAMBLE.match(head)) else 0
-    return [
-        BasketSpan(file.entry.uri, tuple(found), selection, rows, file, dialect, user_offset, start)
-    ]
+    return [BasketSpan(file.entry.uri, (*found,), selection, rows, file, dialect, offset, start)]

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from reco.errors import InputError
-from reco.inputs.csv import headers
 from reco.inputs.csv.dialect import MAX_LINE_BYTES, Block, Dialect, count_lines, line_ends
 from reco.inputs.csv.layout import Layout, find_layout
+from reco.inputs.csv.samples import resembles
 from reco.inputs.csv.text_files import OPEN_QUOTE, TextFile
 from reco.inputs.selection import Selection
 from reco.inputs.spans import Raw, Span
@@ -100,7 +100,7 @@ class TextSpan(Span):
         is_prose = f"{separator} " not in lines[0] and all(
             f"{separator} " in each for each in lines[1:]
         )
-        return not is_prose and headers.resembles(first, others, [at])
+        return not is_prose and resembles(first, others, [at])
 
     def _rows_among_headers(self, table: pa.Table, positions: dict[str, str]) -> pa.Array | None:
         """False at each header that `cat` left between files. None if there is no such header."""
@@ -109,9 +109,7 @@ class TextSpan(Span):
         if not names or not all(_may_hold(columns[at], name) for at, name in names.items()):
             return None
         lowered = buffers.from_texts([name.lower() for name in names.values()])
-        which = [
-            pc.index_in(pc.utf8_lower(trimmed(column)), lowered) for column in columns.values()
-        ]
+        which = [pc.index_in(pc.utf8_lower(trimmed(each)), lowered) for each in columns.values()]
         is_header = functools.reduce(pc.and_, [each.is_valid() for each in which])
         if not is_header.true_count:
             return None
@@ -132,25 +130,17 @@ def _may_hold(texts: pa.Array, name: str) -> bool:
 
 def _parse(block: Block, dialect: Dialect, width: int, wanted: list[str]) -> pa.Table:
     """As strings: Arrow's own integers would take 007 and 0x7 for 7."""
+    names, types = list(map(str, range(width))), dict.fromkeys(wanted, pa.string())
     return pyarrow.csv.read_csv(
-        pa.BufferReader(block.text or b"\n"),
-        pyarrow.csv.ReadOptions(
-            use_threads=False,
-            block_size=len(block.text) + 1,
-            column_names=list(map(str, range(width))),
-        ),
+        pa.BufferReader(text := block.text or b"\n"),
+        pyarrow.csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
         pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,
             quote_char=dialect.has_quotes and '"',
             newlines_in_values=len(block.quotes) > 0,
             invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
         ),
-        pyarrow.csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(wanted, pa.string()),
-            include_columns=wanted,
-            null_values=[],
-        ),
+        pyarrow.csv.ConvertOptions(check_utf8=False, column_types=types, include_columns=wanted),
     )
 
 
@@ -167,12 +157,9 @@ def text_spans(file: TextFile, selection: Selection, piece_rows: int) -> list[Te
         return []
 
     lines = body.count(b"\n") or body.count(b"\r")
-    return [
-        TextSpan(file.entry.uri, layout.found, selection, rows, file, layout, start, stop)
-        for start, stop, rows in file.cut(
-            layout.dialect, layout.start, lines, len(body), piece_rows
-        )
-    ]
+    span = functools.partial(TextSpan, file.entry.uri, layout.found, selection)
+    cuts = file.cut(layout.dialect, layout.start, lines, len(body), piece_rows)
+    return [span(rows, file, layout, start, stop) for start, stop, rows in cuts]
 
 
 def notice_of(spans: Sequence[TextSpan]) -> str | None:

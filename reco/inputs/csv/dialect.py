@@ -66,9 +66,8 @@ class Dialect:
         """For each that is not blank: its first line from 0, the line after it, and its cells."""
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
         lines, first = map(bytes.decode, block.text.splitlines(keepends=True)), 0
-        reader = csv.reader(
-            lines, delimiter=self.delimiter, quotechar='"' if self.has_quotes else None
-        )
+        quote = '"' if self.has_quotes else None
+        reader = csv.reader(lines, delimiter=self.delimiter, quotechar=quote)
         for cells in reader:
             if len(cells) > 1 or "".join(cells).strip():
                 yield first, reader.line_num, cells
@@ -156,10 +155,8 @@ class Dialect:
                 for end in (b"\n", b"\r"):
                     text = text.replace(b" " + end, end).replace(end + b" ", end)
         elif b' "' in raw or b'\t"' in raw:
-            blanks = b" \t".replace(between, b"")
-            text = re.sub(
-                rb'(?<![^%b\r\n])[%b]++(?=[\0"])' % (re.escape(between), blanks), b"", text
-            )
+            marks = re.escape(between), b" \t".replace(between, b"")
+            text = re.sub(rb'(?<![^%b\r\n])[%b]++(?=[\0"])' % marks, b"", text)
         parts[::2] = text.removeprefix(b" ").split(b"\0")
         return b"".join(parts)
 

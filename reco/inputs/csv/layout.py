@@ -18,9 +18,9 @@ from reco.inputs.columns import (
     locate_by_position,
     separator_advice,
 )
-from reco.inputs.csv import headers
+from reco.inputs.csv import samples
 from reco.inputs.csv.dialect import Dialect
-from reco.inputs.csv.samples import Line, Reading, Sample, candidates, likeliest, sample_of
+from reco.inputs.csv.samples import Line, Reading, Sample, resembles, sample_of
 from reco.inputs.csv.text_files import TextFile
 from reco.inputs.listing import folder_keys
 
@@ -44,9 +44,7 @@ class Layout:
 
 def refuse_json(head: bytes, where: str) -> None:
     if _JSON.match(head):
-        raise InputError(
-            f"{where} looks like JSON, but not of objects. Write one object for each row."
-        )
+        raise InputError(f"{where} looks like JSON. Only rows that are objects are read from it.")
 
 
 def find_layout(
@@ -57,19 +55,19 @@ def find_layout(
     reading = Reading(columns, folder_keys(file.entry), text.no_header, file.where)
     if file.packing == "xlsx":
         text = replace(text, separator="tab", no_quotes=False)
-    samples = []
-    for separator in [text.separator] if text.separator else candidates(head):
+    tried = []
+    for separator in [text.separator] if text.separator else samples.candidates(head):
         sample = sample_of(head, Dialect(separator, not text.no_quotes))
         if not sample.lines:
             return None
         if header := _named_header(sample, reading):
             return _with_header(sample, header, reading, is_certain=True)
-        samples.append(sample)
-    for sample in [] if text.no_header else samples:
+        tried.append(sample)
+    for sample in [] if text.no_header else tried:
         if header := _loosely_named_header(sample, reading):
             return _with_header(sample, header, reading, is_certain=True)
 
-    sample = samples[0] if text.separator else likeliest(samples, reading)
+    sample = tried[0] if text.separator else samples.likeliest(tried, reading)
     if not text.no_header and (header := _unnamed_header(sample, reading)):
         return _with_header(sample, header, reading, is_certain=is_side_file(reading.columns))
     return _without_header(sample, reading)
@@ -124,15 +122,13 @@ def _unnamed_header(sample: Sample, reading: Reading) -> Line | None:
     if is_side_file(reading.columns):
         return first if _is_side_header(first.cells, below, reading.columns) else None
 
-    if len(full) > 2 and not headers.resembles(
-        first.cells, rest := sample.below(full[1]), positions
-    ):
-        is_title = not headers.is_plainly_header(first.cells, [], positions)
-        if is_title and headers.is_plainly_header(full[1].cells, rest, positions):
+    if len(full) > 2 and not resembles(first.cells, rest := sample.below(full[1]), positions):
+        is_title = not samples.is_plainly_header(first.cells, [], positions)
+        if is_title and samples.is_plainly_header(full[1].cells, rest, positions):
             return full[1]
     if reading.names & set(map(folded, first.cells)):
         return first
-    verdict = headers.is_header(first.cells, below, positions)
+    verdict = samples.is_header(first.cells, below, positions)
     if verdict is None and not any(column.chosen and column.name for column in reading.in_file):
         flags = " and ".join(column.flag for column in reading.in_file if column.kind == "id")
         raise InputError(
@@ -151,25 +147,23 @@ def _is_tight_comment(line: Line, sample: Sample, positions: Sequence[int]) -> b
     if sample.width == 1:
         return False
     below = [cells for cells in sample.below(line) if not cells[0].startswith("#")]
-    return bool(below) and not any(headers.resembles(line.cells, below, [at]) for at in positions)
+    return bool(below) and not any(resembles(line.cells, below, [at]) for at in positions)
 
 
 def _is_side_header(
     cells: Sequence[str], below: list[list[str]], columns: Sequence[Column]
 ) -> bool:
     """In doubt it is a row: an id that names nothing does no harm in a side file."""
-    if any(map(headers.is_number, cells)):
+    if any(map(samples.is_number, cells)):
         return False
     likely = [any(map(column.is_likely, cells)) for column in columns]
-    stands_out = any(likely) and headers.is_plainly_header(cells, below, [0])
+    stands_out = any(likely) and samples.is_plainly_header(cells, below, [0])
     return columns[0].is_likely(cells[0]) or all(likely) or stands_out
 
 
 def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: bool) -> Layout:
     try:
-        found = locate_by_header(
-            reading.columns, header.cells, reading.keys, reading.where, nested=False
-        )
+        found = locate_by_header(reading.columns, header.cells, reading.keys, reading.where)
     except InputError as error:
         hint = "" if is_certain else " If that line is a row of data, give --no-header."
         if len(header.cells) == 1:
@@ -182,13 +176,13 @@ def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: 
     below = sample.below(header) if len(header.cells) == sample.width else []
     for line in titles:
         is_wide = len(line.cells) == len(header.cells)
-        if is_wide and headers.resembles(line.cells, below or [line.cells], positions):
+        if is_wide and resembles(line.cells, below or [line.cells], positions):
             raise InputError(
                 f"In {reading.where}, {line.text[:100]!r} looks like a row but stands above the "
                 "header. Move it below, or begin it with '# ' if it is a title."
             )
     notice = _title_notice(titles, reading.where)
-    if not is_certain and not any(headers.is_column_name(header.cells[at]) for at in positions):
+    if not is_certain and not any(samples.is_column_name(header.cells[at]) for at in positions):
         notice = (
             f"{reading.where}: took {header.text[:100]!r} for the header"
             f"{', and what is above it for a title' * bool(titles)}. "
@@ -205,10 +199,10 @@ def _without_header(sample: Sample, reading: Reading) -> Layout:
     positions = reading.id_positions(sample.width)
 
     def is_title(line: Line) -> bool:
-        if _is_full(line, sample) or any(map(headers.is_number, line.cells)):
+        if _is_full(line, sample) or any(map(samples.is_number, line.cells)):
             return False
         is_words = bool(re.search(r"[^\W\d]", line.cells[0])) and line.cells[0] != "\\N"
-        return is_words and not headers.resembles(line.cells, sample.below(line), [0])
+        return is_words and not resembles(line.cells, sample.below(line), [0])
 
     titles: list[Line] = []
     first = sample.lines[-1]
@@ -219,12 +213,8 @@ def _without_header(sample: Sample, reading: Reading) -> Layout:
             first = line
             break
         titles.append(line)
-    is_one_line = len(sample.lines) == 1 and sample.width > 1
-    if (
-        len(reading.columns) == 1
-        and is_one_line
-        and headers.resembles(first.cells[1:], [first.cells], [0])
-    ):
+    is_one_line = len(reading.columns) == len(sample.lines) == 1 and sample.width > 1
+    if is_one_line and resembles(first.cells[1:], [first.cells], [0]):
         raise InputError(f"{reading.where} holds {first.text[:100]!r}. Put one id on each line.")
 
     found = locate_by_position(reading.columns, sample.width, reading.keys, reading.where)
@@ -244,7 +234,7 @@ def _refuse_baskets(sample: Sample, reading: Reading) -> None:
     read = {cell for cells in rows for cell in cells[:2]}
     recurring = read & {cell for cells in rows for cell in cells[2:]} - {"", "\\N"}
     is_padded = len({not cells[-1] for cells in rows}) == 2
-    if recurring and (is_padded or not all(map(headers.is_number, recurring))):
+    if recurring and (is_padded or not all(map(samples.is_number, recurring))):
         raise InputError(
             f"{reading.where} has {min(recurring)[:60]!r} both in its first two columns and in "
             "later ones. If each line lists one user's items, give --layout baskets; if it begins "

@@ -18,12 +18,7 @@ from reco.storage import files
 SAMPLE_LINES = 40
 OPEN_QUOTE = "a quote opens here and is not closed where a field ends"
 
-_PACKINGS = {
-    rb"\x1f\x8b": "gzip",
-    rb"BZh[1-9]1AY": "bz2",
-    rb"\x28\xb5\x2f\xfd": "zstd",
-    rb"PK\x03\x04": "xlsx",
-}
+_PACKINGS = {b"\x1f\x8b": "gzip", b"BZh.1AY": "bz2", b"\\(\xb5/\xfd": "zstd", b"PK\x03\x04": "xlsx"}
 _MOST_BYTES_COUNTED = 256 << 20
 _CHUNK_BYTES = 8 << 20
 _HEAD_BYTES = 1 << 16
@@ -87,10 +82,8 @@ class TextFile:
         """
         size = max(self.entry.size * (_USUAL_COMPRESSION if self.packing else 1), start + of_bytes)
         row_bytes, starts, reached = max(of_bytes / max(rows, 1), 2), [start], 0
-        count = (
-            round((size - start) / row_bytes / piece_rows) if piece_rows and self.is_seekable else 0
-        )
-        if count > 1:
+        count = round((size - start) / row_bytes / piece_rows) if piece_rows else 0
+        if count > 1 and self.is_seekable:
             with files.open_file(self.entry.uri) as file:
                 for aim in np.linspace(start, size, count, endpoint=False)[1:].astype(int).tolist():
                     if reached <= aim < self.entry.size:
@@ -172,12 +165,8 @@ class TextFile:
         for magic, description in _OTHER_FORMATS.items():
             if re.match(magic, start):
                 return InputError(f"{self.where} is {description}")
-        flags = {
-            None: "--encoding",
-            "--items": "--items-encoding",
-            "--items-id": "--items-encoding",
-        }
-        flag = flags.get(self.side_flag)
+        is_catalogue = (self.side_flag or "").startswith("--items")
+        flag = "--items-encoding" if is_catalogue else None if self.side_flag else "--encoding"
         other = f", or name its encoding with {flag}, such as {likely_encodings}" if flag else ""
         return InputError(f"{problem} Save it as {self.encoding.upper()}{other}.")
 

@@ -31,7 +31,8 @@ def first_sheet(entry: files.Entry) -> bytes:
                 f"ones included, and {MOST_BYTES >> 20} MiB unpacked. {remedy}"
             )
         content.seek(0)
-        rows = CalamineWorkbook.from_filelike(content).get_sheet_by_index(0).iter_rows()
+        book = CalamineWorkbook.from_filelike(content, load_merged_cells=False)
+        rows = book.get_sheet_by_index(0).iter_rows()
         text = io.TextIOWrapper(written := io.BytesIO(), "utf-8", newline="", write_through=True)
         writer = csv.writer(text, delimiter="\t")
         writer.writerows(map(_text, row) if any(cell != "" for cell in row) else () for row in rows)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from reco.config.edges import EdgeFormat
 from reco.inputs.columns import columns_of
-from reco.inputs.tables import read_table
+from reco.matrix.side_files import read_table
 from reco.progress import progress
 from reco.serving.redis import wire
 from reco.serving.redis.keys import INTEGER_ID, Keys

@@ -191,6 +191,8 @@ def read_names(
     source: Source, id_type: IdType, held: Held | None = None, heading: str | None = None
 ) -> pa.Table:
     """A table of `id` and `name`, with the first name given for each id of `id_type`."""
+    if isinstance(source, Mapping) or (hasattr(source, "items") and not hasattr(source, "columns")):
+        source = in_memory(dict(source.items()))  # Names by id: a mapping, or a pandas Series.
     keys, names = [pa.nulls(0, ids.key_type(id_type))], [pa.nulls(0, pa.string())]
     columns = [id_column("--names", id_type, heading), _name_column(heading)]
     for batch in _batches(open_input(source, columns, TextFormat()), Observations(())):
