@@ -141,8 +141,9 @@ def test_other_separators_inside_values(save, row):
 
 def test_json_is_not_taken_for_text_with_commas(save):
     assert rows_of(save('{"user_id":1,"cause_id":2}\n' * 2)) == [(1, 2), (1, 2)]
-    with pytest.raises(InputError, match="looks like JSON"):
-        Read(save("[[1,2],\n[3,4]]"))
+    for text in ("[[1,2],\n[3,4]]", '// events\n{"user_id":1,"cause_id":2}\n'):
+        with pytest.raises(InputError, match="looks like JSON"):
+            Read(save(text))
 
 
 def test_each_file_has_its_own_layout(save):

@@ -44,7 +44,7 @@ class Layout:
 
 def refuse_json(head: bytes, where: str) -> None:
     if _JSON.match(head):
-        raise InputError(f"{where} looks like JSON. Only rows that are objects are read from it.")
+        raise InputError(f"{where} looks like JSON. Begin it with an object, or an array of them.")
 
 
 def find_layout(
@@ -67,6 +67,8 @@ def find_layout(
         if header := _loosely_named_header(sample, reading):
             return _with_header(sample, header, reading, is_certain=True)
 
+    for line in tried[0].lines[:3]:  # Below a title or a comment.
+        refuse_json(line.text.encode(), file.where)
     sample = tried[0] if text.separator else samples.likeliest(tried, reading)
     if not text.no_header and (header := _unnamed_header(sample, reading)):
         return _with_header(sample, header, reading, is_certain=is_side_file(reading.columns))

@@ -31,7 +31,7 @@ def first_sheet(entry: files.Entry) -> bytes:
                 f"ones included, and {MOST_BYTES >> 20} MiB unpacked. {remedy}"
             )
         content.seek(0)
-        book = CalamineWorkbook.from_filelike(content, load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(content)
         rows = book.get_sheet_by_index(0).iter_rows()
         text = io.TextIOWrapper(written := io.BytesIO(), "utf-8", newline="", write_through=True)
         writer = csv.writer(text, delimiter="\t")
