@@ -98,9 +98,11 @@ class Conversion:
                 self.computed["weight"] = np.array([0.0, *self.selection.event_weights]).take(which)
                 return which > 0
             # Rows that are lost anyway must not be refused, nor show how the others are spelled.
-            among = chosen & ~self._lacks_id() if parses_values(rule.condition) else None
-            if among is None or among.all():
+            kind = self.raw[role].type if role in self.raw else pa.string()
+            is_number = pa.types.is_primitive(kind) and rule.condition.operator
+            if is_number or not parses_values(rule.condition):
                 return self._operand(role).meets(rule.condition, rule.label)
+            among = chosen & ~self._lacks_id()
             meets = chosen.copy()
             meets[among] = self._operand(role, among).meets(rule.condition, rule.label)
             return meets

@@ -119,7 +119,7 @@ def is_missing(array: pa.Array, words: tuple[str, ...] = ()) -> Mask:
         return np.asarray(missing)
     offsets, data = buffers.offsets_and_bytes(array)
     missing = missing | (offsets[1:] == offsets[:-1])
-    if len(data):
+    if data[offsets[0] : offsets[-1]].max(initial=0) > ord("9"):  # Every word has a letter.
         # Hashing every value would cost as much as reading it. Two bytes rule out nearly all.
         words = ("\\n", *words) if ids.is_text(array.type) else ("\\N",)
         may_start, may_end = np.zeros((2, 256), bool)
@@ -127,6 +127,8 @@ def is_missing(array: pa.Array, words: tuple[str, ...] = ()) -> Mask:
             may_start[ord(word[0])] = may_end[ord(word[-1])] = True
         rows = np.flatnonzero(may_end.take(data.take(offsets[1:] - 1, mode="clip")))
         rows = rows[may_start.take(data.take(offsets[rows], mode="clip"))]
+        if not len(rows):
+            return np.asarray(missing)
         suspects = array.take(buffers.from_numpy(rows))
         suspects = pc.ascii_lower(suspects) if ids.is_text(array.type) else suspects
         missing[rows] |= places(suspects, buffers.from_texts(words).cast(array.type)) >= 0
@@ -214,7 +216,8 @@ def numbers(array: pa.Array, spelling: Spelling, *, strict: bool = True) -> Arra
         plain = buffers.to_numpy(array.cast(pa.float64()))
         if not holds(array, b"."):
             return plain
-        if "." in (marks := Amounts.of(array[:256]).marks):  # Real fractions show at once.
+        # Real fractions nearly always show at once.
+        if marks := examples(array, {".": matches(array[:256], r"^0\.|\.(\d?\d?|\d{4,})$")}):
             spelling.choose(MARK, marks, "")
             return plain
     encoded = array.dictionary_encode()

@@ -138,6 +138,7 @@ def test_baskets_of_several_files_differ_whatever_their_order(save):
         (ROWS, {}, "is not text"),
         ("a,b\n", {"item_column": 2}, "Leave out --item-column"),
         ("a,b\n", {"weight_column": 3}, "Leave out --weight-column"),
+        ("products\na,b\n", {}, "begins with the header 'products'"),
         ("a,b\tc\n", {}, "Say which with --separator"),
         ("a,b;c\n", {}, "',' or ';'. Say which with --separator"),
         (f"a,b\nc,{'x' * 5000}\n", {}, "line 2, .*the limit is 4,096"),

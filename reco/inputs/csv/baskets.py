@@ -13,7 +13,7 @@ from reco.errors import InputError
 from reco.inputs.columns import Found, bare
 from reco.inputs.csv.dialect import Block, Dialect, count_lines
 from reco.inputs.csv.layout import refuse_json
-from reco.inputs.csv.samples import list_separator
+from reco.inputs.csv.samples import is_column_name, list_separator, sample_of
 from reco.inputs.csv.text_files import OPEN_QUOTE, TextFile
 from reco.inputs.listing import folder_keys
 from reco.inputs.selection import Selection
@@ -85,6 +85,12 @@ def basket_spans(file: TextFile, file_number: int, selection: Selection) -> list
     given = "\t" if file.packing == "xlsx" else text.separator
     has_quotes = not text.no_quotes
     dialect = Dialect(given or list_separator(head, has_quotes, file.where), has_quotes)
+    for first in sample_of(head, dialect).lines[:1]:
+        if all(map(is_column_name, first.cells)) and not text.no_header:
+            raise InputError(
+                f"{file.where} begins with the header {first.text[:100]!r}, and --layout "
+                f"{text.layout} has none. Begin that line with '# ', or give --no-header."
+            )
     found = [Found(c, c.default_name or c.role, at) for at, c in enumerate(selection.stored[:2])]
     keys = {bare(key): (key, value) for key, value in folder_keys(file.entry).items()}
     for column in selection.stored[2:]:

@@ -32,7 +32,7 @@ def first_sheet(entry: files.Entry) -> bytes:
             )
         content.seek(0)
         book = CalamineWorkbook.from_filelike(content)
-        rows = book.get_sheet_by_index(0).iter_rows()
+        rows = book.get_sheet_by_index(0, load_merged_cells=False).iter_rows()
         text = io.TextIOWrapper(written := io.BytesIO(), "utf-8", newline="", write_through=True)
         writer = csv.writer(text, delimiter="\t")
         writer.writerows(map(_text, row) if any(cell != "" for cell in row) else () for row in rows)
