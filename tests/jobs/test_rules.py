@@ -11,6 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reco
+from reco.kernels.allowed import SharedValues
+from reco.kernels.matrices import Csr
 from tests import oracle, sums_oracle
 from tests.oracle import listed
 from tests.small_limits import squeezed
@@ -264,3 +266,16 @@ def test_two_differing_rows_for_one_id_are_refused(folder, rule, second_row):
 def test_options_that_make_no_sense_together(folder, options, message):
     with pytest.raises(reco.InputError, match=message):
         reco.similar(oracle.table_of(ROWS), folder(), **options)
+
+
+@pytest.mark.parametrize("must_share", [True, False])
+@pytest.mark.parametrize("values", [5, 300, 5000])
+def test_shared_values_equal_sets(values, must_share):
+    random = np.random.default_rng(values)
+    sets = [set(random.integers(values, size=random.integers(12)).tolist()) for _ in range(150)]
+    columns = np.array([value for each in sets for value in sorted(each)], np.uint32)
+    codes = Csr(np.cumsum([0, *map(len, sets)]), columns)
+    rule, items = SharedValues.build(codes, must_share, np.ones(150, bool)), np.arange(150)
+    expected = [[bool(own & other) == must_share for other in sets] for own in sets]
+    assert rule.allows(items[:, None], items).tolist() == expected
+    assert rule.allows(np.int64(7), items).tolist() == expected[7]

@@ -9,9 +9,9 @@ import zipfile
 from reco.errors import InputError
 from reco.storage import files
 
-MOST_CELLS = 4_000_000
-MOST_BYTES = 256 << 20
-"""Unpacked. The library holds a sheet whole, at 32 bytes a cell."""
+MOST_CELLS = 2_000_000
+MOST_BYTES = 128 << 20
+"""Unpacked. The library holds a sheet whole, at about 100 bytes a cell."""
 
 
 @functools.lru_cache(1)  # One input is opened several times in a row.
