@@ -120,21 +120,25 @@ class _Softmax:
 
 
 def _learn_linear(features: Array, loss: _Softmax) -> Ranker:
-    """By Newton's method, with steps that are halved until they help."""
+    """By Newton's method, with steps that are halved until they help.
+
+    `einsum` in place of `@` keeps BLAS and its threads out of the workers' way.
+    """
     means = features.sum(axis=0, dtype=np.float64) / np.maximum((features > 0).sum(axis=0), 1)
     scales = _rounded(np.where(means > 1e-30, means / 2, 1))
     logs, weights = np.log1p(features / np.array(scales)), np.zeros(len(scales))
 
     def cost(weights: Array) -> float:
-        surprise = -np.log(np.maximum(loss.chances(logs @ weights), 1e-300))
-        return float(loss.gains @ surprise + _RIDGE / 2 * weights @ weights)
+        surprise = -np.log(np.maximum(loss.chances(np.einsum("ij,j", logs, weights)), 1e-300))
+        return float((loss.gains * surprise).sum() + _RIDGE / 2 * weights @ weights)
 
     for _ in range(_NEWTON_STEPS):
-        expected = loss.totals * loss.chances(logs @ weights)
+        expected = loss.totals * loss.chances(np.einsum("ij,j", logs, weights))
         weighted = logs * expected[:, None]
         sums = np.add.reduceat(weighted, loss.starts)
-        hessian = weighted.T @ logs - (sums / loss.totals[loss.starts, None]).T @ sums
-        gradient = logs.T @ (expected - loss.gains) + _RIDGE * weights
+        hessian = np.einsum("ij,ik", weighted, logs)
+        hessian -= np.einsum("ij,ik", sums / loss.totals[loss.starts, None], sums)
+        gradient = np.einsum("ij,i", logs, expected - loss.gains) + _RIDGE * weights
         step, before = (
             np.linalg.solve(hessian + _RIDGE * np.eye(len(scales)), gradient),
             cost(weights),
@@ -145,5 +149,5 @@ def _learn_linear(features: Array, loss: _Softmax) -> Ranker:
 
 
 def _rounded(values: Array) -> tuple[float, ...]:
-    """The last digits of a matrix product differ with the processor and its threads."""
+    """The last digits of a sum differ from one processor to another."""
     return tuple(float(f"{value:.3e}") for value in values)

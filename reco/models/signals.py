@@ -108,7 +108,9 @@ class Signals:
             back = numbers - first.repeat(lengths)
             np.maximum.at(steps, users.take(entries), back + 1.0)
             decays = (1, (1.0 + back) ** -0.3, 0.6 ** np.minimum(back, 99), back == 0)
-            sums = np.stack([np.bincount(entries, given * each, len(users)) for each in decays])
+            sums: Array = np.stack(
+                [np.bincount(entries, given * each, len(users)) for each in decays]
+            )
             rows, weights = sums[0], sums[1:]
         totals = np.stack([np.bincount(users, each, len(items)) for each in weights])
         return Weighed(items, weights / np.maximum(totals, 1e-300).take(users, axis=1), rows, steps)
