@@ -181,7 +181,10 @@ def _plan(
     found = locate_by_header(selection.stored, header, folder_keys(file.entry), file.where)
     keys = {each.column.role: header[each.position] for each in found if each.position is not None}
     wanted = [((keys[f.column.role], *f.path), f) for f in found if f.position is not None]
-    typed, texts = (pa.schema(_type(objects, wanted, file, each)) for each in (False, True))
+    try:
+        typed, texts = (pa.schema(_type(objects, wanted, file, each)) for each in (False, True))
+    except (pa.ArrowInvalid, RecursionError):
+        raise InputError(f"{file.where} has lists nested over 60 deep. Flatten them.") from None
     return found, keys, (typed, texts)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.reading import TextFormat
 from reco.inputs import values
 from reco.inputs.columns import Found, bare, listed
 from reco.storage import buffers, ids
@@ -30,7 +31,7 @@ def without_views(array: pa.Array) -> pa.Array:
 
 
 def unnested(
-    raw: Mapping[str, pa.Array], found: Mapping[str, Found], item_separator: str | None
+    raw: Mapping[str, pa.Array], found: Mapping[str, Found], text: TextFormat
 ) -> tuple[dict[str, pa.Array], Array | None]:
     """The arrays by role, with a row for each id in a list, and each one's row in `raw`.
 
@@ -40,8 +41,15 @@ def unnested(
     arrays, levels, owners = {}, {}, None
     for role, array in raw.items():
         arrays[role], levels[role] = _followed(array, found[role], 0)
-    if item_separator and "item" in raw and ids.is_text((cells := decoded(arrays["item"])).type):
-        split = pc.split_pattern(values.texts(cells), item_separator)
+    separator = text.item_separator
+    if separator and "item" in raw and ids.is_text((cells := decoded(arrays["item"])).type):
+        weights = values.texts(leaves(raw["weight"], found["weight"])) if "weight" in raw else None
+        if separator == "," and weights and not text.decimal_mark and values.holds(weights, b","):
+            raise values.BadValue(
+                "--weight-column: a comma in it could part the items' own weights. Give a row to "
+                "each item, or --decimal-mark if each cell is one number."
+            )
+        split = pc.split_pattern(values.texts(cells), separator)
         split = values.as_lists(values.trimmed(split.flatten()), values.lengths(split))
         for role in (role for role in raw if found[role].place == found["item"].place):
             arrays[role], levels[role] = split, [found[role].place]
@@ -52,6 +60,9 @@ def unnested(
             is_own = levels[role] and found[role].column.kind in _SIDE_BY_SIDE
             if levels[role][:1] == [level] or (is_own and (values.lengths(array) == lengths).all()):
                 arrays[role], levels[role] = array.flatten(), levels[role][1:]
+            elif levels[role] and found[role].column.kind == "id":
+                both = f"{found[lead].name!r} and {found[role].name!r}"
+                raise values.BadValue(f"{both} are two lists of ids. Only one may be a list.")
             elif not ids.is_text(array.type):
                 arrays[role] = without_views(array).take(buffers.from_numpy(rows))
             else:  # Long text is not copied for each row until a batch of bounded size needs it.

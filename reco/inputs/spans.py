@@ -78,7 +78,7 @@ class Span:
 
         for raw in self.raw(batch_rows):
             try:
-                arrays, owners = nested.unnested(raw.arrays, found, text.item_separator)
+                arrays, owners = nested.unnested(raw.arrays, found, text)
             except BadValue as error:
                 raise InputError(f"{raw.place(raw.first)} {error}") from None
             rows = raw.rows if owners is None else len(owners)

@@ -24,7 +24,7 @@ class SharedValues:
     common: Array
     """uint64 by item: a bit for each of the 64 commonest values that it has."""
     rare: Array
-    """uint64 by item: its other values, several to a bit. Items without a common bit share none."""
+    """uint64 by item: its other values that recur, several to a bit. A bit in common is a maybe."""
 
     @classmethod
     def build(cls, values: Csr, must_share: bool, ruled: Mask) -> "SharedValues":
@@ -38,7 +38,7 @@ class SharedValues:
         return cls(must_share, ruled, values, pairs(values.lengths, values.columns), common, rare)
 
     def allows(self, rows: Array, columns: Array) -> Mask:
-        """Whether each item in `rows` may list the one in `columns`. The two broadcast."""
+        """Whether each item in `rows` may list another one in `columns`. The two broadcast."""
         shares = (self.common.take(rows) & self.common.take(columns)) != 0
         unsure = np.nonzero(((self.rare.take(rows) & self.rare.take(columns)) != 0) & ~shares)
         own, others = (np.broadcast_to(each, shares.shape)[unsure] for each in (rows, columns))

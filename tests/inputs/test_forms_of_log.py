@@ -45,6 +45,19 @@ def test_an_order_on_one_line(save):
     assert rows_of(save(f"{H}\n1,7|8\n2,9\n"), item_separator="|") == [(1, 7), (1, 8), (2, 9)]
 
 
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (f'{H},w\n1,"A,B","1,2"\n', {"item_separator": ",", "weight_column": "w"}, "own weights"),
+        ({"user_id": [[1, 2]], "cause_id": [[3, 4]]}, {}, "two lists of ids"),
+        ('{"user_id":1,"cause_id":' + "[" * 100 + "]" * 100 + "}", {}, "nested over 60 deep"),
+    ],
+)
+def test_lists_that_are_unclear(save, content, options, message):
+    with pytest.raises(InputError, match=message):
+        Read(save(content), **options)
+
+
 def test_a_list_column(save):
     lists = {"user_id": [1, 2], "cause_id": [["A", "B"], ["B", "C"]], "w": [[1, 2], [3, 4]]}
     lines = as_lines(pa.table(lists).to_pylist())

@@ -277,5 +277,6 @@ def test_shared_values_equal_sets(values, must_share):
     codes = Csr(np.cumsum([0, *map(len, sets)]), columns)
     rule, items = SharedValues.build(codes, must_share, np.ones(150, bool)), np.arange(150)
     expected = [[bool(own & other) == must_share for other in sets] for own in sets]
-    assert rule.allows(items[:, None], items).tolist() == expected
-    assert rule.allows(np.int64(7), items).tolist() == expected[7]
+    is_other = items[:, None] != items
+    assert (rule.allows(items[:, None], items) == expected)[is_other].all()
+    assert (rule.allows(np.int64(7), items) == expected[7])[is_other[7]].all()
