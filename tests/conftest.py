@@ -16,6 +16,8 @@ os.environ.update(
     AWS_ENDPOINT_URL="http://127.0.0.1:9",
 )
 os.environ.pop("DASK_SCHEDULER_ADDRESS", None)
+# As the command does. Its threads would spin against those of the tests that run alongside.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Importing a cluster manager copies its default settings here, and otherwise to the user's home.
 _DASK_CONFIG = tempfile.TemporaryDirectory(prefix="reco-tests-")
 os.environ["DASK_CONFIG"] = _DASK_CONFIG.name

@@ -33,7 +33,7 @@ store = fs.S3FileSystem(
 for _ in range(300):
     try:
         store.create_dir("{BUCKET}")
-        # Until it has a volume, it holds writes back, and then carries out each retry too.
+        # A new server holds its second write back for 15 s, then carries out each retry of it too.
         for name in ["first", "second"]:
             with store.open_output_stream("{BUCKET}/" + name) as stream:
                 stream.write(bytes(100_000))
@@ -111,8 +111,6 @@ def running_s3(folder, address="127.0.0.1", enter=()):
         subprocess.Popen(
             [*enter, *command],
             cwd=folder,
-            # A young server waits 15 s before each further volume, and holds writes back meanwhile.
-            env=os.environ | {"WEED_MASTER_VOLUME_GROWTH_COPY_1": "1"},
             stdout=log,
             stderr=log,
         ) as server,

@@ -15,7 +15,7 @@ from reco.inputs.values import BadValue, Shown, Spelling, trimmed
 from reco.storage import buffers, ids
 from reco.types import Array, Mask
 
-_UNITS_PER_SECOND = {"%s": 1, "s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_UNITS_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 END_OF_1970 = 365 * 86400 * 10**6
 ORDER, PATTERN = "order of day and month", "pattern"
 

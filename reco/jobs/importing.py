@@ -35,6 +35,9 @@ _UNNAMED = {
     "users": ("user_id", "similar_user_id"),
     "recommendations": ("user_id", "cause_id"),
 }
+_SCORES = ("score", "similarity")
+_RANKS = ("rank", "position", "ranking", "rnk", "rn", "row_number", "pos")
+"""Names of a column whose lowest value is the best. Only the first two are looked for."""
 _ENOUGH_TO_TELL = 100
 """In fewer rows, as in a few lists made by hand, owners and entries may well be apart."""
 _PART_BYTES_PER_ROW = 50
@@ -85,27 +88,32 @@ def _id_columns(settings: Import) -> list[Column]:
 
 
 def _open(source: Source, settings: Import) -> Input:
-    def with_columns(score: str | None, rank: str | None) -> Input:
-        values = [
-            Column("score", "score", score, None, None, "--score-column"),
-            Column("rank", "weight", rank, None, None, "--score-column"),
-        ]
-        columns = _id_columns(settings) + [column for column in values if column.chosen]
-        return open_input(source, columns, settings)
+    """With the role `rank`, `score` or both, as the options and the header say."""
 
-    if settings.score_column:
-        return with_columns(settings.score_column, None)
-    for names in (("score", "rank"), ("score", None), (None, "rank")):
-        with suppress(InputError):  # Any other fault comes up again below.
-            return with_columns(*names)
-    opened = with_columns("3", None)
-    third = opened.names["score"]
-    if third.casefold() == "position" or list(opened.names.values()).count(third) > 1:
-        raise InputError(
-            f"The third column is {third!r}, which is no score: the best entry must have the "
-            "highest. Choose a column of scores with --score-column, or call it `rank`."
-        )
-    return opened
+    def with_columns(**chosen: str | None) -> Input:
+        values = [
+            Column(role, "score", name, None, None, "--score-column")
+            for role, name in chosen.items()
+            if name
+        ]
+        return open_input(source, _id_columns(settings) + values, settings)
+
+    def first_present(names: tuple[str, ...]) -> str | None:
+        for name in names:
+            with suppress(InputError):  # Any other fault comes up again below.
+                with_columns(score=name)
+                return name
+        return None
+
+    if not settings.score_column:
+        score, rank = first_present(_SCORES), first_present(_RANKS[:2])
+        if score or rank:
+            return with_columns(score=score, rank=rank)
+    opened = with_columns(score=(chosen := settings.score_column or "3"))
+    name = opened.names["score"]
+    if list(opened.names.values()).count(name) > 1:
+        raise InputError(f"{name!r} holds ids, and is no score. Choose one with --score-column.")
+    return with_columns(rank=chosen) if name.casefold() in _RANKS else opened
 
 
 def _without_guards(_piece: int, batches: Iterator[Batch]) -> Iterator[Batch]:
@@ -190,7 +198,7 @@ def _rank_shard(
     if len(clashes := np.flatnonzero(~is_new & (run_starts(scores) | run_starts(ranks)))[:1]):
         [owner] = ids.spelled(ids.from_keys(rows.keys_of(owners[clashes]), id_types["user"]))
         [entry] = keys.names(catalogue, columns[clashes], id_types["item"])
-        raise InputError(f"The list of {owner!r} has {entry!r} twice, with two scores. Keep one.")
+        raise InputError(f"The list of {owner!r} has {entry!r} twice, and differently. Keep one.")
 
     is_first = run_starts(owners)
     owner_keys, owners = rows.keys_of(owners[is_first]), is_first.cumsum() - 1

@@ -67,9 +67,9 @@ def sum_by_row(values: Array, offsets: Array) -> Array:
 
 
 def normalized(lengths: Array, scores: Array) -> Array:
-    """Ragged scores, scaled so that each row sums to 1 unless it is all zeros."""
+    """Ragged scores, scaled so that each row's absolute values sum to 1, unless all are 0."""
     rows = np.repeat(np.arange(len(lengths)), lengths)
-    sums = np.bincount(rows, scores)
+    sums = np.bincount(rows, np.abs(scores))
     scaled: Array = scores / np.where(sums > 0, sums, 1.0).take(rows)
     return scaled
 

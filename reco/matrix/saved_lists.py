@@ -19,7 +19,7 @@ from reco.matrix.stored_lists import StoredLists, store_lists
 from reco.matrix.tables import Columns
 from reco.storage import files, ids, keys
 from reco.storage.buffers import to_numpy
-from reco.storage.manifest import LISTS
+from reco.storage.manifest import LISTS, DamagedManifest
 from reco.storage.result_folder import ResultFile, ResultFolder
 from reco.types import IdType, Keys, Mask
 
@@ -83,7 +83,8 @@ class SavedLists:
         try:
             folder = ResultFolder.open(files.absolute(location))
         except InputError as error:
-            raise InputError(f"{flag}: {error}") from None
+            without = isinstance(error, DamagedManifest) and flag == "--previous"
+            raise InputError(f"{flag}: {error}" + " Leave --previous out." * without) from None
         if job not in (folder.manifest.job, "similar" if folder.manifest.similar_of else None):
             raise InputError(
                 f"{flag} needs a result of `reco {job}`, and {files.shown(location)} is one of "

@@ -102,7 +102,7 @@ def parse_manifest(text: bytes, shown: str) -> Manifest:
     try:
         content = json.loads(text)
         is_ours = isinstance(content, dict) and content.get("format") == "reco"
-    except ValueError:
+    except (ValueError, RecursionError):
         content, is_ours = {}, _OPENING.startswith(text[: len(_OPENING)])
     if not is_ours:
         raise InputError(f"{shown} is not the manifest of a reco result. Choose another folder.")

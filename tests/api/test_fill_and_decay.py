@@ -79,3 +79,10 @@ def test_a_row_from_the_future_is_as_new_as_the_newest_real_one():
         (1, "X", 2, 0.25),
         (2, "X", 1, 1.0),
     ]
+
+
+def test_a_rule_that_was_given_in_python_must_be_given_to_the_fill_again():
+    options = {"lists": reco.similar(SHOP, exclude=["A"]), "fill": True}
+    with pytest.raises(reco.InputError, match="Give --exclude"):
+        reco.recommend(SHOP, **options)
+    assert list_of(9, reco.recommend(SHOP, exclude=["A"], **options)) == "BC"

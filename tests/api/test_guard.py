@@ -218,3 +218,11 @@ def test_a_result_that_lost_its_manifest_is_not_replaced():
     reco.similar(pairs(10), "out")
     Path("out/manifest.json").unlink()
     refused("holds lists/part-00000.parquet", reco.similar, pairs(1))
+
+
+def test_a_damaged_result_that_is_merged_into_can_be_made_again():
+    options = {"lists": reco.similar(log(1)), "keep": 10}
+    reco.recommend(log(5), "out", previous="out", **options)
+    Path("out/manifest.json").write_text("")
+    refused("--overwrite. Leave --previous out", reco.recommend, log(5), previous="out", **options)
+    assert reco.recommend(log(5), "out", overwrite=True, **options).counts["lists"] == 5

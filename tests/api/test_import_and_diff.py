@@ -99,12 +99,11 @@ def test_imported_lists_work_as_recos_own(redis_server):  # noqa: F811
     ("text", "message"),
     [
         ("a,b,s\n1,2,0.5\n1,2,0.7\n", "The list of '1' has '2' twice"),
-        ("a,b,position\n1,2,1\n", "--score-column"),
         ("a,b,s\n1,2,1\n2,2,1\n2,1,1\n3,1,1\n", "own id is in 1 of 3 lists.*--of recommendations"),
         ("a,b,s\n" + "".join(f"u{n},A,1\n" for n in range(100)), "is in any list.*--of"),
         ("a,b,s\n1,2,high\n", "line 2"),
     ],
-    ids=["twice", "position", "own id", "two kinds", "no number"],
+    ids=["twice", "own id", "two kinds", "no number"],
 )
 def test_what_import_refuses(text, message):
     Path("in.csv").write_text(text)
@@ -114,8 +113,8 @@ def test_what_import_refuses(text, message):
 
 
 def test_import_takes_no_id_for_a_score():
-    Path("in.csv").write_text("similarity,sku,other\n0.5,1,2\n")
-    with pytest.raises(reco.InputError, match="'other', which is no score"):
+    Path("in.csv").write_text("strength,sku,other\n0.5,1,2\n")
+    with pytest.raises(reco.InputError, match="'other' holds ids"):
         reco.import_lists("in.csv", from_column="sku", to_column="other")
 
 
@@ -125,6 +124,8 @@ def test_import_takes_no_id_for_a_score():
         ("x,y,rank,score\nA,C,1,-0.5\nA,B,2,-0.5", [("C", 1, -0.5), ("B", 2, -0.5)]),
         ("x,y,rank,score\nA,B,20,9\nA,C,10,1", [("C", 1, 1), ("B", 2, 9)]),
         ("x,y,rank\nA,B,2\nA,C,1", [("C", 1, 1), ("B", 2, 0.5)]),
+        ("x,y,row_number\nA,B,2\nA,C,1", [("C", 1, 1), ("B", 2, 0.5)]),
+        ("x,y,Similarity,Position\nA,B,9,1\nA,C,1,0", [("C", 1, 1), ("B", 2, 9)]),
         ("x,y,s\nA,A,3\nA,B,-2\nA,C,-1", [("C", 1, -1), ("B", 2, -2)]),
     ],
 )
@@ -134,11 +135,13 @@ def test_a_given_rank_decides_and_an_id_is_not_similar_to_itself(text, expected)
 
 
 def test_negative_scores_count_against_an_item():
-    rows = [("A", "X", 3.0), ("A", "Y", 2.0), ("B", "X", -2.0), ("B", "Z", -1.0)]
+    rows = [("A", "X", 3.0), ("A", "Y", 2.0), ("B", "X", -2.0), ("B", "Z", 1.0)]
     lists = reco.import_lists(pa.table(list(zip(*rows, strict=True)), ["a", "b", "score"]))
     picks = reco.recommend(oracle.table_of([(1, "A"), (1, "B")]), lists=lists)
-    assert [row[:4] for row in listed(picks)] == [(1, "Y", 1, 2), (1, "X", 2, 1)]
-    assert lists.recommend(["A", "B"])["score"].to_pylist() == [2, 1]
+    assert [row[:4] for row in listed(picks)] == [(1, "Y", 1, 2), (1, "X", 2, 1), (1, "Z", 3, 1)]
+    assert lists.recommend(["A", "B"])["score"].to_pylist() == [2, 1, 1]
+    scaled = reco.recommend(oracle.table_of([(1, "A"), (1, "B")]), lists=lists, normalize=True)
+    assert {row[1]: row[3] for row in listed(scaled)} == pytest.approx({"Y": 2 / 5, "Z": 1 / 3})
 
 
 IDS = {

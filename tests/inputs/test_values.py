@@ -138,7 +138,7 @@ def test_other_stored_times(read):
         (["6/9/15 7:39:37 PM"], "%m/%d/%y %I:%M:%S %p", [MICROSECONDS]),
         (["09.06.2015 02:00 +0200"], "%d.%m.%Y %H:%M %z", [MIDNIGHT]),
         (pa.array([20150609]), "%Y%m%d", [MIDNIGHT]),
-        (["20150609"], "%s", [20150609 * 10**6]),
+        (["20150609"], "s", [20150609 * 10**6]),
     ],
 )
 def test_time_format(read, given, pattern, expected):

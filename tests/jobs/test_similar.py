@@ -145,8 +145,8 @@ def test_a_guest_id_with_most_rows_is_merged_before_it_fills_a_shard(tmp_path, s
 
 
 def test_a_user_too_large_for_a_task_is_named(tmp_path, small_workers):
-    rows = [("guest", n % 3) for n in range(5000)] + [(str(n), n % 5) for n in range(100)]
-    with pytest.raises(reco.InputError, match=r"'guest' has up to 5,0\d\d rows.*--memory 411MB"):
+    rows = [("robot", n % 3) for n in range(5000)] + [(str(n), n % 5) for n in range(100)]
+    with pytest.raises(reco.InputError, match=r"'robot' has up to 5,0\d\d rows.*--memory 411MB"):
         reco.similar(oracle.table_of(rows), tmp_path / "out")
 
 

@@ -16,7 +16,7 @@ def test_every_way_of_looking_works_on_an_object_store(s3):  # noqa: F811
     result = reco.open(out, f"{s3}/names.csv")
 
     assert result.show(3)["cause_name"][0].as_py() == "Owls"
-    figures = result.evaluate(test)
+    figures = result.evaluate(test, source=train)
     assert figures["recall"] == figures["baseline"]["recall"] == 1
     assert result.report() == result.report() == f"{s3}/out.html"
     assert b"Owls" in files.read(f"{s3}/out.html").to_pybytes()

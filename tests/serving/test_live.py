@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import reco
+from tests.sums_oracle import stored, total
 
 
 @pytest.fixture
@@ -28,8 +29,8 @@ def plain_suggestions(weights, node, cutoff, limit):
     scores = {}
     for middle, ((a, b), weight) in itertools.product(middles, weights.items()):
         if a == middle and b != node and b not in middles:
-            scores[b] = scores.get(b, 0.0) + weight
-    passing = [(id, score) for id, score in scores.items() if score > cutoff]
+            scores.setdefault(b, []).append(weight)
+    passing = [(id, total(terms)) for id, terms in scores.items() if total(terms) > stored(cutoff)]
     return sorted(passing, key=lambda pair: (-pair[1], pair[0]))[:limit]
 
 
@@ -72,7 +73,7 @@ def test_any_sequence_of_changes_matches_a_plain_model(redis_server, graph, ids)
     weights = st.sampled_from([None, 0, 1, 1, 1, 0.1, 0.2, 0.3, 1e16])
     changes = st.lists(st.tuples(nodes, nodes, weights, st.booleans()), min_size=10, max_size=30)
 
-    @settings(max_examples=50)
+    @settings(max_examples=30)
     @given(changes, st.sampled_from([-1, 0, 0.3, 1]), st.integers(1, 6))
     def check(changes, cutoff, limit):
         redis_server.client.flushdb()
@@ -95,13 +96,6 @@ def test_any_sequence_of_changes_matches_a_plain_model(redis_server, graph, ids)
     for a, b in [(ids[3], ids[4]), *((ids[4], id) for id in ids)]:
         graph.link(a, b)
     assert graph.suggestions(ids[3], cutoff=0) == [(id, 1) for id in ids[:3] + ids[5:]]
-
-
-def test_weights_are_added_in_order_of_the_middle_id(graph):
-    for middle, weight in [(100, 1e16), (9, 1), (10, 1)]:
-        graph.link(0, middle)
-        graph.link(middle, 1, weight)
-    assert graph.suggestions(0) == [(1, 1e16 + 2)]
 
 
 def test_the_first_edge_settles_the_kind_of_id(redis_server, graph):

@@ -58,7 +58,9 @@ def test_no_cut_or_changed_byte_of_the_manifest_is_misread(out):
             assert "NAME" in str(error)
 
 
-@pytest.mark.parametrize("text", ["[]", '{"name": "a web app"}', "<xml/>"])
+@pytest.mark.parametrize(
+    "text", ["[]", '{"name": "a web app"}', "<xml/>", "[" * 9999], ids=lambda t: t[:9]
+)
 def test_another_program_s_manifest(out, text):
     (out / "manifest.json").write_text(text)
     with pytest.raises(reco.InputError, match="not the manifest of a reco result"):
