@@ -220,7 +220,7 @@ def test_a_dry_run_writes_nothing(folder, lists, capsys):
         ({"events": "order"}, "--events needs --event-column"),
         ({"time_column": "day"}, "--time-format"),
         ({"weight_column": "minus"}, "'minus'.*-1 is negative"),
-        ({"weight_column": "nan"}, "'nan'.*not finite"),
+        ({"weight_column": "nan"}, "'nan'.*missing"),
         ({"weight_column": "huge"}, r"1e\+200.*1e\+50"),
         ({"item_column": "score"}, "two columns called 'score'"),
     ],
@@ -292,7 +292,7 @@ def test_results_stand_for_their_folders(folder, lists):
 
 def test_an_event_that_no_row_has_is_named(folder, lists):
     log = SHOP.append_column("event", pa.array(["order"] * len(SHOP)))
-    with pytest.raises(reco.InputError, match="no row whose event is one of 'ordr'"):
+    with pytest.raises(reco.InputError, match="has 'ordr'. The column holds 'order'"):
         reco.recommend(log, folder(), lists=lists, event_column="event", events="ordr")
 
 
