@@ -38,6 +38,7 @@ def jobs(tmp_path_factory):
 
     users, causes = zip(*memberships(), strict=True)
     weights, times = ([pick.randrange(1, 10**6) for _ in users] for _ in range(2))
+    times = [1_700_000_000 + seconds for seconds in times]
     source = write("in.parquet", user_id=users, cause_id=causes, weight=weights, time=times)
     edges = write("edges.parquet", source=users, target=[f"customer-{id}" for id in causes])
     for name, ids in [("users", sorted(set(users))), ("causes", sorted(set(causes)))]:
