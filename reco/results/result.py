@@ -19,12 +19,12 @@ from reco.config.options import pick, refuse_unknown
 from reco.engine.sources import rereadable
 from reco.errors import InputError
 from reco.progress import silenced
-from reco.results.explain import explain
-from reco.results.explanation import Explanation
+from reco.results.explain.explanation import Explanation
+from reco.results.explain.pair import explain
 from reco.results.export import STDOUT, export
-from reco.results.markup import notebook_view
 from reco.results.names import NamedLists
-from reco.results.summary import Summary, summarise
+from reco.results.report.markup import notebook_view
+from reco.results.report.summary import Summary, summarise
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 from reco.types import Location, Source
@@ -136,7 +136,7 @@ class Result:
 
     def report(self, file: Location | None = None, *, overwrite: bool = False) -> str:
         """Write one HTML page, by default beside the result, and return its path."""
-        from reco.results.report import write_report
+        from reco.results.report.page import write_report
 
         if file is None and self._temporary:
             raise InputError("This result is temporary, so give the report a file of its own.")
@@ -148,7 +148,7 @@ class Result:
 
     def plot(self, kind: Literal["scores", "lengths", "most_listed", "stages"]) -> "Figure":
         """One of the report's charts, as a matplotlib figure."""
-        from reco.results import plots
+        from reco.results.report import plots
 
         summed_up = {
             "scores": plots.scores,
@@ -162,7 +162,7 @@ class Result:
 
     def plot_neighbourhood(self, id: object, top: int = 12) -> "Figure":
         """The first `top` of one list around its owner, as a matplotlib figure."""
-        from reco.results import plots
+        from reco.results.report import plots
 
         return plots.neighbourhood(self._lists, self._lists.owner_meant(id), top)
 

@@ -3,7 +3,7 @@ import pytest
 
 import reco
 from reco.kernels.learned import gram
-from reco.results import explain_learned
+from reco.results.explain import of_learned
 from tests import oracle
 from tests.learned_oracle import skewed_pairs
 
@@ -71,7 +71,7 @@ def test_a_cause_without_candidates(tmp_path):
 def test_a_large_input_is_not_held_in_memory(tmp_path, monkeypatch, limit):
     result = learn(tmp_path, COPIES)
     score = result.explain("A", "B").score
-    monkeypatch.setattr(explain_learned, limit, 5)
+    monkeypatch.setattr(of_learned, limit, 5)
     answer = result.explain("A", "B")
     assert answer.score == score
     assert ("  2", "of those in common are shared with C") in answer.steps

@@ -115,9 +115,9 @@ def test_an_empty_result_and_what_a_report_may_replace(tmp_path, cli):
 def test_without_matplotlib_the_remedy_is_named(out, monkeypatch):
     import reco.results
 
-    for module in ("plots", "report"):
-        monkeypatch.delitem(sys.modules, f"reco.results.{module}", raising=False)
-        monkeypatch.delattr(reco.results, module, raising=False)
+    for module in ("plots", "page"):
+        monkeypatch.delitem(sys.modules, f"reco.results.report.{module}", raising=False)
+        monkeypatch.delattr(reco.results.report, module, raising=False)
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     with pytest.raises(reco.InputError, match="pip install matplotlib"):
         reco.open(out).report()

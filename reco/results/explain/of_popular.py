@@ -12,9 +12,9 @@ from reco.inputs.columns import listed
 from reco.matrix.catalogue import Catalogue, Matcher, attribute
 from reco.matrix.keyed_rows import Rows
 from reco.matrix.rules import side_source
-from reco.results.explain_recommend import present_of
-from reco.results.explain_rules import broken_rule
-from reco.results.explanation import Explanation, Question
+from reco.results.explain.broken_rules import broken_rule
+from reco.results.explain.explanation import Explanation, Question
+from reco.results.explain.of_recommend import present_of
 from reco.results.text import number
 from reco.storage import buffers, ids
 from reco.units import parse_duration

@@ -11,11 +11,11 @@ from reco.config.options import pick
 from reco.config.similar import Similar
 from reco.kernels.measures import MEASURES, UNLISTED, Scorer
 from reco.matrix.keyed_rows import Rows, other_role
-from reco.results.explain_learned import explain_learned
-from reco.results.explain_rows import Sides, filter_to_blame, side_flags
-from reco.results.explain_rules import broken_rule
-from reco.results.explanation import Explanation, Question
-from reco.results.members import FilteredInput, distinct_pairs, sizes
+from reco.results.explain.broken_rules import broken_rule
+from reco.results.explain.dropped_rows import Sides, filter_to_blame, side_flags
+from reco.results.explain.explanation import Explanation, Question
+from reco.results.explain.member_sets import FilteredInput, distinct_pairs, sizes
+from reco.results.explain.of_learned import explain_learned
 from reco.results.text import number
 from reco.storage import buffers, ids
 from reco.types import Array, Source

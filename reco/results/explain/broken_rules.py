@@ -10,8 +10,8 @@ from reco.matrix.catalogue import Catalogue, Matcher, attribute
 from reco.matrix.keyed_rows import Rows
 from reco.matrix.rules import side_source
 from reco.matrix.side_files import read_ids
-from reco.results.explanation import Explanation, Question
-from reco.results.members import distinct_pairs
+from reco.results.explain.explanation import Explanation, Question
+from reco.results.explain.member_sets import distinct_pairs
 from reco.storage import buffers
 from reco.types import Keys
 

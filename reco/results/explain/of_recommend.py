@@ -15,8 +15,8 @@ from reco.inputs.columns import LEFT, RIGHT
 from reco.inputs.times import parse_time
 from reco.kernels.matrices import MOST_HALF_LIVES
 from reco.matrix.keyed_rows import Rows
-from reco.results.explain_rules import broken_rule
-from reco.results.explanation import Explanation, Question, agree
+from reco.results.explain.broken_rules import broken_rule
+from reco.results.explain.explanation import Explanation, Question, agree
 from reco.results.lists import Lists
 from reco.results.names import texts
 from reco.results.text import number

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reco.results.histograms import Histogram, length_histogram, score_histogram
 from reco.results.lists import keys_of
 from reco.results.names import NamedLists
-from reco.results.tally import Tally
+from reco.results.report.histograms import Histogram, length_histogram, score_histogram
+from reco.results.report.tally import Tally
 from reco.storage import ids
 
 _LEADERS = 10

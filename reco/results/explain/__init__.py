@@ -1,0 +1,1 @@
+"""`reco explain`: one pair worked out again from the input, without the jobs' kernels."""

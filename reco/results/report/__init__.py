@@ -1,0 +1,1 @@
+"""Figures about a whole result, as charts, an HTML page and the notebook view."""
