@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from reco.kernels.matrices import CELL, Csr, PaddedRows, Pieces, QueryRows, TopN
-from reco.kernels.ragged import offsets_of, slices_of_like_size, spans, stable_order
+from reco.kernels.ragged import offsets_of, slices_of_like_size, stable_order
 from reco.kernels.rank import ranked
 from reco.kernels.totals import (
     Cells,
@@ -24,6 +24,9 @@ from reco.kernels.totals import (
     tiles_of_row,
 )
 from reco.types import Array, Mask
+
+_MOST_EVEN = 48
+"""Rows with more entries are too seldom equally long to fill a rectangle."""
 
 
 class Candidates(NamedTuple):
@@ -74,68 +77,75 @@ class RowSums(ABC):
         def pieces_of(row: int) -> Pieces:
             return [(matrix, queries.rows(slice(row - first_row, row - first_row + 1)))].copy
 
-        filled = queries.cells_per_row()
-        widths = (filled + self._spare_cells(first_row, len(queries))) * (filled * self.top > 0)
-        least, most = self.tuning.dense_cells
+        widths, (least, most) = queries.cells_per_row() * (self.top > 0), self.tuning.dense_cells
         dense_cells = min(max(int(self.columns * self.tuning.dense_share / CELL), least), most)
         if len(queries) == 1 and 0 < widths[0] <= dense_cells:  # As for a live answer: few calls.
-            rows = np.zeros(1, np.int64)
-            block = Cells(*queries.rectangle(rows, widths - filled, len(matrix)))
-            [found] = self._of_short_rows(matrix, block, rows + first_row)
+            block = Cells.of(queries, slice(None)).part(np.newaxis)
+            [found] = self._of_short_rows(matrix, block, np.array([first_row]))
             return self._ranked(found, pieces_of)
-        order = stable_order(np.minimum(widths, 1 << 30))
-        widths = widths.take(order)
-        idle, short = widths.searchsorted([0, dense_cells], side="right").tolist()
+        idle, long = np.flatnonzero(widths == 0), np.flatnonzero(widths > dense_cells)
+        order = [idle]
 
         def short_rows() -> Iterator[Candidates]:
-            for some in slices_of_like_size(widths, idle, short, self.tuning.block_cells):
-                rows = order[some]
-                block = queries.rectangle(rows, widths[some.stop - 1] - filled[rows], len(matrix))
-                yield from self._of_short_rows(matrix, Cells(*block), rows + first_row)
+            for rows, block in self._blocks(queries, widths * (widths <= dense_cells), len(matrix)):
+                order.append(rows)
+                yield from self._of_short_rows(matrix, block, rows + first_row)
 
-        long_rows = (self._of_whole_row(pieces_of(row), row) for row in order[short:] + first_row)
+        long_rows = (self._of_whole_row(pieces_of(row), row) for row in (long + first_row).tolist())
         batches = _batched(chain(short_rows(), long_rows), self.tuning.ranked_at_once)
         lists = [self._ranked(batch, pieces_of) for batch in batches]
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        return TopN.concatenate([TopN.empty(idle), *lists]).take(places)
+        places = np.empty(len(queries), np.int64)
+        places[np.concatenate([*order, long])] = np.arange(len(queries))
+        return TopN.concatenate([TopN.empty(len(idle)), *lists]).take(places)
 
     def top_n_in_pieces(self, pieces: Pieces, row: int) -> TopN:
         if not self.top:
             return TopN.empty(1)
         return self._ranked(self._of_long_row(pieces, row), lambda _: pieces)
 
-    def _spare_cells(self, first_row: int, count: int) -> Array | int:
-        """The blank cells that each row needs at its end, to hold its `_excluded` columns."""
-        return 0
+    def _blocks(
+        self, queries: QueryRows, widths: Array, matrix_cells: int
+    ) -> Iterator[tuple[Array, Cells]]:
+        """The rows that have a width, in rectangles of like ones.
+
+        Item lists are mostly full, and so equally long. Rows that point only at such are copied a
+        list at a time, which is three times as fast as a cell at a time.
+        """
+        stretch, limit = int(queries.cell_count.max(initial=0)), self.tuning.block_cells
+        lengths = np.diff(queries.offsets)
+        even = lengths * ((widths == lengths * stretch) & (widths > 0) & (lengths <= _MOST_EVEN))
+        for length in np.flatnonzero(np.bincount(even)[1:]) + 1:
+            rows = np.flatnonzero(even == length)
+            entries = queries.offsets.take(rows).astype(np.int64)[:, None] + np.arange(length)
+            arrays = queries.weights, queries.labels
+            weights, labels = (None if each is None else each.take(entries) for each in arrays)
+            yield rows, Cells(queries.first_cell.take(entries), weights, labels, stretch)
+        rest = np.flatnonzero((even == 0) & (widths > 0))
+        rest = rest.take(stable_order(widths.take(rest)))
+        widths = widths.take(rest)
+        for some in slices_of_like_size(widths, 0, len(rest), limit):
+            fillers = widths[some.stop - 1] - widths[some]
+            yield rest[some], Cells(*queries.rectangle(rest[some], fillers, matrix_cells))
 
     def _of_short_rows(self, matrix: PaddedRows, block: Cells, rows: Array) -> Iterator[Candidates]:
         """Each column of a row is added up in one of the slots that hold it."""
-        width, excluded = block.indexes.shape[1] * CELL, self._excluded(rows)
-        if excluded is not None:
-            lengths = excluded.lengths
-            excluded_slots = spans(np.arange(1, len(rows) + 1) * width - lengths, lengths)
+        width, excluded = block.indexes.shape[1] * block.stretch * CELL, self._excluded(rows)
         height = max(self.tuning.tile_cells * CELL // width, 1)
         for begin in range(0, len(rows), height):
             some = slice(begin, min(begin + height, len(rows)))
-            tile = block.part(some)
+            tile, own = block.part(some), None if excluded is None else excluded.rows(some)
             columns, terms = tile.terms(matrix, self.value_bits)
-            if excluded is not None:
-                if matrix.values is None:
-                    terms *= columns < self.columns
-                entries = slice(excluded.offsets[begin], excluded.offsets[some.stop])
-                banned = excluded_slots[entries] - begin * width
-                columns[banned] = excluded.columns[entries]
+            if own is not None and matrix.values is None:
+                terms *= columns < self.columns
             columns = columns.reshape(-1, width)
-            places = shared_slots(columns, self.columns + CELL, self.tuning.lookup_size)
-            totals = Totals.zeros(len(terms), self.counted)
+            places = shared_slots(columns, self.columns + CELL, own, self.tuning.lookup_size)
+            totals = Totals.zeros(len(terms) + 1, self.counted)
             totals.add(places, terms)
-            if excluded is not None:
-                totals.clear(places.take(banned))
+            totals.drop_last()
             may_win = self._may_win(rows[some], columns, totals)
             if tile.labels is not None:
-                slots = may_win.take(places, mode="wrap").nonzero()[0]
-                labels = tile.labels.take(slots >> 3, mode="wrap")
+                slots = may_win.take(places, mode="clip").nonzero()[0]
+                labels = tile.labels.take(slots // (CELL * tile.stretch), mode="wrap")
                 totals.note_largest(places.take(slots), terms.take(slots), labels)
             yield self._candidates(rows[some], columns, totals, may_win)
 

@@ -44,11 +44,6 @@ class SummingKernel(RowSums):
     def prepare(self, cells: PaddedRows) -> PaddedRows:
         return cells
 
-    def _spare_cells(self, first_row: int, count: int) -> Array:
-        offsets = self.excluded.offsets[first_row : first_row + count + 1]
-        cells: Array = (offsets[1:] - offsets[:-1] + CELL - 1) // CELL
-        return cells
-
     def _excluded(self, rows: Array) -> Csr:
         return self.excluded.take(rows)
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from reco.kernels.matrices import CELL, PaddedRows, Pieces, QueryRows
+from reco.kernels.matrices import CELL, Csr, PaddedRows, Pieces, QueryRows
 from reco.kernels.ragged import slices_within, spans
 from reco.types import Array
 
@@ -31,7 +31,7 @@ class SumTuning:
 
     block_cells: int = 1 << 16
     """Cells laid out at once: enough to spread the cost of NumPy's calls over many rows."""
-    tile_cells: int = 1 << 13
+    tile_cells: int = 8000
     """Cells gathered and added at once: few enough to stay in the processor's cache."""
     dense_share: float = 0.17
     dense_cells: tuple[int, int] = (1 << 11, 1 << 17)
@@ -44,18 +44,34 @@ class SumTuning:
 
 
 class Cells(NamedTuple):
-    """Cells of the right matrix, each with its entry's weight and label. All have one shape."""
+    """Stretches of the right matrix: each one's first cell, and its entry's weight and label.
+
+    The arrays have one shape.
+    """
 
     indexes: Array
     weights: Array | None
     labels: Array | None
+    stretch: int = 1
+    """The cells in each."""
 
-    def part(self, some: slice) -> "Cells":
-        indexes, weights, labels = self
+    @classmethod
+    def of(cls, queries: QueryRows, entries: slice) -> Self:
+        """Flat, with one for each cell of these entries."""
+        counts = queries.cell_count[entries].astype(np.int64, copy=False)
+        return cls(
+            spans(queries.first_cell[entries].astype(np.int64, copy=False), counts),
+            None if queries.weights is None else queries.weights[entries].repeat(counts),
+            None if queries.labels is None else queries.labels[entries].repeat(counts),
+        )
+
+    def part(self, some: slice | None) -> "Cells":
+        indexes, weights, labels, stretch = self
         return Cells(
             indexes[some],
             None if weights is None else weights[some],
             None if labels is None else labels[some],
+            stretch,
         )
 
     def terms(
@@ -65,63 +81,71 @@ class Cells(NamedTuple):
 
         Without values, a blank's term is its entry's weight. For `value_bits`, see `Numbering`.
         """
-        columns, values = _gather(matrix.columns, self.indexes), None
+        columns, values = self._gather(matrix.columns), None
         if value_bits:
             values = columns & ((1 << value_bits) - 1)
             columns >>= value_bits
         elif matrix.values is not None:
-            values = _gather(matrix.values, self.indexes)
+            values = self._gather(matrix.values)
         if self.weights is None:
             return columns, np.ones(len(columns)) if values is None else np.asarray(values, float)
-        terms: Array = self.weights.astype(dtype, copy=False).repeat(CELL)
+        terms: Array = self.weights.astype(dtype, copy=False).repeat(CELL * self.stretch)
         if values is not None:
             terms *= values
         return columns, terms
 
-
-def _gather(table: Array, cells: Array) -> Array:
-    """These rows of a (cells, CELL) table, flat and end to end."""
-    if table.itemsize * CELL > 32:
-        # NumPy copies wider rows by `memcpy`, one cache miss after another. Reading one value of
-        # each first lets the misses overlap.
-        table.reshape(-1).take(cells * CELL, mode="wrap")
-    # No index is out of range, and "wrap" is the fastest mode.
-    return table.take(cells, axis=0, mode="wrap").reshape(-1)
+    def _gather(self, table: Array) -> Array:
+        """The stretches of a (cells, CELL) table, flat and end to end."""
+        cell_bytes = table.itemsize * CELL
+        if self.stretch > 1:
+            count, kind = len(table) - self.stretch + 1, f"V{cell_bytes * self.stretch}"
+            stretches: Array = np.ndarray(count, kind, table, strides=(cell_bytes,))
+            return stretches[self.indexes.reshape(-1)].view(table.dtype)
+        if cell_bytes > 32:
+            # NumPy copies wider rows by `memcpy`, one cache miss after another. Reading one value
+            # of each first lets the misses overlap.
+            table.reshape(-1).take(self.indexes * CELL, mode="wrap")
+        # No index is out of range, and "wrap" is the fastest mode.
+        return table.take(self.indexes, axis=0, mode="wrap").reshape(-1)
 
 
 def tiles_of_row(pieces: Pieces, tuning: SumTuning) -> Iterator[tuple[PaddedRows, Cells]]:
     """The cells of one row of any length, `tile_cells` at a time."""
     for matrix, row in pieces():
         for some in slices_within(row.cell_count, tuning.block_cells):
-            counts = row.cell_count[some].astype(np.int64, copy=False)
-            cells = Cells(
-                spans(row.first_cell[some].astype(np.int64, copy=False), counts),
-                None if row.weights is None else row.weights[some].repeat(counts),
-                None if row.labels is None else row.labels[some].repeat(counts),
-            )
+            cells = Cells.of(row, some)
             for begin in range(0, len(cells.indexes), tuning.tile_cells):
                 yield matrix, cells.part(slice(begin, begin + tuning.tile_cells))
 
 
-def shared_slots(columns: Array, column_count: int, lookup_size: int) -> Array:
+def shared_slots(
+    columns: Array, column_count: int, excluded: Csr | None, lookup_size: int
+) -> Array:
     """For each slot of (rows, width) `columns`, one slot that its row's equal columns all share.
 
-    Slots are flat positions, and the result is flat intp: [[7, 3, 7]] gives [2, 1, 2]. Each slot
-    writes its position into a lookup by column, and reads back whichever write stayed. Only what
-    was just written is read, so the lookup is never cleared, and its size costs no time.
+    Slots are flat positions, and the result is flat intp: [[7, 3, 7]] gives [2, 1, 2]. A row's
+    `excluded` columns get the position after the last. Each slot writes its position into a lookup
+    by column, and reads back whichever write stayed. Only what was just written is read, so the
+    lookup is never cleared, and its size costs no time.
     """
     height, width = columns.shape
     together = max(min(_SLOTS_PER_CALL // width, lookup_size // column_count, height), 1)
+    shifts = np.arange(height) % together * column_count
     keys = columns.astype(np.intp)
     if together > 1:
-        keys += (np.arange(height) % together * column_count)[:, None]
-    keys = keys.reshape(-1)
-    slots = _positions() if len(keys) <= 1 << 16 else np.arange(len(keys), dtype=np.uint32)
-    slots = slots[: len(keys)].copy()
-    lookup, step = np.empty(together * column_count, slots.dtype), together * width
-    for begin in range(0, len(keys), step):
-        some, own = keys[begin : begin + step], slots[begin : begin + step]
+        keys += shifts[:, None]
+    keys, count = keys.reshape(-1), columns.size
+    slots = _positions()[:count].copy() if count < 1 << 16 else np.arange(count, dtype=np.uint32)
+    lookup = np.empty(together * column_count, slots.dtype)
+    if excluded is not None:
+        banned, bounds = shifts.repeat(excluded.lengths), excluded.offsets.tolist()
+        np.add(banned, excluded.columns, out=banned, casting="unsafe")
+    for begin in range(0, height, together):
+        end = min(begin + together, height)
+        some, own = keys[begin * width : end * width], slots[begin * width : end * width]
         lookup[some] = own
+        if excluded is not None:
+            lookup[banned[bounds[begin] : bounds[end]]] = count
         lookup.take(some, None, own, "wrap")
     keys[:] = slots
     return keys
@@ -162,12 +186,20 @@ class Totals:
     def note_largest(self, places: Array, terms: Array, labels: Array) -> None:
         """Keep the label of each place's largest term. Labels are from 0 and below 2²⁹."""
         if self._largest is None:
-            self._largest = np.zeros(len(self.sums), np.int64)
+            self._largest = np.zeros(len(self.sums) + 1, np.int64)
         assert labels.max(initial=0) <= _SPARE_BITS
         keys = terms.view(np.int64) + _ROUNDING_OFFSET
         keys |= _SPARE_BITS
         keys -= labels
         np.maximum.at(self._largest, places, keys)
+
+    def drop_last(self) -> None:
+        """Forget the last place. `note_largest` may still be given it."""
+        self.sums = self.sums[:-1]
+        if self.counts is not None:
+            self.counts = self.counts[:-1]
+        if self.negatives is not None:
+            self.negatives = self.negatives[:-1]
 
     def clear(self, places: Array | slice) -> None:
         self.sums[places] = 0

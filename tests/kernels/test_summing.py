@@ -61,7 +61,10 @@ class Product:
 
     @classmethod
     def drawn(cls, random, rows, values, weights, spread=1):
-        lists = [random.permutation(40)[: random.integers(30)] * spread for _ in range(20)]
+        lengths = np.where(
+            random.random(20) < random.choice([0, 0.9]), 30, random.integers(30, size=20)
+        )
+        lists = [random.permutation(40)[:length] * spread for length in lengths]
         rows = [random.permutation(20)[: random.integers(12)] for _ in range(rows)]
         values = values and values(random, sum(map(len, lists)))
         weights = weights and weights(random, sum(map(len, rows)))
