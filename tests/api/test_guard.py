@@ -44,17 +44,17 @@ def chains(count):
     return pa.table({"a": range(1, count + 1), "b": range(count), "score": [2.0] * count})
 
 
-@pytest.mark.parametrize("name", ["similar", "recommend", "suggest", "import_lists"])
+@pytest.mark.parametrize("name", ["similar", "recommend", "suggest", "popular", "import_lists"])
 def test_every_job_refuses_half_its_input_until_told(name):
     job, make, options = getattr(reco, name), chains, {"cutoff": 0} if name == "suggest" else {}
-    if name == "similar":
+    if name in ("similar", "popular"):
         make = pairs
     elif name == "recommend":
         make, options = log, {"lists": reco.similar(log(1))}
-    whole = job(make(20), "out", **options).counts["lists"]
+    whole = job(make(20), "out", **options).counts["rows_written"]
     refused(DROP, job, make(10), **options)
     cut = job(make(10), "out", overwrite=True, max_drop="off", **options)
-    assert 0 < cut.counts["lists"] < whole
+    assert 0 < cut.counts["rows_written"] < whole
 
 
 @pytest.mark.parametrize(
