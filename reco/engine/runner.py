@@ -22,7 +22,7 @@ from reco.errors import InputError, RunError
 from reco.inputs.source import Input
 from reco.limits import limits
 from reco.nouns import noun_of, plural
-from reco.progress import record, say, warn
+from reco.progress import record, say
 from reco.storage import files, ids
 from reco.storage.destination import RESULT_FILES, refuse_overlap
 from reco.storage.manifest import LISTS, File, Manifest, Part
@@ -54,7 +54,6 @@ class Outcome:
     """Values worked out from the data for settings that were left open."""
     other_files: Sequence[File] = ()
     """Staged beside the folder of parts, and committed with them."""
-    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -121,8 +120,6 @@ def run_job(
             workspace.remove()
     seconds_in_all = time.monotonic() - started
     say(*_summary(manifest, outcome.used, files.shown(out), seconds_in_all))
-    for warning in outcome.warnings:
-        warn(warning)
     record(outcome="written", counts=manifest.counts, seconds=round(seconds_in_all, 3))
     return ResultFolder(out, manifest)
 

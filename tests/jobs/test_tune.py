@@ -12,7 +12,8 @@ import pytest
 
 import reco
 from reco.cli.commands import tune as tune_command
-from reco.jobs.tune import job, sample
+from reco.evaluation import sample
+from reco.jobs.tune import job
 from reco.jobs.tune.scoring import Scores
 from reco.jobs.tune.search import Lists, Search, Trial
 from reco.jobs.tune.text import tuning_lines
