@@ -25,7 +25,7 @@ from reco.evaluation import holdout
 from reco.evaluation.hashing import Hashes, hashes
 from reco.evaluation.holdout import NEITHER, TEST, TRAIN
 from reco.inputs.batches import Batch
-from reco.inputs.columns import RIGHT, Column, columns_of, flag_column
+from reco.inputs.columns import LEFT, RIGHT, Column, columns_of, flag_column
 from reco.inputs.source import open_input
 from reco.inputs.times import parse_time
 from reco.matrix.keyed_rows import ID_ROLES, Rows
@@ -49,7 +49,9 @@ Sided = Generator[tuple[pa.Table, Array], None, None]
 
 
 def split(source: Source, out: str, settings: Split, resources: Resources) -> tuple[str, str]:
-    own_columns, since = columns_of(settings), _moment(settings)
+    # Without the flag LEFT, rows that a filter leaves out are dropped and reach neither file.
+    own_columns = [c for c in columns_of(settings) if c.role not in (LEFT, RIGHT)]
+    since = _moment(settings)
     columns = own_columns + _seen_columns(settings)
     rows = Rows(open_input(source, columns, settings), {})
     if len({rows.input.names[column.role] for column in own_columns}) < len(own_columns):
