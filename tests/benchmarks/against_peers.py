@@ -25,6 +25,7 @@ CASES = [
     "rp3beta:scale-0.1",
     "weighted-cosine:scale-0.1-weighted",
     "recommend:scale-0.01",
+    "cosine:scale-0.01",
     "cosine:scale-0.01-text",
     "recommend:scale-0.01-text",
     "recommend:scale-0.1",

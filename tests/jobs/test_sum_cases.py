@@ -205,8 +205,8 @@ def test_a_dry_run_writes_nothing(folder, lists, capsys):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"lists": None}, "either --lists"),
-        ({"factors": "x"}, "not both"),
+        ({"lists": None}, "Give one of"),
+        ({"factors": "x"}, "Give one of"),
         ({"lists": "nowhere"}, "--lists: .*not a result folder"),
         ({"previous": "nowhere"}, "--previous: .*not a result folder"),
         ({"quota": 3}, "--quota needs lists of users"),
@@ -292,7 +292,7 @@ def test_results_stand_for_their_folders(folder, lists):
 
 def test_an_event_that_no_row_has_is_named(folder, lists):
     log = SHOP.append_column("event", pa.array(["order"] * len(SHOP)))
-    with pytest.raises(reco.InputError, match="has 'ordr'. The column holds 'order'"):
+    with pytest.raises(reco.InputError, match=r"has 'ordr'\. The column holds 'order'"):
         reco.recommend(log, folder(), lists=lists, event_column="event", events="ordr")
 
 

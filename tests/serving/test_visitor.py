@@ -8,7 +8,6 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import reco
-from reco.serving.recommender import ListsInMemory
 from tests import oracle
 from tests.faults.disk import contents
 from tests.jobs.test_sum_properties import logs, table_of
@@ -64,8 +63,10 @@ def test_one_id_unknown_ids_and_names(lists):
 
 
 def test_threads_share_one_loading_and_nothing_is_written(lists, tmp_path, monkeypatch):
-    before, load, loads = contents(tmp_path), ListsInMemory.load, []
-    monkeypatch.setattr(ListsInMemory, "load", lambda folder: loads.append(1) or load(folder))
+    before, load, loads = contents(tmp_path), reco.Recommender.__init__, []
+    monkeypatch.setattr(
+        reco.Recommender, "__init__", lambda *given: loads.append(1) or load(*given)
+    )
     with ThreadPoolExecutor(8) as pool:
         found = list(pool.map(lambda _: rows(lists.recommend(["A", "B"])), range(64)))
     assert found == [[("C", 1, 2, "A")]] * 64
