@@ -50,6 +50,13 @@ class StoredLists:
         pointers = self.pointers.first_cell[first::step], self.pointers.cell_count[first::step]
         return replace(self, pointers=RowPointers(*map(np.ascontiguousarray, pointers)))
 
+    def beside(self, name: str) -> Array:
+        """One of the other arrays that `store_lists` kept, with a row for each item."""
+        assert isinstance(self.matrix, Gather)
+        return np.concatenate(
+            [ArrayFile(file.uri).read(name) for file in self.matrix.matrix.shards]
+        )
+
     @classmethod
     def in_memory(cls, lists: Csr, items: int, kernel: Kernel) -> "StoredLists":
         cells = cells_for(lists.lengths)

@@ -11,7 +11,7 @@ from reco.kernels.ragged import offsets_of, pairs, places_in, slices_within
 from reco.models.popular import Popular, best_of, joined, united
 from reco.models.protocol import Histories, Reasons
 from reco.models.ranker import Ranker
-from reco.models.signals import AGAIN, MOST_CANDIDATES, POPULAR, Signals
+from reco.models.signals import AGAIN, MERGED, MOST_CANDIDATES, POPULAR, Signals
 from reco.storage import keys
 from reco.storage.buffers import from_numpy, from_texts
 from reco.types import Array
@@ -85,8 +85,8 @@ class Blend:
         moved = np.column_stack([contributions[:, own].sum(axis=1) for own in belongs.T])
         # The merged list has no say of its own: its signals share what it moved.
         amounts = np.column_stack([features[:, own].sum(axis=1) for own in belongs.T])
-        parts = amounts[:, : len(signals.names)]
-        merged = contributions[:, [s == "merged" for s, _ in signals.feature_names]].sum(axis=1)
+        parts = features[:, : len(signals.names)]
+        merged = contributions[:, [s == MERGED for s, _ in signals.feature_names]].sum(axis=1)
         moved[:, : parts.shape[1]] += (
             parts * (merged / np.maximum(parts.sum(axis=1), 1e-30))[:, None]
         )
@@ -107,5 +107,5 @@ def blocks_of(signals: Signals, histories: Histories) -> Iterator[Array]:
     """Consecutive users whose features take some tens of megabytes to work out."""
     items = histories.items
     cells = offsets_of(signals.merged.pointers.cell_count.take(items.columns)).take(items.offsets)
-    costs = np.diff(cells) * 3 * CELL + 4 * MOST_CANDIDATES
+    costs = np.diff(cells) * 4 * CELL + 4 * MOST_CANDIDATES
     return (np.arange(users.start, users.stop) for users in slices_within(costs, _TERMS_AT_ONCE))

@@ -19,6 +19,7 @@ from reco.engine.stages import Run
 from reco.engine.workspace import digest
 from reco.errors import InputError
 from reco.kernels.matrices import Csr
+from reco.kernels.ragged import offsets_of
 from reco.kernels.terms import TermsKernel
 from reco.matrix.index import Index
 from reco.matrix.saved_lists import SavedLists, store_side
@@ -34,7 +35,7 @@ from reco.models.signals import Signals, in_turn
 from reco.storage import files, ids, keys
 from reco.storage.buffers import to_numpy
 from reco.storage.result_folder import ResultFolder
-from reco.types import IdType, Keys, Mask
+from reco.types import Array, IdType, Keys, Mask
 
 MODEL_VERSION = 1
 """Covers the files' layout and the meaning of each feature."""
@@ -89,15 +90,17 @@ class ModelFolder(SavedLists):
         """Every item that it knows, in the order of its own file."""
         return ids.to_keys(self._items.column(0), id_type)
 
-    def blend(self, lists: StoredLists, catalogue: Keys, id_type: IdType) -> Blend:
-        """`lists` are this model's, as `in_turn` gives them, over a catalogue with its items."""
+    def blend(self, lists: StoredLists, totals: Array, catalogue: Keys, id_type: IdType) -> Blend:
+        """From what `in_turn` gives for its lists, over a catalogue that has its items."""
         about, places = self.about, keys.indexes_in(catalogue, [self.item_keys(id_type)])
         popularity = {
             name: np.bincount(places, to_numpy(self._items[f"users {name}"]), len(catalogue))
             for name in about["popularity"]
         }
         known = np.bincount(places, minlength=len(catalogue)) > 0
-        signals = Signals(tuple(about["signals"]), lists, popularity, about["is_ordered"], known)
+        signals = Signals(
+            tuple(about["signals"]), lists, totals, popularity, about["is_ordered"], known
+        )
         has_trees = any(file.path == TREES for file in self.folder.manifest.other_files)
         trees, linear = self._read(TREES).to_pybytes() if has_trees else None, about["ranker"]
         ranker = Ranker(linear["feature"], tuple(linear["scales"]), tuple(linear["weights"]), trees)
@@ -115,7 +118,7 @@ class ModelFolder(SavedLists):
         lists_of = partial(_lists_of, side, catalogue, signals)
         lists, has_list = store_side(run, side, catalogue, lists_of, 2 + len(signals))
         check_listed(index.sizes, has_list, "--model")
-        blend = self.blend(lists, catalogue, index.item_type)
+        blend = self.blend(lists, lists.beside("totals"), catalogue, index.item_type)
         cells, width = blend.signals.merged.pointers.cell_count, widest_ids(catalogue, 1)
         return Built(
             blend,
@@ -129,7 +132,9 @@ def _lists_of(
 ) -> tuple[Csr, Columns]:
     found = side.of(catalogue[owners])
     items = keys.indexes_in(catalogue, [found.columns["item"]])
-    return in_turn(found.lengths, items, np.column_stack([found.columns[n] for n in signals])), {}
+    merged = Csr(offsets_of(found.lengths), items, found.columns["score"])
+    lists, totals = in_turn(merged, np.column_stack([found.columns[name] for name in signals]))
+    return lists, {"totals": totals}
 
 
 def with_defaults_of(model: ResultFolder, options: Mapping[str, object]) -> dict[str, object]:

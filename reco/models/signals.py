@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from reco.kernels.matrices import Csr, TopN
-from reco.kernels.ragged import offsets_of, pairs, places_in, spans
+from reco.kernels.ragged import offsets_of, pairs, places_in, spans, stable_order
 from reco.kernels.steps import step_numbers
 from reco.kernels.terms import TermsKernel
 from reco.matrix.stored_lists import StoredLists
@@ -15,6 +15,7 @@ from reco.models.popular import best_of, united
 from reco.models.protocol import Histories
 from reco.types import Array, Mask
 
+MERGED = "merged"
 AGAIN, POPULAR, HISTORY = "again", "popular", "history"
 """The signals that are no lists: the user's own rows, an item's users, and the history's size."""
 WEIGHINGS = ("all", "recent", "last")
@@ -42,6 +43,8 @@ class Signals:
     names: tuple[str, ...]
     lists: StoredLists
     """For each item in turn: its merged list, and then the part that each of `names` gave."""
+    totals: Array
+    """(items, `names`): the sum of each part, by which it is scaled to sum to 1."""
     popularity: dict[str, Array]
     """Each item's users, by half-life, with the one for what sells now last."""
     is_ordered: bool
@@ -57,11 +60,8 @@ class Signals:
         """Each feature's signal, and which of that signal's features it is."""
         weighings = WEIGHINGS[: 3 if self.is_ordered else 1]
         return [
-            *(
-                (name, weighing)
-                for name in (*self.names, "merged", AGAIN)
-                for weighing in weighings
-            ),
+            *((name, way) for way in (*weighings, "unscaled", "peak") for name in self.names),
+            *((name, way) for name in (MERGED, AGAIN) for way in weighings),
             (AGAIN, "rows"),
             *((POPULAR, half_life) for half_life in self.popularity),
             (HISTORY, "items"),
@@ -144,12 +144,23 @@ class Signals:
         places, signals, entries, scores = terms
         count, kinds, ways = len(candidates.columns), len(self.names), len(weighed.weights)
         features = np.zeros((len(self.feature_names), count), np.float32)
-        slots = signals * count + places
+        slots, lists = signals * count + places, entries * kinds + signals
+        totals = self.totals.take(weighed.items.columns, axis=0).astype(np.float64)
+        scales = np.divide(1, totals, out=np.zeros_like(totals), where=totals > 0)
+
+        def added(terms: Array) -> Array:
+            return np.bincount(slots, terms, kinds * count).reshape(kinds, count)
+
+        by_signal = features[: (ways + 2) * kinds].reshape(ways + 2, kinds, count)
         for way, weights in enumerate(weighed.weights):
-            sums = np.bincount(slots, scores * weights.take(entries), kinds * count)
-            features[way : kinds * ways : ways] = sums = sums.reshape(kinds, count)
-            features[kinds * ways + way] = sum(sums)
-        again, entries = features[(kinds + 1) * ways :], _places(weighed.items, candidates)
+            by_signal[way] = sums = added(scores * (scales * weights[:, None]).take(lists))
+            features[(ways + 2) * kinds + way] = sum(sums)
+        unscaled = scores * weighed.weights.mean(axis=0).take(entries)
+        by_signal[ways] = added(unscaled)
+        # The root of the squares tells one strong link from many weak ones.
+        by_signal[ways + 1] = np.sqrt(added(np.square(unscaled * scales.take(lists))))
+
+        again, entries = features[(ways + 2) * kinds + ways :], _places(weighed.items, candidates)
         own = np.flatnonzero(entries >= 0)
         again[:ways, own] = weighed.weights.take(entries.take(own), axis=1)
         again[ways, own] = weighed.rows.take(entries.take(own))
@@ -158,14 +169,18 @@ class Signals:
         return np.ascontiguousarray(features.T)
 
 
-def in_turn(lengths: Array, columns: Array, parts: Array) -> Csr:
-    """Merged lists as `Signals.lists` has them. `parts` is (entries, signals) and float32."""
-    values = np.column_stack([parts.sum(axis=1), parts])
+def in_turn(lists: Csr, parts: Array) -> tuple[Csr, Array]:
+    """Merged lists and their (entries, signals) `parts`, as `Signals.lists` and its `totals`."""
+    values = np.column_stack([lists.values, parts]).astype(np.float32)  # type: ignore[list-item]
     kinds, entries = np.nonzero(values.T)
-    rows = np.repeat(np.arange(len(lengths)), lengths).take(entries) * values.shape[1] + kinds
-    order = np.argsort(rows, kind="stable")
-    offsets = offsets_of(np.bincount(rows, minlength=len(lengths) * values.shape[1]))
-    return Csr(offsets, columns.take(entries), values[entries, kinds]).with_entries(offsets, order)
+    rows, values = (
+        lists.row_of_each().take(entries) * values.shape[1] + kinds,
+        values[entries, kinds],
+    )
+    order, shape = stable_order(rows), (len(lists), parts.shape[1] + 1)
+    offsets = offsets_of(np.bincount(rows, minlength=np.prod(shape)))
+    totals = np.bincount(rows, values, np.prod(shape)).reshape(shape)[:, 1:].astype(np.float32)
+    return Csr(offsets, lists.columns.take(entries), values).with_entries(offsets, order), totals
 
 
 def _places(ascending: Csr, wanted: Csr) -> Array:

@@ -31,7 +31,7 @@ from reco.progress import silenced
 from reco.storage import files, ids, keys
 from reco.storage.buffers import from_numpy, to_numpy
 from reco.storage.result_folder import ResultFolder
-from reco.types import Keys, Location
+from reco.types import Array, Keys, Location
 
 
 class Recommender:
@@ -70,11 +70,11 @@ class Recommender:
         self._ids = ids.from_keys(catalogue, self._id_type)
         self._positions = {key: position for position, key in enumerate(catalogue.to_pylist())}
 
-        lists = _load_lists(folder, catalogue, fitted.about["signals"] if fitted else [])
+        lists, totals = _load_lists(folder, catalogue, fitted.about["signals"] if fitted else [])
         model: Model = ItemLists(lists, self._ids)
         if fitted:
             fitted = replace(fitted, repeats=bool(settings.seen))
-            model = fitted.blend(lists, catalogue, self._id_type)
+            model = fitted.blend(lists, totals, catalogue, self._id_type)
         listable = rules.allowed(catalogue, *about).listable
         self._listable = listable
         skipped = self._skipped(rules, catalogue) if settings.skip else None
@@ -190,19 +190,23 @@ def _listed_items(folder: ResultFolder) -> Keys:
     return found
 
 
-def _load_lists(folder: ResultFolder, catalogue: Keys, signals: list[str]) -> StoredLists:
-    """A result's lists, or with `signals` a model's, over a catalogue that has all their items."""
+def _load_lists(
+    folder: ResultFolder, catalogue: Keys, signals: list[str]
+) -> tuple[StoredLists, Array]:
+    """A result's lists, over a catalogue with their items. With `signals`, as `in_turn` gives."""
     heads = [folder.manifest.id_column, folder.manifest.neighbour_column]
     kinds = len(signals) + 1
     lengths, parts = np.zeros(len(catalogue) * kinds, np.int64), []
-    for table in filter(len, folder.tables([*heads, *(signals or ["score"])])):
+    totals = np.zeros((len(catalogue), len(signals)), np.float32)
+    for table in filter(len, folder.tables([*heads, "score", *signals])):
         both = keys.indexes_in(catalogue, [ids.to_keys(table[n], folder.id_type) for n in heads])
         owners, items = np.split(both.astype(np.int32), 2)
         counts, values = np.bincount(owners - owners[0]), list(map(to_numpy, table.columns[2:]))
+        parts.append(Csr(offsets_of(counts), items, values[0]))
         if signals:
-            parts.append(in_turn(counts, items, np.column_stack(values)))
-        else:
-            parts.append(Csr(offsets_of(counts), items, values[0]))
+            parts[-1], totals[owners[0] : owners[-1] + 1] = in_turn(
+                parts[-1], np.column_stack(values[1:])
+            )
         lengths[int(owners[0]) * kinds :][: len(parts[-1])] += parts[-1].lengths
     columns, scores = (
         np.concatenate([getattr(part, name) for part in parts] or [np.empty(0, np.int32)])
@@ -210,4 +214,4 @@ def _load_lists(folder: ResultFolder, catalogue: Keys, signals: list[str]) -> St
     )
     del parts
     lists = Csr(offsets_of(lengths), columns, scores)
-    return StoredLists.in_memory(lists, len(catalogue), TermsKernel(len(catalogue)))
+    return StoredLists.in_memory(lists, len(catalogue), TermsKernel(len(catalogue))), totals

@@ -16,7 +16,7 @@ from reco.models.blend import blocks_of
 from reco.models.popular import Popular
 from reco.models.protocol import Histories
 from reco.models.ranker import Ranker, learn
-from reco.models.signals import HISTORY, POPULAR, Signals
+from reco.models.signals import HISTORY, MERGED, POPULAR, Signals
 from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array, Mask
@@ -89,7 +89,7 @@ class _Trained:
 
 def plain(signals: int, is_ordered: bool) -> Verdict:
     """For a log that is too small to judge by: the merged list over the whole history."""
-    return Verdict(Ranker(feature=signals * (3 if is_ordered else 1)), "merged", {}, 0)
+    return Verdict(Ranker(feature=signals * (5 if is_ordered else 3)), MERGED, {}, 0)
 
 
 def train(
@@ -116,8 +116,12 @@ def train(
 
     sums: dict[str, float] = {}
     rankers = {}
-    for number, (name, _) in enumerate(signals.feature_names):
-        if name not in (POPULAR, HISTORY) and (feature := judges.features[:, number]).any():
+    for number, (name, way) in enumerate(signals.feature_names):
+        if (
+            name not in (POPULAR, HISTORY)
+            and way != "peak"
+            and (feature := judges.features[:, number]).any()
+        ):
             recall = judges.judged(feature)[0]
             if recall > sums.get(name, -1):
                 sums[name], rankers[name] = recall, Ranker(feature=number)

@@ -147,10 +147,7 @@ def store_gram(run: Run, index: Index, settings: Similar, allowed: Allowed) -> S
 
     assert isinstance(stored.matrix, Gather)
     shards = stored.matrix.matrix.shards
-    ceilings, twins = (
-        np.concatenate([ArrayFile(shard.uri).read(name) for shard in shards])
-        for name in ("ceilings", "twins")
-    )
+    ceilings, twins = map(stored.beside, ("ceilings", "twins"))
     margins = Margins.of(sizes, diagonal, row_sums, ceilings, twins.astype(np.int32))
     return StoredGram(stored, shards, margins, np.array([*(r.begin for r in ranges), len(sizes)]))
 

@@ -115,9 +115,9 @@ class ListPlan:
         write = partial(_write_range, self.prepare(), names, item_ids)
         return write_parts(run, "compare", write, ranges)
 
-    def store(self, run: Run, index: Index, normalize: bool = False) -> StoredLists:
-        """Compute the lists into scratch, for a later stage. Each may be scaled to sum to 1."""
-        lists_of = partial(_rows, self.prepare(), normalize)
+    def store(self, run: Run, index: Index) -> StoredLists:
+        """Compute the lists into scratch for a later stage, with their "totals" beside them."""
+        lists_of = partial(_rows, self.prepare())
         return store_lists(run, "compare", lists_of, self.ranges(run, index), index.catalogue)
 
 
@@ -151,8 +151,10 @@ def as_rows(lists: TopN, normalize: bool) -> Csr:
     return Csr(offsets_of(lists.lengths), lists.columns, scores)
 
 
-def _rows(lister: Lister, normalize: bool, items: slice) -> tuple[Csr, Columns]:
-    return as_rows(lister.top_n(items), normalize), {}
+def _rows(lister: Lister, items: slice) -> tuple[Csr, Columns]:
+    lists = lister.top_n(items)
+    totals = np.bincount(lists.row_of_each(), lists.scores, len(lists.lengths))
+    return as_rows(lists, normalize=False), {"totals": totals.astype(np.float64)}
 
 
 def _write_range(
