@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from reco.api import open as open
     from reco.job_file import run
     from reco.results.result import Result
+    from reco.serving.http.server import serve
     from reco.serving.recommender import Recommender
     from reco.serving.redis.live import LiveGraph
 
@@ -44,6 +45,7 @@ __all__ = [
     "pull",
     "recommend",
     "run",
+    "serve",
     "similar",
     "split",
     "suggest",
@@ -55,6 +57,7 @@ _PUBLIC = [*__all__, "open"]
 _OUTSIDE_API = {
     "Recommender": "reco.serving.recommender",
     "run": "reco.job_file",
+    "serve": "reco.serving.http.server",
     "LiveGraph": "reco.serving.redis.live",
 }
 

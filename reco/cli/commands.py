@@ -18,7 +18,8 @@ from reco.config.execution import Execution, Quiet
 from reco.config.generating import Generate
 from reco.config.inspecting import Evaluate, Export, Resources, Split, Writing
 from reco.config.jobs import OPTIONS
-from reco.config.serving import Publish, Pull
+from reco.config.list_rules import ListRules
+from reco.config.serving import Publish, Pull, Serve
 from reco.config.tune import Tune, TuneResources
 from reco.errors import InputError, Replaced
 from reco.progress import RunRecord, answer, current_record, record, recording, say, silenced
@@ -217,6 +218,17 @@ def tune(sources: Paths, **options: object) -> None:
     from reco.jobs.tune.text import tuning_lines
 
     _print(reco.tune(sources, **options), lambda tuned: tuning_lines(tuned, sources))
+
+
+@commands.command()
+@click.argument("folder")
+@flags(Serve, ListRules)
+def serve(folder: str, **options: object) -> None:
+    """Serve a result's stored lists, and live recommendations from it, over HTTP.
+
+    It follows FOLDER and the rules' files as they are replaced. /docs describes the routes.
+    """
+    reco.serve(folder, **options)
 
 
 @commands.command()

@@ -1,4 +1,4 @@
-"""Options for publishing to Redis, pulling from it, and the live graph."""
+"""Options for the HTTP server, and for publishing to Redis, pulling from it and the live graph."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from reco.config.execution import DropLimit, Quiet
 from reco.config.options import REQUIRED, Options, option
-from reco.units import parse_duration
+from reco.units import parse_bytes, parse_duration
 
 _MAX_TTL_DAYS = 36500
 _GLOB_TOKEN = re.compile(r"(?P<wild>[*?]|\[(?:\\.|[^\]\\])*\])|\\?(?P<literal>.)", re.DOTALL)
@@ -111,3 +111,21 @@ class Pull(OnRedis):
         parse=_pattern,
     )
     overwrite: bool = option(False, "Replace an existing file.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serve(Quiet):
+    host: str = option(
+        "127.0.0.1",
+        "The address to listen on. Any but loopback needs a token in RECO_TOKEN.",
+        metavar="ADDRESS",
+        parse=_text,
+    )
+    port: int = option(8000, "The port, or 0 for any free one.", minimum=0, maximum=65535)
+    memory: int | None = option(
+        None,
+        "A result that needs more than this to answer live gives only its stored lists. "
+        "[default: half of what is available]",
+        metavar="SIZE",
+        parse=parse_bytes,
+    )

@@ -1,0 +1,1 @@
+"""`reco serve`: stored lists and live recommendations over HTTP."""
