@@ -104,7 +104,9 @@ def in_memory(given: Any) -> pa.Table:
         names = [None if name is None else str(name) for name in given.values()]
         return pa.table({"id": frames.array_of(list(given)), "name": pa.array(names, pa.string())})
     listed = given.to_pylist() if hasattr(given, "to_pylist") else list(given)
-    return pa.table({"id": frames.array_of(sorted(listed, key=str))})
+    if isinstance(given, set | frozenset):  # Its order differs from one process to the next.
+        listed.sort(key=str)
+    return pa.table({"id": frames.array_of(listed)})
 
 
 def keyed_batches(

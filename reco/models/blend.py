@@ -11,19 +11,19 @@ from reco.kernels.ragged import offsets_of, pairs, places_in, slices_within
 from reco.models.popular import Popular, best_of, joined, united
 from reco.models.protocol import Histories, Reasons
 from reco.models.ranker import Ranker
-from reco.models.signals import AGAIN, MERGED, MOST_CANDIDATES, POPULAR, Signals
+from reco.models.signals import AGAIN, MOST_CANDIDATES, POPULAR, Signals, Weighed
 from reco.storage import keys
 from reco.storage.buffers import from_numpy, from_texts
 from reco.types import Array
 
-_TERMS_AT_ONCE = 1 << 19
+_TERMS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
 class Blend:
     """Ranks every item: the candidates by the ranker, and then the others by what sells now.
 
-    Rules and `seen` only filter or scale that one ranking. The payload is 0 for a candidate.
+    Rules and `seen` only filter or scale that one ranking. A payload is a reason, below its item.
     """
 
     signals: Signals
@@ -40,8 +40,10 @@ class Blend:
     def _best(self, histories: Histories, top: int, boosts: Array | None) -> TopN:
         signals, weighed = self.signals, self.signals.weigh(histories)
         found = signals.candidates(weighed, self.repeats)
-        scores = self.ranker.scores(signals.features(weighed, found, signals.terms(weighed, found)))
-        lists = TopN(found.lengths, found.columns, scores, np.zeros(len(scores), np.int8))
+        terms = signals.terms(weighed, found)
+        features = signals.features(weighed, found, terms)
+        scores = self.ranker.scores(features)
+        lists = TopN(found.lengths, found.columns, scores, np.arange(len(scores)))
         lists = lists.where(scores > 0)
         scored = Csr(offsets_of(lists.lengths), lists.columns)
         ceilings = np.ones(len(histories))
@@ -52,6 +54,7 @@ class Blend:
         if boosts is not None:
             lists = replace(lists, scores=lists.scores * boosts.take(lists.columns))
         lists = best_of(lists.where(kept & (lists.scores > 0)), top)
+        lists = replace(lists, payload=self._why(lists, weighed, features, terms))
 
         cuts = np.append(0, lists.scores).take(lists.lengths.cumsum()) * (lists.lengths == top)
         short = np.flatnonzero(cuts <= ceilings * (1 if boosts is None else boosts.max()))
@@ -64,43 +67,52 @@ class Blend:
         more = replace(more, lengths=lengths, scores=more.scores * ceilings.repeat(lengths))
         return best_of(joined(lists, more), top)
 
+    @property
+    def _reasons(self) -> list[str]:
+        return [*self.signals.names, AGAIN, POPULAR]
+
     def reasons(self, histories: Histories, lists: TopN) -> Reasons:
-        names = [*self.signals.names, AGAIN, POPULAR]
-        blocks = blocks_of(self.signals, histories)
-        found = [self._reasons(histories.take(rows), lists.take(rows), names) for rows in blocks]
-        because, reasons = np.concatenate([np.empty((2, 0), np.int64), *found], axis=1)
+        because, reasons = np.divmod(lists.payload.astype(np.int64), len(self._reasons))
+        reasons[lists.payload < 0] = self._reasons.index(POPULAR)
         return {
-            "because": keys.take_or_null(self.item_ids, because),
-            "reason": from_texts(names).take(from_numpy(reasons)),
+            "because": keys.take_or_null(self.item_ids, np.maximum(because - 1, -1)),
+            "reason": from_texts(self._reasons).take(from_numpy(reasons)),
         }
 
-    def _reasons(self, histories: Histories, lists: TopN, names: list[str]) -> Array:
-        """For each entry: the signal that raised it most, and the item that gave most of that."""
-        signals, weighed = self.signals, self.signals.weigh(histories)
-        listed = Csr(offsets_of(lists.lengths), lists.columns)
-        places, kinds, entries, scores = terms = signals.terms(weighed, listed)
-        features = signals.features(weighed, listed, terms)
-        belongs = np.array([signal for signal, _ in signals.feature_names])[:, None] == names
-        contributions = self.ranker.contributions(features).astype(np.float64)
-        moved = np.column_stack([contributions[:, own].sum(axis=1) for own in belongs.T])
-        # The merged list has no say of its own: its signals share what it moved.
-        amounts = np.column_stack([features[:, own].sum(axis=1) for own in belongs.T])
-        parts = features[:, : len(signals.names)]
-        merged = contributions[:, [s == MERGED for s, _ in signals.feature_names]].sum(axis=1)
-        moved[:, : parts.shape[1]] += (
-            parts * (merged / np.maximum(parts.sum(axis=1), 1e-30))[:, None]
-        )
-        moved[amounts <= 0] = -np.inf
-        is_known = (lists.payload >= 0) & amounts.any(axis=1)
-        reasons = np.where(is_known, moved.argmax(axis=1), names.index(POPULAR))
+    def _why(
+        self, lists: TopN, weighed: Weighed, features: Array, terms: tuple[Array, ...]
+    ) -> Array:
+        """The signal that raised each entry most, and the user's item that gave most of that.
 
+        The payload of `lists` is each entry's position among the candidates.
+        """
+        signals, names, count = self.signals, self._reasons, len(self.signals.names)
+        listed = np.full(len(features), -1)
+        listed[lists.payload] = np.arange(len(lists.payload))
+        features = features.take(lists.payload, axis=0)
+        slots = np.arange(len(features))[:, None] * (len(names) + 2) + signals.signal_of_feature
+        moved, amounts = (
+            np.bincount(slots.ravel(), each.ravel()).astype(np.float64).reshape(-1, len(names) + 2)
+            for each in (self.ranker.contributions(features), features)
+        )
+        # The merged list has no say of its own: its signals share what it moved.
+        parts = features[:, :count]
+        moved[:, :count] += parts * (moved[:, -2] / np.maximum(parts.sum(axis=1), 1e-30))[:, None]
+        amounts[:, names.index(POPULAR)] += 1e-30
+        reasons = np.where(amounts > 0, moved, -np.inf)[:, : len(names)].argmax(axis=1)
+
+        places, kinds, entries, scores = terms
+        places = listed.take(places)
+        own = np.flatnonzero(kinds == np.append(reasons, -1).take(places))
+        entries, weights = entries.take(own), weighed.weights.mean(axis=0)
+        items = weighed.items.columns.take(entries)
+        gave = scores.take(own) * weights.take(entries) / signals.totals[items, kinds.take(own)]
+        order = np.argsort(-gave, kind="stable")
+        given, strongest = np.unique(places.take(own.take(order)), return_index=True)
         because = np.where(reasons == names.index(AGAIN), lists.columns.astype(np.int64), -1)
-        own = np.flatnonzero(kinds == reasons.take(places))
-        gave = scores.take(own) * weighed.weights.mean(axis=0).take(entries.take(own))
-        own = own.take(np.argsort(-gave, kind="stable"))
-        given, strongest = np.unique(places.take(own), return_index=True)
-        because[given] = weighed.items.columns.take(entries.take(own.take(strongest)))
-        return np.stack([because, reasons])
+        because[given] = items.take(order.take(strongest))
+        payload: Array = (because + 1) * len(names) + reasons
+        return payload
 
 
 def blocks_of(signals: Signals, histories: Histories) -> Iterator[Array]:

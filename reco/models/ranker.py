@@ -52,20 +52,10 @@ class Ranker:
         return scores
 
     def contributions(self, features: Array) -> Array:
-        """How much each feature moved each margin. In a tree, each split on the path counts."""
+        """Each feature's term in each margin. The trees' correction belongs to no one feature."""
         if not self.weights:
             return np.where(np.arange(features.shape[1]) == self.feature, features, 0)
-        moved = self._linear_terms(features)
-        if self.trees and len(features):
-            import xgboost
-
-            moved += _booster(self.trees).predict(
-                xgboost.DMatrix(features, nthread=1),
-                pred_contribs=True,
-                approx_contribs=True,
-                validate_features=False,
-            )[:, :-1]
-        return moved
+        return self._linear_terms(features)
 
     def _linear_terms(self, features: Array) -> Array:
         terms: Array = features / np.array(self.scales, np.float32)

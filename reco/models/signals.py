@@ -8,9 +8,8 @@ import numpy as np
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import offsets_of, pairs, places_in, spans, stable_order
 from reco.kernels.steps import step_numbers
-from reco.kernels.terms import TermsKernel
+from reco.kernels.terms import ProposingKernel, TermsKernel
 from reco.matrix.stored_lists import StoredLists
-from reco.models.lists import summing_kernel
 from reco.models.popular import best_of, united
 from reco.models.protocol import Histories
 from reco.types import Array, Mask
@@ -69,6 +68,12 @@ class Signals:
         ]
 
     @cached_property
+    def signal_of_feature(self) -> Array:
+        """As positions in `names` followed by `AGAIN`, `POPULAR`, `MERGED` and `HISTORY`."""
+        order = [*self.names, AGAIN, POPULAR, MERGED, HISTORY]
+        return np.array([order.index(signal) for signal, _ in self.feature_names])
+
+    @cached_property
     def _shares(self) -> Array:
         """Of all users, since counts would shift between the rows for training and all rows."""
         return np.stack([each / (each.sum() or 1) for each in self.popularity.values()])
@@ -119,7 +124,7 @@ class Signals:
         """Ascending for each user. They depend on the history alone, and on no rule."""
         own, users = weighed.items, len(weighed.items)
         weights = weighed.weights.mean(axis=0)
-        kernel = summing_kernel(self.items, _FROM_LISTS, own)
+        kernel = ProposingKernel(self.items, _FROM_LISTS, own)
         best = self.merged.combine(kernel, Csr(own.offsets, own.columns, weights))
         count = len(self._leading) * (own.lengths > 0)
         popular = Csr(offsets_of(count), self._leading.take(spans(np.zeros(users, int), count)))
