@@ -7,14 +7,14 @@ import numpy as np
 import pyarrow as pa
 
 from reco.kernels.matrices import CELL, Csr, TopN
-from reco.kernels.ragged import offsets_of, pairs, places_in, slices_within
+from reco.kernels.ragged import offsets_of, pairs, places_in, slices_within, sum_by_row
 from reco.models.popular import Popular, best_of, joined, united
 from reco.models.protocol import Histories, Reasons
 from reco.models.ranker import Ranker
-from reco.models.signals import AGAIN, MOST_CANDIDATES, POPULAR, Signals, Weighed
+from reco.models.signals import AGAIN, MERGED, MOST_CANDIDATES, POPULAR, WEIGHINGS, Signals, Weighed
 from reco.storage import keys
 from reco.storage.buffers import from_numpy, from_texts
-from reco.types import Array
+from reco.types import Array, Mask
 
 _TERMS_AT_ONCE = 1 << 20
 
@@ -43,6 +43,10 @@ class Blend:
         terms = signals.terms(weighed, found)
         features = signals.features(weighed, found, terms)
         scores = self.ranker.scores(features)
+        # The ranker has hardly seen a history of only unsold items. Their lists are all there is.
+        is_sold = signals.popularity["ever"].take(weighed.items.columns) > 0
+        is_new = (sum_by_row(is_sold, weighed.items.offsets) == 0).repeat(found.lengths)
+        scores[is_new] = features[is_new, signals.feature_names.index((MERGED, WEIGHINGS[0]))]
         lists = TopN(found.lengths, found.columns, scores, np.arange(len(scores)))
         lists = lists.where(scores > 0)
         scored = Csr(offsets_of(lists.lengths), lists.columns)
@@ -54,7 +58,7 @@ class Blend:
         if boosts is not None:
             lists = replace(lists, scores=lists.scores * boosts.take(lists.columns))
         lists = best_of(lists.where(kept & (lists.scores > 0)), top)
-        lists = replace(lists, payload=self._why(lists, weighed, features, terms))
+        lists = replace(lists, payload=self._why(lists, weighed, features, terms, is_new))
 
         cuts = np.append(0, lists.scores).take(lists.lengths.cumsum()) * (lists.lengths == top)
         short = np.flatnonzero(cuts <= ceilings * (1 if boosts is None else boosts.max()))
@@ -80,7 +84,7 @@ class Blend:
         }
 
     def _why(
-        self, lists: TopN, weighed: Weighed, features: Array, terms: tuple[Array, ...]
+        self, lists: TopN, weighed: Weighed, features: Array, terms: tuple[Array, ...], is_new: Mask
     ) -> Array:
         """The signal that raised each entry most, and the user's item that gave most of that.
 
@@ -98,6 +102,8 @@ class Blend:
         # The merged list has no say of its own: its signals share what it moved.
         parts = features[:, :count]
         moved[:, :count] += parts * (moved[:, -2] / np.maximum(parts.sum(axis=1), 1e-30))[:, None]
+        is_new = is_new.take(lists.payload)
+        moved[is_new, :count], moved[is_new, count:] = parts[is_new], -1
         amounts[:, names.index(POPULAR)] += 1e-30
         reasons = np.where(amounts > 0, moved, -np.inf)[:, : len(names)].argmax(axis=1)
 
