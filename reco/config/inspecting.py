@@ -71,6 +71,8 @@ class Evaluate(RowFilter, TextFormat):
     )
     exclude: str | None = _given_again("--exclude")
     items: str | None = _given_again("--items")
+    pin: str | None = _given_again("--pin")
+    skip: str | None = _given_again("--skip")
     user_column: str | None = column_option("In the test file. [default: as in the result]")
     item_column: str | None = column_option("In the test file. [default: as in the result]")
 

@@ -68,10 +68,9 @@ def evaluate(evaluation: Evaluation, execution: Execution) -> Figures:
 
         shuffle.choose_rows = train_rows_only
         index = index_rows(shuffle, IndexSpec(by_user=evaluation.has_times))
-        models, role = {}, evaluation.listed_role
+        models = {}
         if train and evaluation.rules is not None:
-            listed = train.id_type(role), train.input.names[role]
-            models = baselines(run, index, evaluation.rules, *listed)
+            models = baselines(run, index, evaluation.rules, train, evaluation.listed_role)
         in_train = index.sizes > 0
         measured = run.map("measure", partial(measure, judging, in_train, models), collected)
         everyone = TestedUsers(measured, ["known", "new"], len(in_train))

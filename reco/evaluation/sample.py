@@ -40,6 +40,8 @@ class Sample:
     """Each cause's members in all the train rows, before any filter."""
     eligible: int
     """How many users it was drawn from."""
+    newest: int
+    """The time of the latest train row."""
 
 
 class Survey(NamedTuple):
@@ -77,7 +79,7 @@ def draw_sample(shuffle: Shuffle, validation: Validation) -> Sample:
         Csr(offsets_of(_joined(drawn, f"{side}lengths")), _joined(drawn, f"{side}causes"))
         for side in ("", "test ")
     )
-    return Sample(train, test, weights, found.sizes, found.users)
+    return Sample(train, test, weights, found.sizes, found.users, found.newest)
 
 
 def survey(shuffle: Shuffle, validation: Validation, stage: str = "hold-out") -> Survey:

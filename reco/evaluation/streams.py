@@ -91,14 +91,14 @@ def _kept(arrays: Arrays, tags: Array, kept: Mask, has_times: bool) -> Batch:
 
 def _tagged(arrays: Arrays, tags: Array | int, has_times: bool) -> Arrays:
     column = np.full(len(arrays["user"]), tags, np.int32)
-    tagged = {role: _comparable(arrays[role]) for role in ID_ROLES}
+    tagged = {role: comparable(arrays[role]) for role in ID_ROLES}
     if has_times:
         tagged["time"] = arrays.get("time", buffers.from_numpy(np.zeros(len(column), np.int64)))
         tagged[LEFT] = buffers.from_numpy(is_train_row(column))
     return tagged | {"tag": buffers.from_numpy(column)}
 
 
-def _comparable(array: pa.Array) -> pa.Array:
+def comparable(array: pa.Array) -> pa.Array:
     """Bytes are written in hex, which is how a text file of test rows has them."""
     is_bytes = pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)
     return ids.to_text(array) if is_bytes or pa.types.is_fixed_size_binary(array.type) else array

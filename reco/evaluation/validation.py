@@ -71,6 +71,8 @@ class Validation:
 
     def as_split(self) -> Keywords:
         """The keywords with which `reco split` holds the same rows out."""
+        if self.last_step and self.since is None:
+            return {"test_steps": 1}
         if self.since is None:
             return {"test_fraction": _RANDOM_SHARE, "seed": self.seed}
         moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=self.since)

@@ -1,12 +1,10 @@
 """The stages of `reco recommend`: scan, take in the model, index the users, and score ranges."""
 
-import os
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import pyarrow as pa
 
-from reco.config.reading import TextFormat
 from reco.config.recommend import Recommend
 from reco.engine.dry_run import print_projection
 from reco.engine.partition_plan import refuse_large_catalogue, working_bytes
@@ -25,7 +23,7 @@ from reco.matrix.saved_lists import SavedLists
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
 from reco.matrix.side_inputs import SideInput, take_in
-from reco.matrix.skipped import refuse_strangers, skipped_pieces
+from reco.matrix.skipped import refuse_strangers, take_in_skipped
 from reco.matrix.timing import Timing
 from reco.matrix.user_matrix import Filters
 from reco.matrix.user_ranges import UserShards, plan_user_ranges
@@ -60,7 +58,7 @@ def recommend_job(source: Source, settings: Recommend, out: str) -> Job:
     model: SavedModel
     built_on, ruled = {}, settings
     for name in ("model", "lists"):
-        if getattr(settings, name) and _is_same(getattr(settings, name), out):
+        if getattr(settings, name) and files.is_same(getattr(settings, name), out):
             raise InputError(f"--{name} and OUT are the same folder. Choose another for OUT.")
     if settings.model:
         model = fitted = ModelFolder.of(settings.model, repeats=bool(settings.seen))
@@ -72,7 +70,9 @@ def recommend_job(source: Source, settings: Recommend, out: str) -> Job:
         model = Factors.open(str(settings.factors))
 
     own = {
-        n for n in ("previous", "skip") if getattr(settings, n) and _is_same(vars(settings)[n], out)
+        n
+        for n in ("previous", "skip")
+        if getattr(settings, n) and files.is_same(vars(settings)[n], out)
     }
     if own:
         with claim(out) as output:  # A commit that was cut short must not pass for a first run.
@@ -99,13 +99,6 @@ def recommend_job(source: Source, settings: Recommend, out: str) -> Job:
         built_on=built_on,
         replaces=bool(own),
     )
-
-
-def _is_same(location: str, out: str) -> bool:
-    uri = files.absolute(location)
-    if files.is_local(uri) and files.is_local(out):
-        return os.path.realpath(uri) == os.path.realpath(out)
-    return files.shown(uri) == files.shown(out)
 
 
 def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
@@ -149,16 +142,11 @@ def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
     if settings.fill and not settings.model:  # A fitted model leaves no list short.
         users = popularity(run, index, weighing.half_life, weighing.age_from)
         model = Filled(model, Popular(users * listable / index.statistics.users))
-    skipped = None
+    skipped = take_in_skipped(run, opened.rules, names, id_types)
     if "skip" in opened.rules.sources:
-        text = TextFormat(encoding=settings.encoding, text_ids=settings.text_ids)
-        with opened.rules.unchanged():
-            pieces = skipped_pieces(opened.rules.sources["skip"], names, text)
-            intake = take_in(run, "skip", pieces, id_types)
-        refuse_strangers(intake.items, catalogue)
-        skipped = intake.side
+        refuse_strangers(skipped.items, catalogue)
     model = with_rules(
-        model, opened.rules, catalogue, index.item_type, names[1], listable, pins, skipped
+        model, opened.rules, catalogue, index.item_type, names[1], listable, pins, skipped.side
     )
     lists = UserLists(
         users=UserShards(index.shards, index.splitters),

@@ -175,7 +175,9 @@ def highest(work: Array) -> Array:
     return np.argpartition(work, -count)[-count:] if count else np.empty(0, np.int64)
 
 
-def plan_filters(shuffle: Shuffle, min_members: int, max_memberships: int | None) -> Filters:
+def plan_filters(
+    shuffle: Shuffle, min_members: int, max_memberships: int | None, rare_among: int | None = None
+) -> Filters:
     """`--max-memberships` and then `--min-members`. Both count the memberships of either side.
 
     A filter on the catalogued ids needs every shard's counts, so it costs a stage.
@@ -186,15 +188,16 @@ def plan_filters(shuffle: Shuffle, min_members: int, max_memberships: int | None
     filters = Filters(most_memberships=max_memberships)
     if min_members == 1:
         return filters
-    return replace(filters, kept_after=_sizes(shuffle, filters) >= min_members)
+    return replace(filters, kept_after=_sizes(shuffle, filters, rare_among) >= min_members)
 
 
-def _sizes(shuffle: Shuffle, filters: Filters) -> Array:
-    shards, items = shuffle.map("filter", partial(_count, filters)), len(shuffle.scanned.catalogue)
+def _sizes(shuffle: Shuffle, filters: Filters, rare_among: int | None = None) -> Array:
+    count = partial(_count, filters, Weighing(rare_among=rare_among))
+    shards, items = shuffle.map("filter", count), len(shuffle.scanned.catalogue)
     return add_up_shards(shuffle.run, "sizes", shards, ["sizes"], items)["sizes"]
 
 
-def _count(filters: Filters, shard: Shard, uri: str) -> files.Stored:
-    matrix = filters.apply(load_user_matrix(shard, Weighing())[0])
+def _count(filters: Filters, weighing: Weighing, shard: Shard, uri: str) -> files.Stored:
+    matrix = filters.apply(load_user_matrix(shard, weighing)[0])
     sizes = np.bincount(matrix.memberships.columns, minlength=shard.causes)
     return write_arrays(uri, {"sizes": narrowed(sizes)})

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from reco.config.reading import TextFormat
+from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.columns import Column
 from reco.inputs.source import Piece, open_input
+from reco.matrix.rules import Rules
 from reco.matrix.side_files import possible_keys
+from reco.matrix.side_inputs import Intake, take_in
 from reco.matrix.tables import Columns
 from reco.storage import files, keys
 from reco.storage.manifest import LISTS, MANIFEST
@@ -56,6 +59,17 @@ def skipped_pieces(source: Source, names: tuple[str, str], text: TextFormat) -> 
         return pieces(*names)
     except InputError:  # Any other fault comes up again.
         return pieces("1", "2")
+
+
+def take_in_skipped(
+    run: Run, rules: Rules, names: tuple[str, str], id_types: dict[str, IdType]
+) -> Intake:
+    """The pairs of `--skip` in the run's scratch. There are none if it was not given."""
+    if "skip" not in rules.sources:
+        return Intake(None, [], [])
+    text = TextFormat(encoding=rules.settings.encoding, text_ids=rules.settings.text_ids)
+    with rules.unchanged():
+        return take_in(run, "skip", skipped_pieces(rules.sources["skip"], names, text), id_types)
 
 
 def refuse_strangers(items: list[Keys], catalogue: Keys) -> None:

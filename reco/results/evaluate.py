@@ -22,7 +22,7 @@ from reco.storage.manifest import MANIFEST
 from reco.storage.result_folder import ResultFolder
 from reco.types import Source
 
-_RULE_FILES = ("exclude", "items")
+_RULE_FILES = ("exclude", "items", "pin", "skip")
 
 
 def evaluate_result(
@@ -33,6 +33,11 @@ def evaluate_result(
         raise InputError(
             "These lists belong to groups, and test rows to users. Evaluate the result of "
             "`reco recommend TRAIN --lists THIS_RESULT`."
+        )
+    if lists.manifest.job == "fit":
+        raise InputError(
+            "This is a model, and test rows are measured against users' lists. Evaluate the result "
+            "of `reco recommend TRAIN --model THIS_MODEL`."
         )
     at = settings.at or length
     if at > length and kind.has_input:
@@ -75,6 +80,9 @@ def _open_train(
     lists: Lists, source: Source | None, settings: Evaluate
 ) -> tuple[Rows | None, bool]:
     """The result's input, if it can be found, and whether its rows have times."""
+    if lists.manifest.settings.get("features"):
+        say("No baselines: the input is a catalogue, which has no best sellers.")
+        return None, False
     try:
         rows = reopen(lists, source)
     except InputGone as error:
@@ -88,8 +96,8 @@ def _open_train(
             "more than the lists did. Make the result again or, if the rows that it used are "
             f"still the same, say so with --source {' --source '.join(lists.manifest.sources)}"
         )
-    if "time" in rows.input.names:
-        return rows, bool(lists.manifest.settings.get("time_column"))
+    if lists.manifest.settings.get("time_column"):
+        return rows, True
     if not settings.time_column:
         say("If the rows have times, add --time-column to compare with last week's best sellers.")
         return rows, False
@@ -106,9 +114,11 @@ def _open_rules(lists: Lists, settings: Evaluate) -> list[Rules] | None:
     given = {name: file for name in _RULE_FILES if (file := getattr(settings, name))}
     rules, unused = [], set(given)
     try:
+        if lists.skips_its_past and "skip" not in given:
+            raise InputError("--skip named this result's earlier lists, which are gone.")
         for options in map(options_of, [lists, *_lists_behind(lists)]):
             if isinstance(options, ListingRules):
-                again = {name: given[name] for name in given if getattr(options, name)}
+                again = {name: given[name] for name in given if vars(options).get(name)}
                 rules.append(Rules.open(replace(options, **again)))
                 unused -= set(again)
     except InputError as error:
@@ -116,7 +126,7 @@ def _open_rules(lists: Lists, settings: Evaluate) -> list[Rules] | None:
             raise
         warn(
             f"No baselines, since they could not follow the rules of the lists. {error} "
-            "--exclude and --items give a rule's file again."
+            "--exclude, --items, --pin and --skip give a rule's file again."
         )
         return None
     if unused:

@@ -98,7 +98,8 @@ def _json_lines(lists: NamedLists) -> Iterator[pa.Buffer]:
     for batch in _slices(lists, lists.named_columns):
         pieces: list[pa.Array | str] = []
         for name, column in zip(batch.column_names, batch.columns, strict=True):
-            bare = name in _FIGURES or (ids.is_numeric(column.type) and not ids_as_text)
+            is_figure = name in _FIGURES or pa.types.is_floating(column.type)
+            bare = is_figure or (ids.is_numeric(column.type) and not ids_as_text)
             values = _text(column) if bare else _json_strings(_text(column))
             pieces += ["," if pieces else "{", f"{json.dumps(name)}:", values.fill_null("null")]
         yield _lines([*pieces, "}\n"])

@@ -51,6 +51,12 @@ class Lists:
         return filters_in_force(self.manifest.settings)
 
     @property
+    def skips_its_past(self) -> bool:
+        """Whether `--skip` named the lists that these have replaced."""
+        skip = self.manifest.settings.get("skip")
+        return bool(skip) and files.is_same(str(skip), self.folder.uri)
+
+    @property
     def schema(self) -> pa.Schema:
         return self.folder.schema
 

@@ -20,7 +20,7 @@ from reco.storage import buffers, files, ids
 from reco.storage.result_folder import ResultFolder
 from reco.types import Keys, Source
 
-_MOST_SUGGESTED = 5
+_MOST_NAMED = 5
 
 
 def name_column(id_column: str) -> str:
@@ -115,21 +115,22 @@ class NamedLists(Lists):
             return ids.spelled(ids.from_keys(matches, self.listed_type))[0]
         if len(matches):
             raise InputError(
-                f"{len(matches):,} ids have the name {given!r}: {self._some_of(matches)}. "
+                f"{len(matches):,} ids have the name {given!r}: {self.some_of(matches)}. "
                 "Give one of the ids."
             )
         alike = keys.filter(pc.match_substring(names, given.strip(), ignore_case=True))
         raise InputError(
             f"{given!r} is not in --names, and cannot be an id here: the ids are "
-            f"{self.listed_type}." + (f" Names like it: {self._some_of(alike)}." if alike else "")
+            f"{self.listed_type}." + (f" Names like it: {self.some_of(alike)}." if alike else "")
         )
 
     def _is_known(self, id: str, key: Keys) -> bool:
         is_named = pc.is_in(self._keys_and_names[0], key).true_count
         return bool(is_named or (self.kind.lists_its_own_kind and self.find(id)))
 
-    def _some_of(self, keys: Keys) -> str:
-        labels = self.labels(ids.from_keys(keys[:_MOST_SUGGESTED], self.listed_type))
+    def some_of(self, keys: Keys) -> str:
+        """The labels of the first few, and how many more there are."""
+        labels = self.labels(ids.from_keys(keys[:_MOST_NAMED], self.listed_type))
         rest = len(keys) - len(labels)
         return ", ".join(labels) + (f" and {rest:,} more" if rest else "")
 

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from reco.config.jobs import OPTIONS
 from reco.config.options import pick
 from reco.config.reading import MembershipFormat, TextFormat
+from reco.config.similar import Similar
 from reco.errors import InputError
 from reco.inputs.columns import Column, columns_of
 from reco.inputs.source import open_input
 from reco.matrix.keyed_rows import Rows
+from reco.matrix.terms import open_terms
 from reco.results.lists import Lists
 from reco.types import Source
 
@@ -32,7 +34,7 @@ def options_of(lists: Lists) -> TextFormat:
 
 
 def reopen(lists: Lists, source: Source | None = None, more: Sequence[Column] = ()) -> Rows:
-    """The input, read with the job's own options, and with any `more` columns.
+    """The input, read with the job's own options, and any `more` columns in place of its own.
 
     `source` replaces the recorded location.
     """
@@ -42,9 +44,13 @@ def reopen(lists: Lists, source: Source | None = None, more: Sequence[Column] = 
     if source is None and not manifest.sources:
         raise InputGone("This result was made from a frame. Give that input again with --source.")
     settings = options_of(lists)
-    columns = [*columns_of(settings), *more]
+    columns = {column.role: column for column in (*columns_of(settings), *more)}
+    where = manifest.sources if source is None else source
     try:
-        input = open_input(manifest.sources if source is None else source, columns, settings)
+        if isinstance(settings, Similar) and settings.features:
+            input = open_terms(where, settings)
+        else:
+            input = open_input(where, list(columns.values()), settings)
     except InputError as error:
         if source is not None:
             raise

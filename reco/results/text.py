@@ -46,10 +46,11 @@ def list_heading(table: pa.Table) -> str:
 def list_cells(table: pa.Table) -> tuple[list[list[str]], set[int]]:
     """The heading and rows of a table from `Result.show`, and which columns hold figures."""
     neighbour = table.column_names[1]
-    order = ["rank", neighbour, name_column(neighbour), "score", "common"]
-    order += ["because", "because_name", "recommended_at"]
+    figures = [f.name for f in table.schema if pa.types.is_floating(f.type)] + ["common"]
+    order = ["rank", neighbour, name_column(neighbour), *figures]
+    order += ["because", "because_name", "reason", "recommended_at"]
     columns = [name for name in order if name in table.column_names]
-    figures = {"rank", "score", "common"}
+    figures.append("rank")
 
     def cells(name: str) -> list[str]:
         if name in figures:

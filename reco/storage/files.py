@@ -154,6 +154,14 @@ def is_intact(stored: Stored) -> bool:
         return False
 
 
+def is_same(location: str, uri: str) -> bool:
+    """Whether a location as the user gave it is the absolute `uri`."""
+    other = absolute(location)
+    if is_local(other) and is_local(uri):
+        return os.path.realpath(other) == os.path.realpath(uri)
+    return shown(other) == shown(uri)
+
+
 def exists(uri: str) -> bool:
     return os.path.exists(uri) if is_local(uri) else object_store.exists(uri)
 

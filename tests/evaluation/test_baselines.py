@@ -4,6 +4,7 @@ import random
 import shutil
 from collections import Counter, defaultdict
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
@@ -78,6 +79,45 @@ def test_both_baselines_and_the_gain_match_their_definitions(rules, of_lists, ow
             assert found[name] == pytest.approx(plain_figures(expected, test, AT, items))
         assert found["gain"] == pytest.approx(plain_gain(listed, baselines, test, AT))
     assert figure_lines(figures)[0].endswith("result  most popular  last 7 days")
+
+
+@pytest.mark.parametrize("stranger", [[], [("0", "new")]], ids=["numbers", "text"])
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"at_most": "parent=1", "boost": "margin", "items": "shop.csv"},
+        {"seen_by": "parent", "items": "shop.csv", "pin": "pin.txt", "skip": "skip.csv"},
+    ],
+)
+def test_the_baseline_is_what_best_sellers_give_under_the_same_rules(rules, own, stranger):
+    shop = "".join(f"{n},{n % 6},{1 + n % 4 / 2}\n" for n in range(12))
+    Path("shop.csv").write_text("id,parent,margin\n" + shop)
+    Path("pin.txt").write_text("11\n9\n")
+    Path("skip.csv").write_text("user_id,cause_id\n" + "".join(f"{n},{n % 9}\n" for n in range(20)))
+    test = [*TEST, (1, 11)]
+    test = frame([(str(user), str(item)) for user, item in test] + stranger if stranger else test)
+
+    def figures(lists, **options):
+        picks = reco.recommend(LOG, lists=lists, top=AT, **options)
+        return picks.evaluate(test, source=LOG, repeats="keep")["known_users"]
+
+    lists, expected = reco.similar(LOG), figures(reco.popular(LOG), **own)
+    baseline = figures(lists, **own)["baseline"]
+    assert baseline == pytest.approx({name: expected[name] for name in baseline})
+    assert baseline != figures(lists)["baseline"]
+
+
+def test_the_baseline_of_similar_items_is_capped_too():
+    catalogue = frame([(n, "all one") for n in range(11)], ["id", "parent"])
+    test = frame([(0, n) for n in range(1, 11)], ["cause_id", "similar_cause_id"])
+    lists = reco.similar(LOG, top=AT, items=catalogue, at_most="parent=2")
+    assert lists.evaluate(test, source=LOG, items=catalogue)["baseline"]["recall"] == 0.2
+
+
+def test_lists_that_skip_their_past_have_no_baseline_without_it(rules):
+    picks = reco.recommend(LOG, "picks", lists=reco.similar(LOG), seen="none", skip="picks")
+    assert picks.evaluate(frame(TEST), source=LOG)["baseline"] is None
+    assert picks.evaluate(frame(TEST), source=LOG, skip=frame([(1, 2)]))["baseline"]
 
 
 def test_the_time_can_be_named_afterwards():

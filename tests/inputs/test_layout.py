@@ -103,6 +103,27 @@ def test_a_header_sorted_to_the_end_is_no_row(save):
     assert Read(save("1,2\n" * 100 + "user_id,cause_id\n")).rows == [(1, 2)] * 100
 
 
+@pytest.mark.parametrize(
+    ("header", "line", "is_row"),
+    [
+        ("a,b,rank", "A,B,2", True),
+        ("a,b,rank", "a,b,2", True),
+        ("a,b,rank", "b,a,first", True),
+        ("a,b", "A,B", True),
+        ("a,b", "a,a", True),
+        ("source,target,weight", "target,source,3", True),
+        ("a,b,rank", "a,b,rank", False),
+        ("a,b,rank", "A,B,Rank", False),
+        ("user_id,cause_id,stars", "user_id,cause_id,rating", False),
+    ],
+)
+def test_only_a_whole_header_is_a_repeated_one(save, header, line, is_row):
+    user, item, *rest = header.split(",")
+    path = save(f"{header}\nx,y{',1' * len(rest)}\n{line}\n")
+    rows = Read(path, user_column=user, item_column=item).rows
+    assert rows == [("x", "y"), *[tuple(line.split(",")[:2])] * is_row]
+
+
 def test_joined_files_must_agree_on_the_order(save):
     with pytest.raises(InputError, match="columns in another order"):
         Read(save("user_id,cause_id\n1,2\ncause_id,user_id\n4,3\n"))

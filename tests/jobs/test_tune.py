@@ -90,13 +90,26 @@ def test_the_same_by_time_with_weights_and_filters(few_trials, monkeypatch, fold
     for row in (first_row(tuned, "recommend", "half_life"), tuned["table"][-1]):
         figures = by_the_commands(memberships(), folder, tuned, row, reading, filters)
         assert_same_figures(row, figures)
-    assert_same_figures(tuned["baseline"], figures["baseline"])
+    assert (tuned["baseline"]["name"], figures["gain"]["over"]) in {
+        ("most popular", "baseline"),
+        ("last 7 days", "recent_baseline"),
+    }
+    assert_same_figures(tuned["baseline"], figures[figures["gain"]["over"]])
 
     lists = reco.similar(memberships(), folder(), **tuned["best"])
     assert lists.settings["where"] == ["kind=buy,view"]
     assert lists.settings["min_members"] == 12
     picks = reco.recommend(memberships(), folder(), lists=lists, **tuned["recommend"])
     assert picks.settings["event_weights"] == "buy=4,view=1"
+
+
+def test_an_order_holds_out_last_steps(few_trials, folder):
+    log = memberships()
+    log = log.append_column("n", log["time"].cast(pa.int64()))
+    tuned = reco.tune(log, at=AT, order_column="n")
+    assert tuned["split"] == {"test_steps": 1}
+    row = tuned["table"][0]
+    assert_same_figures(row, by_the_commands(log, folder, tuned, row, {"order_column": "n"}))
 
 
 def test_the_table_is_ranked_and_its_first_row_wins(at_random):
@@ -141,7 +154,7 @@ def test_the_printed_commands_work_as_printed(few_trials, tmp_path, monkeypatch,
     flags += ["--where", "kind!=return", "--time-column", "time", "--since", "36500d"]
     tune_command([name, *flags, "--min-members", "2"], standalone_mode=False)
     printed = capsys.readouterr()
-    assert "most popular" in printed.out
+    assert "last 7 days" in printed.out
     assert printed.err.splitlines()[-1].startswith("round 1")
     assert "compare" not in printed.err  # One line stands for all the stages of a round.
 

@@ -15,7 +15,7 @@ import pyarrow.csv
 from reco.errors import InputError
 from reco.inputs.csv.dialect import MAX_LINE_BYTES, Block, Dialect, count_lines, line_ends
 from reco.inputs.csv.layout import Layout, find_layout
-from reco.inputs.csv.samples import resembles
+from reco.inputs.csv.samples import is_column_name, is_number, resembles
 from reco.inputs.csv.text_files import OPEN_QUOTE, TextFile
 from reco.inputs.selection import Selection
 from reco.inputs.spans import Raw, Span
@@ -38,7 +38,7 @@ class TextSpan(Span):
         positions = {f.column.role: str(f.position) for f in self.found if f.position is not None}
         for block in self.file.blocks(self.layout.dialect, self.start, self.stop):
             table = self._parsed(block, sorted(set(positions.values())) or ["0"])
-            if (is_row := self._rows_among_headers(table, positions)) is not None:
+            if (is_row := self._rows_among_headers(block, table, positions)) is not None:
                 table = table.filter(is_row)
             place = functools.partial(self._place, block, is_row)
             yield from Raw.of_table(table, positions, batch_rows, place)
@@ -102,24 +102,52 @@ class TextSpan(Span):
         )
         return not is_prose and resembles(first, others, [at])
 
-    def _rows_among_headers(self, table: pa.Table, positions: dict[str, str]) -> pa.Array | None:
+    def _rows_among_headers(
+        self, block: Block, table: pa.Table, positions: dict[str, str]
+    ) -> pa.Array | None:
         """False at each header that `cat` left between files. None if there is no such header."""
         names = {positions[role]: name for role, name in self.layout.header_ids}
         columns = {position: buffers.whole(table[position]) for position in names}
         if not names or not all(_may_hold(columns[at], name) for at, name in names.items()):
             return None
         lowered = buffers.from_texts([name.lower() for name in names.values()])
-        which = [pc.index_in(pc.utf8_lower(trimmed(each)), lowered) for each in columns.values()]
-        is_header = functools.reduce(pc.and_, [each.is_valid() for each in which])
-        if not is_header.true_count:
+        named = [pc.is_in(pc.utf8_lower(trimmed(each)), lowered) for each in columns.values()]
+        suspects = np.flatnonzero(buffers.to_numpy(functools.reduce(pc.and_, named)))
+        if not len(suspects):
             return None
-        for order in set(zip(*(each.filter(is_header).to_pylist() for each in which), strict=True)):
-            if order != tuple(range(len(names))):
-                raise InputError(
-                    f"Further down, {self.file.where} has a header with its columns in another "
-                    "order. Give the files that were joined one by one."
-                )
-        return pc.invert(is_header)
+        whole = self._parsed(block, list(map(str, range(self.layout.width)))).take(suspects)
+        rows = list(
+            zip(*(trimmed(buffers.whole(c)).to_pylist() for c in whole.columns), strict=True)
+        )
+        headers = {cells for cells in set(rows) if self._is_header(cells, names)}
+        is_row = np.ones(len(table), bool)
+        is_row[suspects] = [cells not in headers for cells in rows]
+        return buffers.from_numpy(is_row)
+
+    def _is_header(self, cells: tuple[str, ...], names: dict[str, str]) -> bool:
+        """For a line whose ids are all among the id columns' `names`, as data may well be.
+
+        It must repeat the whole header. Another case counts only where that is no likely chance,
+        and other names beside the ids only where both ids have names that columns commonly have.
+        """
+        header, lowered = self.layout.header, [cell.lower() for cell in cells]
+        any_case = len(header) > 1 and max(map(len, header)) > 1
+        if sorted(cells) == sorted(header) or (
+            any_case and sorted(lowered) == sorted(map(str.lower, header))
+        ):
+            names = {
+                str(f.position): header[f.position] for f in self.found if f.position is not None
+            }
+        elif any(map(is_number, cells)) or (
+            header and sum(map(is_column_name, names.values())) < 2
+        ):
+            return False
+        if any(lowered[int(at)] != name.lower() for at, name in names.items()):
+            raise InputError(
+                f"Further down, {self.file.where} has a header with its columns in another "
+                "order. Give the files that were joined one by one."
+            )
+        return True
 
 
 def _may_hold(texts: pa.Array, name: str) -> bool:
@@ -172,12 +200,12 @@ def notice_of(spans: Sequence[TextSpan]) -> str | None:
 
 def check_together(spans: Sequence[TextSpan]) -> None:
     """Refuse files that contradict each other."""
-    bare = next((span for span in spans if not span.layout.has_header), None)
+    bare = next((span for span in spans if not span.layout.header), None)
     if bare is None:
         return
     for span in spans:
         for named, assumed in zip(span.found, bare.found, strict=True):
-            if span.layout.has_header and named.position != assumed.position:
+            if span.layout.header and named.position != assumed.position:
                 raise InputError(
                     f"{bare.file.where} has no header, and {span.file.where} has {named.name!r} "
                     f"in an unusual place. Give {named.column.flag} a position, or give every "

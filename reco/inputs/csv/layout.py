@@ -35,9 +35,10 @@ class Layout:
     start: int
     """The offset of the first row."""
     found: tuple[Found, ...]
-    has_header: bool
+    header: tuple[str, ...]
+    """Its cells. Empty if there is none."""
     header_ids: tuple[tuple[str, str], ...]
-    """Each id role and its name. A row of just these is the header of a file joined on."""
+    """Each id role and its name. A row with these may be the header of a file joined on."""
     notice: str | None
     """What was decided on judgement alone, for the user to see."""
 
@@ -194,7 +195,9 @@ def _with_header(sample: Sample, header: Line, reading: Reading, *, is_certain: 
     # Database shells underline the header.
     under = next((line for line in sample.lines if line.start > header.start), header)
     start = under.end if "---" in under.text and _RULE.fullmatch(under.text) else header.end
-    return Layout(sample.dialect, len(header.cells), start, found, True, header_ids, notice)
+    return Layout(
+        sample.dialect, len(header.cells), start, found, tuple(header.cells), header_ids, notice
+    )
 
 
 def _without_header(sample: Sample, reading: Reading) -> Layout:
@@ -225,7 +228,7 @@ def _without_header(sample: Sample, reading: Reading) -> Layout:
     header_ids = tuple((each.column.role, each.name) for each in ids if is_named)
     _refuse_baskets(sample, reading)
     notice = _title_notice(titles, reading.where)
-    return Layout(sample.dialect, sample.width, first.start, found, False, header_ids, notice)
+    return Layout(sample.dialect, sample.width, first.start, found, (), header_ids, notice)
 
 
 def _refuse_baskets(sample: Sample, reading: Reading) -> None:

@@ -123,8 +123,8 @@ def _needs_order(settings: Similar) -> bool:
 def build_index(run: Run, scanned: Scan, settings: Similar, items: int | None = None) -> Index:
     """For `content`, terms are rare among so many `items`: by default those of the scan."""
     shuffle, in_order = Shuffle(run, scanned), _needs_order(settings)
-    filters = plan_filters(shuffle, settings.min_members, settings.max_memberships)
     rare_among = (items or len(scanned.catalogue)) if settings.features else None
+    filters = plan_filters(shuffle, settings.min_members, settings.max_memberships, rare_among)
     weighing = Weighing(_SMALLEST_WEIGHT, keeps_rows=in_order, rare_among=rare_among)
     return index_rows(shuffle, IndexSpec(in_order, not in_order, filters, weighing))
 

@@ -1,6 +1,7 @@
 """The stages of `reco tune`: scan, hold rows out, index the rest once, and run rounds of trials."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from reco.evaluation.sample import Sample, draw_sample
 from reco.evaluation.validation import Validation, plan_validation
 from reco.inputs.columns import columns_of
 from reco.inputs.source import open_input
-from reco.jobs.tune.scoring import Scores, most_popular
+from reco.jobs.tune.scoring import Scores, stronger_baseline
 from reco.jobs.tune.search import ROUNDS, Search, Trial
 from reco.jobs.tune.trials import Trials
 from reco.kernels.learned.regression import default_ridge
@@ -38,16 +39,18 @@ def tune(
         scanned = scan(run, opened, Roles("item", "user", values))
         shuffle = Shuffle(run, scanned)
         validation = plan_validation(shuffle, settings.seed, by_time=bool(settings.time_column))
+        validation = replace(validation, last_step=bool(settings.order_column))
         sample = draw_sample(shuffle, validation)
+        name, baseline = stronger_baseline(shuffle, validation, sample, settings.at)
         shuffle.choose_rows = validation.train_pairs
         filters = plan_filters(shuffle, settings.min_members, settings.max_memberships)
         index = index_rows(shuffle, IndexSpec(by_item=True, filters=filters))
         _refuse_no_pairs(index, settings)
         ranking = _search(run, index, validation, sample, settings.at)
 
-    (winner, best), baseline = ranking[0], most_popular(sample, settings.at)
+    winner, best = ranking[0]
     if baseline.recall >= best.recall:
-        say("No setting beats the most popular causes. Try `reco recommend --fill`.")
+        say(f"No setting beats the best sellers ({name}). Try `reco fit`, or `reco popular`.")
     for_similar, for_recommend = settings.passed_on(given)
     return {
         "best": winner.lists.keywords() | for_similar,
@@ -57,7 +60,7 @@ def tune(
             | scores.figures(best)
             for trial, scores in ranking
         ],
-        "baseline": baseline.figures(best),
+        "baseline": baseline.figures(best) | {"name": name},
         "at": settings.at,
         "split": validation.as_split(),
         "users": len(sample.train),

@@ -8,15 +8,19 @@ from functools import partial
 import numpy as np
 
 from reco.engine.stages import Run
+from reco.evaluation.baselines import WEEK
 from reco.evaluation.metrics import STANDARD_ERRORS, try_model
 from reco.evaluation.sample import Sample
+from reco.evaluation.validation import Validation
 from reco.kernels.matrices import CELL
 from reco.kernels.ragged import slices_within, sorted_distinct, sum_by_row
+from reco.matrix.shuffle import Shard, Shuffle, read_shard
+from reco.matrix.totals import add_up_shards
 from reco.models.lists import ItemLists
 from reco.models.popular import Popular
 from reco.models.protocol import Histories, Model
 from reco.storage import files
-from reco.storage.array_files import ArrayFile, write_arrays
+from reco.storage.array_files import ArrayFile, narrowed, write_arrays
 from reco.types import Array
 
 _BYTES_PER_ENTRY = 128
@@ -64,10 +68,29 @@ def _margin(values: Array) -> float:
     return STANDARD_ERRORS * math.sqrt(variance / max(len(values) - 1, 1))
 
 
-def most_popular(sample: Sample, at: int) -> Scores:
-    return _scores(
-        sample, [_try(sample, at, Popular(sample.sizes), None, slice(0, len(sample.train)))]
+def stronger_baseline(
+    shuffle: Shuffle, validation: Validation, sample: Sample, at: int
+) -> tuple[str, Scores]:
+    """Of the two that `reco evaluate` has, with its name. The last week's needs times."""
+    counts, everyone = {"most popular": sample.sizes}, slice(0, len(sample.train))
+    if validation.since is not None:
+        shards = shuffle.map("recent", partial(_count_users, sample.newest - WEEK, sample.newest))
+        added = add_up_shards(shuffle.run, "recent-of-all", shards, ["users"], len(sample.sizes))
+        counts["last 7 days"] = added["users"]
+    tried = {
+        name: _scores(sample, [_try(sample, at, Popular(users), None, everyone)])
+        for name, users in counts.items()
+    }
+    return max(tried.items(), key=lambda each: each[1].recall)
+
+
+def _count_users(after: int, last: int, shard: Shard, uri: str) -> files.Stored:
+    rows = read_shard(shard)
+    pairs = sorted_distinct(
+        rows.pairs[(rows.values["time"] > after) & (rows.values["time"] <= last)]
     )
+    users = np.bincount(rows.packing.causes(pairs), minlength=shard.causes)
+    return write_arrays(uri, {"users": narrowed(users)})
 
 
 def score(

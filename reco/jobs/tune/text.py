@@ -23,18 +23,19 @@ def tuning_lines(tuned: dict[str, Any], sources: Sequence[str]) -> list[str]:
             settings = (" ".join(_flags(row[job])) for job in ("similar", "recommend"))
             rows.append([f"{rank}{' ' if row['behind_best'] else '*'}", *_figures(row), *settings])
         measures.add(row["similar"]["measure"])
-    rows.append(["", *_figures(tuned["baseline"]), "most popular", ""])
+    rows.append(["", *_figures(tuned["baseline"]), tuned["baseline"]["name"], ""])
 
     since, users = tuned["split"].get("test_since"), f"{tuned['users']:,}"
     if tuned["users"] < tuned["eligible_users"]:
         users += f" of {tuned['eligible_users']:,}"
+    held_out = "of their last step" if "test_steps" in tuned["split"] else "held out at random"
     inputs = [f"./{s}" if s.startswith("-") and s != "-" else files.shown(s) for s in sources]
     picks = ["--lists", "lists", "-o", "picks", *_flags({"top": at} | tuned["recommend"])]
     return [
         *aligned(rows, right=range(5)),
         "",
         f"{len(table)} settings, scored for {users} users on memberships "
-        + (f"that begin from {since}." if since else "held out at random."),
+        + (f"that begin from {since}." if since else f"{held_out}."),
         "* Not clearly behind the first.",
         "",
         _command("similar", *inputs, "-o", "lists", *_flags(tuned["best"])),

@@ -12,6 +12,7 @@ from reco.errors import InputError
 from reco.inputs.columns import LEFT, RIGHT, columns_of, flag_column
 from reco.inputs.source import open_input
 from reco.matrix.keyed_rows import Rows
+from reco.matrix.terms import open_terms
 from reco.types import Keys, Source
 
 
@@ -34,6 +35,8 @@ class Sides:
     @classmethod
     def open(cls, like: Rows, source: Source, settings: Similar) -> "Sides":
         """Read only the ids of `source`, with the id types of `like`."""
+        if settings.features:
+            return cls(*[Rows(open_terms(source, settings), like.id_types)] * 3)
         columns = [
             *(column for column in columns_of(settings) if column.kind == "id"),
             flag_column(LEFT, settings.from_where or (), "--from-where"),

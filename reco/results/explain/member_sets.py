@@ -61,7 +61,7 @@ class FilteredInput:
     def with_partners_left(self, role: str, pairs: pa.Table) -> pa.Table:
         """The `pairs` whose partner passes its filter. Their `key` is an id in `role`."""
         partners = pairs["partner"].unique()
-        left = self._users_left(partners) if role == "item" else self._causes_left(partners)
+        left = self._users_left(partners) if role == "item" else self.items_left(partners)
         return pairs.filter(pc.is_in(pairs["partner"], value_set=left))
 
     def _users_left(self, users: Keys) -> Keys:
@@ -70,7 +70,7 @@ class FilteredInput:
         pairs = distinct_pairs(self._rows, "user", users, self._most_memberships + 1)
         return users.filter(sizes(pairs, users) <= self._most_memberships)
 
-    def _causes_left(self, causes: Keys) -> Keys:
+    def items_left(self, causes: Keys) -> Keys:
         """Count a sample of each cause's members, and a larger one only if it falls short."""
         if self._least_members == 1 or not len(causes):
             return causes  # Each has at least the member through which it was found.

@@ -12,7 +12,7 @@ from reco.inputs.columns import listed
 from reco.matrix.catalogue import Catalogue, Matcher, attribute
 from reco.matrix.keyed_rows import Rows
 from reco.matrix.rules import side_source
-from reco.results.explain.broken_rules import broken_rule
+from reco.results.explain.broken_rules import PairRules
 from reco.results.explain.explanation import Explanation, Question
 from reco.results.explain.of_recommend import present_of
 from reco.results.text import number
@@ -35,7 +35,7 @@ def explain_popular(question: Question, rows: Rows, answer: Explanation) -> str 
         answer.score = float((0.5 ** (np.maximum(ages, 0) / 1e6 / seconds)).sum())
         how = f"each counts 0.5^(age of their latest row ÷ {settings.half_life})"
         answer.steps.append(("score", f"{number(answer.score)}: {how}"))
-    reason = broken_rule(question, rows, answer, settings)
+    reason = PairRules(question, rows, answer, settings).forbidden()
     try:
         reason = reason or _other_group(question, settings)
     except InputError as error:

@@ -11,11 +11,12 @@ from reco.config.options import pick
 from reco.config.similar import Similar
 from reco.kernels.measures import MEASURES, UNLISTED, Scorer
 from reco.matrix.keyed_rows import Rows, other_role
-from reco.results.explain.broken_rules import broken_rule
+from reco.results.explain.broken_rules import PairRules
 from reco.results.explain.dropped_rows import Sides, filter_to_blame, side_flags
 from reco.results.explain.explanation import Explanation, Question
 from reco.results.explain.member_sets import FilteredInput, distinct_pairs, sizes
 from reco.results.explain.of_learned import explain_learned
+from reco.results.explain.of_signals import list_words, step_terms, weighed_words
 from reco.results.text import number
 from reco.storage import buffers, ids
 from reco.types import Array, Source
@@ -35,7 +36,9 @@ def explain_similar(
     role, sides = question.lists.kind.listed.role, Sides.of(rows, source, settings)
     members, flags = FilteredInput(sides.either, settings), side_flags(settings)
     found = distinct_pairs(sides.either, role, pa.concat_arrays(question.keys))
-    left = members.with_partners_left(role, found)
+    left = members.with_partners_left(
+        role, weighed_words(rows, found) if settings.features else found
+    )
 
     kept = []
     for side, (key, label) in enumerate(zip(question.keys, question.labels, strict=True)):
@@ -53,7 +56,7 @@ def explain_similar(
     own, other = kept
     in_own, in_other = _intersect(own["partner"].to_numpy(), other["partner"].to_numpy())
     answer.size, answer.neighbour_size, answer.common = len(own), len(other), len(in_own)
-    noun = "members" if role == "item" else "memberships"
+    noun = "terms" if settings.features else "members" if role == "item" else "memberships"
     for letter, pairs, label, flag in zip("ab", kept, question.labels, flags, strict=True):
         meaning = f"{noun} of {label}{f', by {flag}' if flag else ''}"
         answer.steps.append((f"{letter} = {len(pairs):,}", meaning))
@@ -65,7 +68,24 @@ def explain_similar(
     shared, omitted = buffers.whole(own["partner"].take(in_own)), None
     if MEASURES[settings.measure].kernel == "learned":
         omitted = explain_learned(question, rows, answer, settings, shared)
+    elif MEASURES[settings.measure].kernel == "steps":
+        terms = step_terms(question, rows, members, shared, settings)
+        when = f"{settings.measure} {question.labels[0]} within --window {settings.window}"
+        answer.common, total = len(terms), float(terms.sum())
+        if not answer.common:
+            return f"no one took it {when}"
+        answer.steps += [
+            (f"n = {len(terms):,}", f"times that one took it {when}, in steps s and t"),
+            (
+                f"S = {number(total)}",
+                "Σ 1 / (|t − s|·√(|s|·|t|)) over those; |s| is a step's items",
+            ),
+        ]
+        formula, values = MEASURES[settings.measure].formula, {"S": total, "b": len(other)}
+        _state(answer, settings, formula, values, total / len(other) ** settings.discount)
     elif settings.is_weighted:
+        if settings.features:
+            list_words(answer, own.take(in_own), settings)
         weights, other_weights = own["weight"].to_numpy(), other["weight"].to_numpy()
         product = float(weights[in_own] @ other_weights[in_other])
         _score_weighted(answer, product, weights, other_weights, settings)
@@ -116,6 +136,8 @@ def _why_dropped(label: str, before: int, after: int, settings: Similar) -> str 
         if most is not None and before > most:
             return f"{label} has {before:,} memberships, more than --max-memberships {most}"
         return None if after else f"--min-members {least} drops all the causes of {label}"
+    if not after and settings.features:
+        return f"{label} has no term that some items lack and at most --max-memberships {most} have"
     if not after:
         return f"--max-memberships {most} drops all the members of {label}"
     if after < least:
@@ -146,8 +168,7 @@ def _score_weighted(
         (f"B = {number(other)}", "the squared weights of the second, summed"),
     ]
     score = product / (np.sqrt(own) * np.sqrt(other) + settings.shrink) if product else 0.0
-    formula = MEASURES[settings.measure].weighted_formula
-    assert formula is not None
+    formula = MEASURES[settings.measure].weighted_formula or MEASURES[settings.measure].formula
     _state(answer, settings, formula, {"P": product, "A": own, "B": other}, score)
 
 
@@ -205,9 +226,10 @@ def _why_unlisted(
         return "their weights give a score of 0"
     if question.row is not None:
         return omitted
-    if reason := broken_rule(question, rows, answer, settings) or omitted:
+    rules = PairRules(question, rows, answer, settings)
+    if reason := rules.forbidden() or omitted:
         return reason
     score = answer.score or 0.0
     if settings.min_score is not None and score < settings.min_score:
         return f"its score, {number(score)}, is below --min-score {settings.min_score:g}"
-    return question.below_the_cut(score)
+    return rules.capped(score) or question.below_the_cut(score)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from reco.matrix.keyed_rows import Rows
 from reco.results.explain.explanation import Explanation, Question, agree
 from reco.results.explain.member_sets import distinct_pairs
+from reco.results.explain.of_model import related
 from reco.results.explain.of_popular import explain_popular
 from reco.results.explain.of_recommend import describe_row, explain_recommend
 from reco.results.explain.of_similar import explain_similar
@@ -24,8 +25,9 @@ _PATHS_SHOWN = 10
 def explain(lists: NamedLists, id: object, neighbour: object, source: Source | None) -> Explanation:
     question = Question(lists, id, neighbour)
     answer = Explanation(rank=question.stored("rank"))
-    if not lists.kind.has_input:
-        answer.score, absent = question.stored("score"), "the imported file lacks the pair"
+    if (is_model := lists.manifest.job == "fit") or not lists.kind.has_input:
+        answer.score = question.stored("score")
+        absent = related(question, answer) if is_model else "the imported file lacks the pair"
         answer.verdict = question.listed() if answer.rank else question.unlisted(absent)
         return answer
     says_why = question.row is not None and "because" in question.row.column_names

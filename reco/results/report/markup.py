@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from reco.config.jobs import as_typed, defaults
 from reco.kernels.measures import MEASURES
+from reco.models.fitted import ModelFolder, verdict_lines
 from reco.progress import printable
 from reco.results.lists import Lists
 from reco.results.names import NamedLists
@@ -35,6 +36,8 @@ def table(
 def one_list(lists: NamedLists, rows: pa.Table) -> str:
     named = lists.named(rows[:SAMPLE_ROWS])
     cells, figures = list_cells(named)
+    if lists.manifest.job == "fit":  # A column for each signal would not fit.
+        cells = [row[: cells[0].index("score") + 1] for row in cells]
     cells[0][1] = "id"  # Its full name would crowd the names out.
     return table(list_heading(named), cells, figures, headed=True)
 
@@ -47,6 +50,15 @@ def counts(lists: Lists) -> str:
         for name, count in lists.manifest.counts.items()
     ]
     return table("Counts", rows, right=[1])
+
+
+def validation(lists: Lists) -> str:
+    """How a model did on held-out rows, and which ranker it has. Empty for any other result."""
+    if lists.manifest.job != "fit":
+        return ""
+    *figures, verdict = verdict_lines(ModelFolder.checked(lists.folder).about)
+    rows = [line.split(maxsplit=1) for line in figures[1:]]
+    return f"<div>{table(figures[0], rows) if rows else ''}{tag('p', verdict)}</div>"
 
 
 def settings(lists: Lists) -> str:
@@ -73,5 +85,5 @@ def notebook_view(lists: NamedLists) -> str:
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><p>{tag("b", lists.headline)}</p>'
         '<div style="display:flex;flex-wrap:wrap;gap:0 2em;align-items:flex-start">'
-        f"{sample}{counts(lists)}{settings(lists)}</div></div>"
+        f"{validation(lists)}{sample}{counts(lists)}{settings(lists)}</div></div>"
     )

@@ -46,6 +46,7 @@ def _page(lists: NamedLists) -> str:
         tag("h1", lists.kind.title),
         tag("p", f"{files.name_of(lists.folder.uri)}, by reco {lists.manifest.reco_version}"),
         _grid("tiles", _tiles(lists, summary)),
+        *([_grid("cards", [figures])] if (figures := markup.validation(lists)) else []),
         *(_about_lists(lists, summary) if lists.rows else [tag("h2", "This result has no lists")]),
         tag("h2", "The run"),
         _grid(
