@@ -93,6 +93,11 @@ def test_an_id_without_a_list_is_not_found(private, id):
     assert "no list" in refusal(private.stored(id), 404)
 
 
+def test_top_cuts_what_the_rules_leave(private):
+    assert listed(private.stored(4, top=3)) == [str(2**60 + n) for n in (0, 1, 3)]
+    assert len(listed(private.stored(6, top=1000))) == 2
+
+
 def test_users_lists_cannot_answer_live(private):
     assert "reco fit" in refusal(private.live([1]), 409)
     assert private.health()["result"]["live"] is False
@@ -125,6 +130,11 @@ def test_users_lists_cannot_answer_live(private):
 )
 def test_a_faulty_body_is_refused_with_its_cause(plain, body, cause):
     assert cause in refusal(plain.client.post("/recommend", content=body), 400)
+
+
+def test_a_client_may_offer_http_2(plain):
+    offer = {"Connection": "Upgrade", "Upgrade": "h2c"}
+    assert listed(plain.client.post("/recommend", json={"ids": ["a"]}, headers=offer))[0] == "a!"
 
 
 def test_a_request_at_the_limits_is_answered(plain):

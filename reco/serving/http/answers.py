@@ -31,8 +31,8 @@ Items: TypeAlias = list[dict[str, Any]]
 """A list as it is sent: `id`, `score`, `because` and `reason` for each entry."""
 
 _ON_STORED_LISTS = ("exclude", "only", "at_most", "boost", "pin", "seen_by")
-# What opening a `Recommender` takes at its peak.
-_BYTES_PER_ITEM, _BYTES_PER_ROW, _BYTES_PER_SIGNAL = 200, 60, 20
+# What opening a `Recommender` takes at its peak, as measured and rounded up.
+_BYTES_PER_ITEM, _BYTES_PER_ROW, _BYTES_PER_SIGNAL = 200, 60, 30
 
 
 class Answers:
@@ -79,8 +79,8 @@ class Answers:
         if (rows := self._lists.find(id)) is None:
             return None
         if self._rules:
-            rows = self._rules.applied(rows)
-        rows = rows[: min(top or len(rows), len(rows))]
+            rows = self._rules.applied(rows, top)
+        rows = rows.slice(0, top)
         return _items(ids.from_keys(rows["item"], self._lists.item_type), rows)
 
     def live(self, request: Mapping[str, Any]) -> Items:
@@ -90,16 +90,20 @@ class Answers:
 
 
 def _items(listed: pa.Array | pa.ChunkedArray, rows: pa.RecordBatch | pa.Table) -> Items:
-    has = rows.schema.names[1:]
-    becauses, reasons = (
-        ids.to_text(rows[name]).to_pylist() if name in has else [None] * len(rows)
-        for name in REASONS
-    )
-    columns = ids.to_text(listed).to_pylist(), to_numpy(rows["score"]).tolist(), becauses, reasons
+    has = rows.schema.names
+    becauses, reasons = (_texts(rows[n]) if n in has else [None] * len(rows) for n in REASONS)
+    columns = _texts(listed), rows["score"].to_pylist(), becauses, reasons
     return [
         {"id": id, "score": score, "because": because, "reason": reason}
         for id, score, because, reason in zip(*columns, strict=True)
     ]
+
+
+def _texts(column: pa.Array | pa.ChunkedArray) -> list[str | None]:
+    """`ids.to_text` for one list. Python spells a few ids sooner than Arrow starts a cast."""
+    is_plain = pa.types.is_integer(column.type) or ids.is_text(column.type)
+    values = (column if is_plain else ids.to_text(column)).to_pylist()
+    return [None if value is None else str(value) for value in values]
 
 
 def _why_not_live(folder: ResultFolder, memory: int) -> str | None:
@@ -165,11 +169,11 @@ class _StoredRules:
         self._owner_is_seen = bool(manifest.similar_of) and settings.excludes_seen
         self._pins = len(pins)
 
-    def applied(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+    def applied(self, rows: pa.RecordBatch, top: int | None) -> pa.RecordBatch:
         """From and to rows as a `ListFile` has them."""
         owner = rows["owner"][: int(self._owner_is_seen)]
         history = Histories(self._row(rows["item"], to_numpy(rows["score"])), self._row(owner))
-        best = self._model.best(history, len(rows) + self._pins)
+        best = self._model.best(history, top or len(rows) + self._pins)
         columns = {"item": keys.take(self._catalogue, best.columns)}
         columns |= {"score": from_numpy(best.scores)}
         stored = [name for name in REASONS if name in rows.schema.names]

@@ -47,7 +47,9 @@ def serve(folder: Location | Any, **options: object) -> None:
             warn("--skip holds for POST /recommend with a user. An item's stored list has no user.")
         config = uvicorn.Config(
             application(watcher, token, settings.host),
-            http="h11",  # The other parser puts no limit on headers.
+            # httptools is faster, but has no limit on headers, and drops the body of a request
+            # that offers HTTP/2, as Java's client does.
+            http="h11",
             ws="none",
             lifespan="off",
             proxy_headers=False,
