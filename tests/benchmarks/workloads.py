@@ -26,7 +26,9 @@ class Workloads:
     """Shrinks every generated workload, to try a benchmark out."""
 
     def path(self, name: str) -> Path:
-        """scale-F (-uuid, -csv, -text, -weighted, -events, -items), dense, gowalla, twitter."""
+        """scale-F (-uuid, -csv, -text, -weighted, -events, -timed, -items), dense, titles,
+        gowalla, twitter.
+        """
         if name in REFERENCE_FILES:
             if not os.environ.get("RECO_REFERENCE_DATA"):
                 raise SystemExit(f"Set RECO_REFERENCE_DATA to the folder that holds {name}/.")
@@ -35,6 +37,10 @@ class Workloads:
         match name.split("-"):
             case ["dense"]:
                 return _made_once(path, partial(_write_dense, self.fraction))
+            case ["titles"]:
+                return _made_once(path, partial(_write_titles, int(1_000_000 * self.fraction)))
+            case ["scale", scale, "timed"]:
+                return _made_once(path, partial(_write_with_times, self.path(f"scale-{scale}")))
             case ["scale", scale]:
                 reco.generate(path, scale=max(float(scale) * self.fraction, _SMALLEST_SCALE))
                 return path
@@ -109,11 +115,38 @@ def _write_with_events(source: Path, folder: Path) -> None:
 
 
 def _write_items(source: Path, folder: Path) -> None:
-    """The catalogue of `source`, in 50 categories."""
+    """The catalogue of `source`, in 50 categories, and with about four items to a parent."""
     seen = [pq.read_table(part)["cause_id"].unique() for part in parquet_files(source)]
     causes = pa.chunked_array(seen).unique().to_numpy()
     categories = _scrambled(causes.astype(np.uint64)) % 50
-    pq.write_table(pa.table({"cause_id": causes, "category": categories}), folder / "items.parquet")
+    columns = {
+        "cause_id": causes,
+        "category": categories,
+        "parent": causes.argsort().argsort() // 4,
+    }
+    pq.write_table(pa.table(columns), folder / "items.parquet")
+
+
+def _write_with_times(source: Path, folder: Path) -> None:
+    """Each row is at a random second of 2024."""
+    random = np.random.default_rng(0)
+    for part in parquet_files(source):
+        table = pq.read_table(part)
+        times = np.datetime64("2024-01-01", "s") + random.integers(366 * 86400, size=len(table))
+        pq.write_table(table.append_column("time", pa.array(times)), folder / part.name)
+
+
+def _write_titles(items: int, folder: Path) -> None:
+    """Titles of eight words from 200,000, by Zipf's law, and one of 5,000 brands."""
+    random = np.random.default_rng(0)
+
+    def words(count, vocabulary):
+        ranks = (vocabulary ** random.random(count)).astype(np.int64)
+        return pc.binary_join_element_wise("w", pa.array(ranks).cast(pa.string()), "")
+
+    titles = pc.binary_join_element_wise(*(words(items, 200_000) for _ in range(8)), " ")
+    columns = {"id": np.arange(items), "title": titles, "brand": words(items, 5_000)}
+    pq.write_table(pa.table(columns), folder / "titles.parquet")
 
 
 def _write_with_uuids(source: Path, folder: Path) -> None:

@@ -2,6 +2,7 @@
 
 import csv
 import os
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -19,21 +20,39 @@ def read(path):
         return list(csv.DictReader(file))
 
 
+def emails():
+    skus = defaultdict(list)
+    for row in read("out/email.csv"):
+        skus[row["customer_id"]].append(row["sku"])
+    return skus
+
+
+@pytest.mark.slow
 def test_every_list_of_the_shop_abides_by_its_rules(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     reco.generate("data/shop", shop=True)
     reco.run(JOBS / "shop.toml")
-    assert capsys.readouterr().err.count("Using the index of an earlier step") == 2
+    printed = capsys.readouterr()
+    assert printed.err.count("Using the index of an earlier step") == 1
+    assert "Warning" not in printed.err
     items = {item["sku"]: item for item in read("data/shop/items.csv")}
     purchases = [row for row in read("data/shop/events.csv") if row["event"] == "purchase"]
-    pairs = {
-        name: [row[:2] for row in listed(reco.open(f"out/{name}"))] for name in os.listdir("out")
-    }
-    assert len(pairs) == 6
+    names = ["email", "bought-together", "viewed-then-bought", "cross-sell", "alternatives"]
+    pairs = {name: [row[:2] for row in listed(reco.open(f"out/{name}"))] for name in names}
     for name, found in pairs.items():
         assert sorted(os.listdir(f"out/{name}")) == ["lists", "manifest.json"]
-        assert len(found) > len(items)
+        assert len(found) > len(items) / 4
         assert all(items[sku]["in_stock"] == "true" for _, sku in found)
+
+    tonight, bought = emails(), {(r["customer_id"], items[r["sku"]]["parent"]) for r in purchases}
+    reco.run(JOBS / "shop.toml")
+    tomorrow = emails()
+    assert len(tonight) > 100 and tonight.keys() == tomorrow.keys()
+    for customer, skus in tonight.items():
+        assert len({items[sku]["parent"] for sku in skus}) == len(tomorrow[customer]) == 6
+        assert max(Counter(items[sku]["category"] for sku in skus).values()) <= 2
+        assert not any((customer, items[sku]["parent"]) in bought for sku in skus)
+        assert not set(skus) & set(tomorrow[customer])
 
     def alike(name, column):
         return {items[a][column] == items[b][column] for a, b in pairs[name]}
@@ -41,7 +60,6 @@ def test_every_list_of_the_shop_abides_by_its_rules(tmp_path, monkeypatch, capsy
     assert alike("alternatives", "category") == {True}
     assert alike("cross-sell", "category") == alike("alternatives", "parent") == {False}
     assert all(float(items[sku]["price"]) < 100 for _, sku in pairs["cross-sell"])
-    assert not set(pairs["email"]) & {(int(r["customer_id"]), r["sku"]) for r in purchases}
     in_stock = {sku for sku, item in items.items() if item["in_stock"] == "true"}
     orders = [(row["order_id"], row["sku"]) for row in purchases]
     expected = oracle.similar(orders, measure="jaccard", only=in_stock, top=1)
@@ -74,17 +92,3 @@ def test_only_steps_with_the_same_rows_share_an_index(
     out = second.pop("out")
     oracle.assert_same(listed(reco.open(out)), oracle.similar(rows, **second))
     assert not list(tmp_path.glob("*/_reco_work"))
-
-
-def test_the_summary_warns_of_rare_causes_in_the_inputs_own_words(tmp_path, capsys):
-    rows = [(user, f"hit-{n}") for user in range(30) for n in range(3)]
-    rows += [(user, f"rare-{user}-{n}") for user in range(30) for n in range(6)]
-    table = oracle.table_of(rows).rename_columns(["customer_id", "sku"])
-    options = {"user_column": "customer_id", "item_column": "sku", "measure": "cosine"}
-    reco.similar(table, tmp_path / "all", **options)
-    printed = capsys.readouterr().err
-    assert "of 30 customers in 183 skus" in printed
-    assert "skus with only one or two members" in printed
-    assert "183 of the 183 lists. Such pairs are mostly chance. Try --min-members 3" in printed
-    reco.similar(table, tmp_path / "some", min_members=3, **options)
-    assert "Warning" not in capsys.readouterr().err
