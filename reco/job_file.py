@@ -11,7 +11,7 @@ from typing import Any
 from reco import api
 from reco.config.execution import DropLimit
 from reco.config.inspecting import Evaluate, Export, Resources, Writing
-from reco.config.options import pick, refuse_unknown, takes
+from reco.config.options import checked_values, pick, refuse_unknown, takes
 from reco.engine.reuse import reusing_indexes
 from reco.errors import InputError, RecoError
 from reco.jobs.tune.text import tuning_lines
@@ -68,7 +68,8 @@ class Step:
             if is_needed and parameter.kind is not parameter.KEYWORD_ONLY:
                 _check_location(name, self.arguments.get(name))
         for group in vars(_CALLS[self.command])["groups"]:
-            pick(group, self.arguments)
+            # A model fills in other options, and an earlier step may have yet to make it.
+            (checked_values if "model" in self.arguments else pick)(group, self.arguments)
 
     def run(self) -> None:
         done = _CALLS[self.command](**self.arguments)

@@ -53,14 +53,8 @@ class Options:
     """Checks and normalises every field, then the rules between fields."""
 
     def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if value is None and field.default is None:
-                continue
-            try:
-                object.__setattr__(self, field.name, _checked(field, value))
-            except ValueError as error:
-                raise InputError(f"{flag(field.name)}: {error}") from None
+        for name, value in checked_values(type(self), vars(self)).items():
+            object.__setattr__(self, name, value)
         self.check()
 
     def check(self) -> None:
@@ -98,6 +92,18 @@ def refuse_unknown(given: Iterable[str], known: Iterable[str], what: str = "opti
             close = difflib.get_close_matches(name, known, n=1)
             hint = f"Did you mean {close[0]!r}?" if close else f"Known: {', '.join(known)}."
             raise InputError(f"Unknown {what} {name!r}. {hint}")
+
+
+def checked_values(group: type[Options], values: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the values that belong to the group, each checked and normalised on its own."""
+    checked = {}
+    for field in dataclasses.fields(group):
+        if field.name in values and not (values[field.name] is None and field.default is None):
+            try:
+                checked[field.name] = _checked(field, values[field.name])
+            except ValueError as error:
+                raise InputError(f"{flag(field.name)}: {error}") from None
+    return checked
 
 
 def pick(group: type[Group], values: Mapping[str, Any]) -> Group:

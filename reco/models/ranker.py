@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _BINS = 64
 # One thread, so that any cluster gives the same trees.
-_TREES = {"max_depth": 4, "eta": 0.1, "min_child_weight": 20, "reg_lambda": 50, "base_score": 0}
+_TREES = {"max_depth": 4, "eta": 0.15, "min_child_weight": 20, "reg_lambda": 50, "base_score": 0}
 _TREES |= {"max_bin": _BINS, "nthread": 1}
 _RIDGE = 3
 _NEWTON_STEPS = 8

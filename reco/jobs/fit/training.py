@@ -25,9 +25,9 @@ AT = 10
 """The length of list that is judged."""
 BLEND, BEST_SELLERS, SELLING_NOW = "blend", "best sellers", "what sells now"
 
-_ROUNDS = (0, 10, 25, 50, 100, 150)
+_ROUNDS = (0, 10, 20, 40, 70, 100)
 _FOLDS = 5
-_JUDGES = 3_000
+_JUDGES = 2_000
 """Folds are trained until this many users have been judged, or all have."""
 _USERS_PER_TASK = 1_000
 _SECONDS_PER_USER = 1e-3
