@@ -1,7 +1,7 @@
 """A finished result, as Python code sees it.
 
-Three imports wait for the method that needs them: `evaluate` loads Dask, and the plots and the
-report load matplotlib, which is an extra.
+Some imports wait for the method that needs them: `evaluate` loads Dask, `explain` the models, and
+the plots and the report matplotlib, which is an extra.
 """
 
 import copy
@@ -20,7 +20,6 @@ from reco.engine.sources import rereadable
 from reco.errors import InputError
 from reco.progress import silenced
 from reco.results.explain.explanation import Explanation
-from reco.results.explain.pair import explain
 from reco.results.export import STDOUT, export
 from reco.results.names import NamedLists
 from reco.results.report.markup import notebook_view
@@ -104,6 +103,8 @@ class Result:
 
         `source` is that input, needed only if it was a frame or has moved.
         """
+        from reco.results.explain.pair import explain
+
         with rereadable(source) as source:
             return explain(self._lists, id, neighbour, source)
 

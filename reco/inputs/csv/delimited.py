@@ -115,7 +115,9 @@ class TextSpan(Span):
         suspects = np.flatnonzero(buffers.to_numpy(functools.reduce(pc.and_, named)))
         if not len(suspects):
             return None
-        whole = self._parsed(block, list(map(str, range(self.layout.width)))).take(suspects)
+        whole = self._parsed(block, list(map(str, range(self.layout.width)))).take(
+            buffers.from_numpy(suspects)
+        )
         rows = list(
             zip(*(trimmed(buffers.whole(c)).to_pylist() for c in whole.columns), strict=True)
         )

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from reco.config.jobs import as_typed, defaults
 from reco.kernels.measures import MEASURES
-from reco.models.fitted import ModelFolder, verdict_lines
 from reco.progress import printable
 from reco.results.lists import Lists
 from reco.results.names import NamedLists
@@ -56,6 +55,8 @@ def validation(lists: Lists) -> str:
     """How a model did on held-out rows, and which ranker it has. Empty for any other result."""
     if lists.manifest.job != "fit":
         return ""
+    from reco.models.fitted import ModelFolder, verdict_lines  # It loads the engine.
+
     *figures, verdict = verdict_lines(ModelFolder.checked(lists.folder).about)
     rows = [line.split(maxsplit=1) for line in figures[1:]]
     return f"<div>{table(figures[0], rows) if rows else ''}{tag('p', verdict)}</div>"
