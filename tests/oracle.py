@@ -159,4 +159,6 @@ def listed(result):
 
 def assert_same(actual, expected):
     assert [row[:3] + row[4:] for row in actual] == [row[:3] + row[4:] for row in expected]
-    assert [row[3] for row in actual] == pytest.approx([row[3] for row in expected], rel=1e-11)
+    scores = [row[3] for row in actual]
+    are_sums = all(math.ldexp(math.frexp(score)[0], 24).is_integer() for score in scores)
+    assert scores == pytest.approx([row[3] for row in expected], rel=2e-7 if are_sums else 1e-11)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from reco.config.list_rules import ListRules
+from reco.config.list_rules import ListRules, Seen
 from reco.config.options import names, pick, refuse_unknown
 from reco.config.reading import TextFormat
 from reco.errors import InputError
@@ -52,12 +52,11 @@ class Recommender:
                 f"{files.shown(folder.uri)} does not hold similar causes, which are what a "
                 "visitor's recommendations add up. Open a result of `reco fit` or `reco similar`."
             )
-        if rules.get("seen") and pick(ListRules, rules).seen not in (None, ["none"]):
+        if rules.get("seen") and pick(Seen, rules).seen not in (None, ["none"]):
             raise InputError("seen: a visitor's ids have no other columns. Give all or none.")
         fitted = ModelFolder.checked(folder) if manifest.job == "fit" else None
         settings = pick(ListRules, with_defaults_of(folder, rules) if fitted else rules)
         self._heading, self._id_type = manifest.id_column, folder.id_type
-        # Under a condition such as event=purchase, only the caller knows which ids are seen.
         self._excludes_seen = settings.seen is None
         with silenced(True):
             self._open(folder, fitted, settings)
@@ -109,6 +108,9 @@ class Recommender:
             raise InputError(f"top: expected a whole number from 1, got {top!r}.")
         history, boosts = self._history(ids, user), None
         excluded, ranked = self._known(exclude), None if among is None else _each(among)
+        if not self._excludes_seen:  # As under event=purchase: only the caller knows what is seen.
+            seen, excluded = np.unique(np.array(excluded, np.uint32)), []
+            history = replace(history, seen=Csr(np.array([0, len(seen)]), seen))
         if excluded or ranked is not None:
             boosts = np.full(len(self._ids), float(ranked is None))
             boosts[self._known(ranked or ())] = 1

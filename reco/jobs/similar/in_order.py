@@ -58,11 +58,9 @@ def _find_followers(
 ) -> PaddedShard:
     matrix = UserMatrix.read(shard.uri).unmerged()
     times = matrix.attributes["time"]
-    sides = (matrix.attributes.get(side, np.ones(len(times), bool)) for side in (LEFT, RIGHT))
-    leads, follows = sides
-    found = find_followers(
-        matrix.memberships, ~times if backwards else times, leads, follows, window, items
-    )
+    flags = {"lead": LEFT, "follow": RIGHT}
+    sides = {side: matrix.attributes[n] for side, n in flags.items() if n in matrix.attributes}
+    found = find_followers(matrix.memberships, ~times if backwards else times, sides, window, items)
     arrays = {
         "member_offsets": found.offsets,
         "pointers": found.pointers,
