@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reco.kernels.by_row import is_in
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, slices_within, sorted_distinct
 from reco.models.protocol import Histories, Model
-from reco.types import Array, Mask
+from reco.types import Array
 
 STANDARD_ERRORS = 1.96
 """A mean's 95% interval reaches this far to either side."""
@@ -33,7 +34,7 @@ def accuracy(lists: Csr, test: Csr, at: int) -> Accuracy:
     """
     users = lists.row_of_each()
     ranks = np.arange(len(users)) - lists.offsets.take(users) + 1
-    hits = (ranks <= at) & has_entries(test, users, lists.columns)
+    hits = (ranks <= at) & is_in(lists, test)
     return accuracy_of_hits(users[hits], ranks[hits], test.lengths, at)
 
 
@@ -51,20 +52,6 @@ def accuracy_of_hits(hit_users: Array, hit_ranks: Array, test_sizes: Array, at: 
         hit_rate=(hits > 0).astype(np.float64),
         mrr=reciprocal_ranks,
     )
-
-
-def has_entries(matrix: Csr, rows: Array, columns: Array) -> Mask:
-    """Whether the matrix has an entry at each (row, column)."""
-    present = np.sort(packed(matrix.row_of_each(), matrix.columns))
-    wanted = packed(rows, columns)
-    found: Mask = present.searchsorted(wanted, "right") > present.searchsorted(wanted)
-    return found
-
-
-def packed(rows: Array, columns: Array) -> Array:
-    """One int64 for each (row, column), which sorts as they do."""
-    entries: Array = rows.astype(np.int64) << 32 | columns.astype(np.int64)
-    return entries
 
 
 def try_model(

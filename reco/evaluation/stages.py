@@ -10,11 +10,11 @@ import numpy as np
 
 from reco.evaluation.metrics import accuracy, try_model
 from reco.evaluation.streams import ONLY_SEEN, TEST_ROW, TRAIN_ROW, is_train_row
+from reco.kernels.by_row import united
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, places_in, run_starts, sorted_distinct
 from reco.matrix.shuffle import Shard, ShardRows, read_shard
 from reco.matrix.tables import Columns
-from reco.models.popular import united
 from reco.models.protocol import Histories, Model
 from reco.storage import files, keys
 from reco.storage.array_files import ArrayFile, write_arrays

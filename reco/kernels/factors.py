@@ -1,11 +1,13 @@
 """`recommend --factors`: scoring every cause by the dot product of its vector with the user's."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
+from reco.kernels.by_row import best_of, joined
 from reco.kernels.matrices import Csr, TopN
-from reco.kernels.ragged import among_first, places_in
+from reco.kernels.ragged import places_in
 from reco.types import Array
 
 _SCORES_AT_ONCE = 1 << 20
@@ -28,9 +30,7 @@ def best_products(
         places = places_in(indexes, seen.columns)
         seen_here = Csr(seen.offsets, places).where(places >= 0)
         found = TopN.concatenate(list(_best_in_block(users, vectors, seen_here, top, memory)))
-        rows = np.concatenate([best.row_of_each(), found.row_of_each()])
-        columns = np.concatenate([best.columns, indexes.take(found.columns)])
-        best = _ranked(len(users), rows, columns, np.append(best.scores, found.scores), top)
+        best = best_of(joined(best, replace(found, columns=indexes.take(found.columns))), top)
     return best
 
 
@@ -53,12 +53,5 @@ def _best_in_block(users: Array, causes: Array, seen: Csr, top: int, memory: int
         exact = np.zeros(len(rows))
         for factor in range(users.shape[1]):
             exact += users[some][rows, factor] * causes[columns, factor]
-        yield _ranked(len(own), rows, columns, exact, top)
-
-
-def _ranked(row_count: int, rows: Array, columns: Array, scores: Array, top: int) -> TopN:
-    lengths = np.bincount(rows, minlength=row_count)
-    limits = np.minimum(lengths, top)
-    order = np.lexsort((columns, -scores, rows))
-    order = order[among_first(np.ones(len(order), bool), lengths, limits)]
-    return TopN(limits, columns.take(order), scores.take(order), np.full(len(order), -1))
+        lengths = np.bincount(rows, minlength=len(own))
+        yield best_of(TopN(lengths, columns, exact, np.full(len(rows), -1)), top)

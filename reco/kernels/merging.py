@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from reco.kernels.by_row import places_of
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import among_first, pairs, places_in
 from reco.types import Array, Mask
@@ -32,7 +33,7 @@ def merge_lists(
     by_pair = np.argsort(new_pairs)
     again = np.append(by_pair, -1).take(places_in(new_pairs.take(by_pair), old_pairs))
     unchanged = np.append(new.scores, np.nan).take(again) == old.scores
-    now_seen = places_in(pairs(seen.lengths, seen.columns), old_pairs) >= 0
+    now_seen = places_of(old, seen) >= 0
     fresh = np.ones(len(new_pairs), bool)
     fresh[again[unchanged]] = False
 

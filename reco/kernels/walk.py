@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from reco.kernels.by_row import first_of
 from reco.kernels.matrices import Csr, TopN
-from reco.kernels.ragged import among_first, offsets_of, run_starts, stable_order
+from reco.kernels.ragged import offsets_of, run_starts, stable_order
 from reco.types import Array, Mask
 
 _GROWTH = 4
@@ -68,8 +69,8 @@ def walk(
         short = []
         for some in np.array_split(pending, min(-(-len(pending) * asked // room), len(pending))):
             found = ranked(some, asked)
-            kept = among_first(taken(some, found), found.lengths, np.full(len(some), top))
-            is_cut, found = (found.lengths >= asked) & (asked < longest), found.where(kept)
+            is_cut = (found.lengths >= asked) & (asked < longest)
+            found = first_of(found.where(taken(some, found)), top)
             is_short = is_cut & (found.lengths < top)
             short.append(some[is_short])
             done.append(some[~is_short])

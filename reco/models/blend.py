@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
+from reco.kernels.by_row import best_of, joined, places_of, united
 from reco.kernels.matrices import CELL, Csr, TopN
-from reco.kernels.ragged import offsets_of, pairs, places_in, slices_within, sum_by_row
-from reco.models.popular import Popular, best_of, joined, united
+from reco.kernels.ragged import offsets_of, slices_within, sum_by_row
+from reco.models.popular import Popular
 from reco.models.protocol import Histories, Reasons
 from reco.models.ranker import Ranker
 from reco.models.signals import AGAIN, MERGED, MOST_CANDIDATES, POPULAR, WEIGHINGS, Signals, Weighed
@@ -54,7 +55,7 @@ class Blend:
         np.minimum.at(ceilings, lists.row_of_each(), lists.scores / 2)
 
         seen = histories.seen
-        kept = places_in(pairs(seen.lengths, seen.columns), pairs(lists.lengths, lists.columns)) < 0
+        kept = places_of(lists, seen) < 0
         if boosts is not None:
             lists = replace(lists, scores=lists.scores * boosts.take(lists.columns))
         lists = best_of(lists.where(kept & (lists.scores > 0)), top)

@@ -4,15 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from reco.kernels.by_row import first_of, joined, places_of, united
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import (
-    among_first,
     offsets_of,
-    pairs,
-    places_in,
-    sorted_distinct,
     spans,
-    stable_order,
 )
 from reco.models.protocol import Histories, Model, Reasons
 from reco.types import Array
@@ -31,9 +27,8 @@ class Popular:
         leading = _leading(scores, top + int(seen.lengths.max(initial=0)))
         lengths = np.minimum(top + seen.lengths, len(leading))
         items = leading.take(spans(np.zeros_like(lengths), lengths))
-        is_new = places_in(pairs(seen.lengths, seen.columns), pairs(lengths, items)) < 0
         offered = TopN(lengths, items, scores.take(items), np.full(len(items), -1))
-        return offered.where(among_first(is_new, lengths, np.full(len(lengths), top)))
+        return first_of(offered.where(places_of(offered, seen) < 0), top)
 
     def reasons(self, histories: Histories, lists: TopN) -> Reasons:
         return {}
@@ -56,9 +51,7 @@ def best_of_groups(scores: Array, groups: Csr, wanted: slice, top: int) -> TopN:
     rows = groups.columns.take(entries) - wanted.start
     items = items.take(np.lexsort((-scores.take(items), rows)))
     lengths = np.bincount(rows, minlength=wanted.stop - wanted.start)
-    kept = np.minimum(lengths, top)
-    items = items.take(spans(offsets_of(lengths)[:-1], kept))
-    return TopN(kept, items, scores.take(items), np.full(len(items), -1))
+    return first_of(TopN(lengths, items, scores.take(items), np.full(len(items), -1)), top)
 
 
 @dataclass(frozen=True)
@@ -74,7 +67,7 @@ class Filled:
 
     def best(self, histories: Histories, top: int, boosts: Array | None = None) -> TopN:
         lists = self.model.best(histories, top, boosts)
-        more = further(self.shares, histories, lists, top, boosts)
+        more = _further(self.shares, histories, lists, top, boosts)
         lowest = np.zeros(len(histories))
         np.minimum.at(lowest, lists.row_of_each(), lists.scores)
         shares = more.scores if boosts is None else more.scores / max(boosts.max(), 1)
@@ -84,7 +77,7 @@ class Filled:
         return self.model.reasons(histories, lists)
 
 
-def further(
+def _further(
     model: Model, histories: Histories, lists: TopN, top: int, boosts: Array | None
 ) -> TopN:
     """The model's best items that are not in `lists`: as many as each list is short of `top`."""
@@ -94,27 +87,6 @@ def further(
     histories, lists = histories.take(short), lists.take(short)
     listed = Csr(offsets_of(lists.lengths), lists.columns)
     more = model.best(replace(histories, seen=united(histories.seen, listed)), top, boosts)
-    more = more.where(
-        among_first(np.ones(len(more.columns), bool), more.lengths, top - lists.lengths)
-    )
+    more = first_of(more, top - lists.lengths)
     lengths[short] = more.lengths
     return replace(more, lengths=lengths)
-
-
-def united(first: Csr, second: Csr) -> Csr:
-    """Each row's columns in either matrix, ascending and distinct."""
-    both = sorted_distinct(np.concatenate([pairs(m.lengths, m.columns) for m in (first, second)]))
-    return Csr(both.searchsorted(np.arange(len(first) + 1) << 32), both.astype(np.uint32))
-
-
-def best_of(lists: TopN, top: int) -> TopN:
-    """The `top` of each row's entries, which may be in any order."""
-    order = np.lexsort((lists.columns, -lists.scores, lists.row_of_each()))
-    lengths = np.minimum(lists.lengths, top)
-    return lists.with_entries(lengths, order.take(spans(offsets_of(lists.lengths)[:-1], lengths)))
-
-
-def joined(first: TopN, second: TopN) -> TopN:
-    """Each row's list in `first`, followed by its list in `second`."""
-    order = stable_order(np.concatenate([first.row_of_each(), second.row_of_each()]))
-    return TopN.concatenate([first, second]).with_entries(first.lengths + second.lengths, order)

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from reco.config.list_rules import ListRules, cap_of
 from reco.errors import InputError
+from reco.kernels.by_row import first_of, is_in, joined, united
 from reco.kernels.matrices import Csr, TopN
-from reco.kernels.ragged import among_first, offsets_of, pairs, places_in, sum_by_row
+from reco.kernels.ragged import offsets_of, sum_by_row
 from reco.kernels.walk import Cap, walk, within_caps
 from reco.matrix.rules import Rules
 from reco.matrix.side_inputs import RowsByOwner
-from reco.models.popular import joined, united
 from reco.models.protocol import Histories, Model, Reasons
 from reco.storage import keys
 from reco.storage.buffers import from_numpy, text_scalar
@@ -56,8 +56,7 @@ class Pinned:
         steps = np.where(firsts * rest.lengths > 0, firsts, 1).repeat(len(pins))
         scores = steps * (1 + len(pins) - places)
         pinned = TopN(every.lengths, every.columns, scores, np.full(len(places), _PINNED))
-        lists = joined(pinned.where(~_is_in(histories.seen, every)), rest)
-        return lists.where(among_first(lists.payload > -np.inf, lists.lengths, np.full(users, top)))
+        return first_of(joined(pinned.where(~is_in(every, histories.seen)), rest), top)
 
     def reasons(self, histories: Histories, lists: TopN) -> Reasons:
         reasons = self.model.reasons(histories, lists)
@@ -88,14 +87,14 @@ class Walk:
         if self.skipped and histories.users is not None:
             found = self.skipped.of(histories.users)
             items = keys.places(self.catalogue, found.columns["item"])
-            eligible &= ~_is_in(Csr(offsets_of(found.lengths), items).where(items >= 0), listed)
+            eligible &= ~is_in(listed, Csr(offsets_of(found.lengths), items).where(items >= 0))
         for values in self.seen_by:
             seen, own = (values.take(m.columns.astype(np.int64)) for m in (histories.seen, listed))
             by_user = (
                 Csr(codes.offsets.take(items.offsets), codes.columns)
-                for codes, items in ((seen, histories.seen), (own, listed))
+                for codes, items in ((own, listed), (seen, histories.seen))
             )
-            eligible &= sum_by_row(_is_in(*by_user), own.offsets) == 0
+            eligible &= sum_by_row(is_in(*by_user), own.offsets) == 0
         return within_caps(lists, self.caps, eligible)
 
 
@@ -117,13 +116,6 @@ class Walked:
 
     def reasons(self, histories: Histories, lists: TopN) -> Reasons:
         return self.model.reasons(histories, lists)
-
-
-def _is_in(matrix: Csr, wanted: Csr) -> Mask:
-    """For each entry of `wanted`, whether the same row of `matrix` has it."""
-    held = np.sort(pairs(matrix.lengths, matrix.columns))
-    found: Mask = places_in(held, pairs(wanted.lengths, wanted.columns)) >= 0
-    return found
 
 
 def caps_of(rules: Rules, catalogue: Keys, id_type: IdType, heading: str) -> list[Cap]:

@@ -5,12 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from reco.kernels.by_row import best_of, places_of, united
 from reco.kernels.matrices import Csr, TopN
-from reco.kernels.ragged import offsets_of, pairs, places_in, spans, stable_order
+from reco.kernels.ragged import offsets_of, spans, stable_order
 from reco.kernels.steps import step_numbers
 from reco.kernels.terms import ProposingKernel, TermsKernel
 from reco.matrix.stored_lists import StoredLists
-from reco.models.popular import best_of, united
 from reco.models.protocol import Histories
 from reco.types import Array, Mask
 
@@ -132,7 +132,7 @@ class Signals:
             again = best_of(TopN(own.lengths, own.columns, weights, own.columns), _FROM_HISTORY)
             popular = united(popular, Csr(offsets_of(again.lengths), again.columns))
         else:
-            popular = popular.where(_places(own, popular) < 0)
+            popular = popular.where(places_of(popular, own) < 0)
         return united(Csr(offsets_of(best.lengths), best.columns), popular)
 
     def terms(self, weighed: Weighed, candidates: Csr) -> tuple[Array, Array, Array, Array]:
@@ -165,7 +165,7 @@ class Signals:
         # The root of the squares tells one strong link from many weak ones.
         by_signal[ways + 1] = np.sqrt(added(np.square(unscaled * scales.take(lists))))
 
-        again, entries = features[(ways + 2) * kinds + ways :], _places(weighed.items, candidates)
+        again, entries = features[(ways + 2) * kinds + ways :], places_of(candidates, weighed.items)
         own = np.flatnonzero(entries >= 0)
         again[:ways, own] = weighed.weights.take(entries.take(own), axis=1)
         again[ways, own] = weighed.rows.take(entries.take(own))
@@ -186,9 +186,3 @@ def in_turn(lists: Csr, parts: Array) -> tuple[Csr, Array]:
     offsets = offsets_of(np.bincount(rows, minlength=np.prod(shape)))
     totals = np.bincount(rows, values, np.prod(shape)).reshape(shape)[:, 1:].astype(np.float32)
     return Csr(offsets, lists.columns.take(entries), values).with_entries(offsets, order), totals
-
-
-def _places(ascending: Csr, wanted: Csr) -> Array:
-    return places_in(
-        pairs(ascending.lengths, ascending.columns), pairs(wanted.lengths, wanted.columns)
-    )

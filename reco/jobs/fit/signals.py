@@ -15,6 +15,7 @@ from reco.engine.stages import Run
 from reco.jobs.similar.job import plan_lists
 from reco.jobs.similar.plan import as_rows, item_ranges
 from reco.kernels.allowed import Allowed
+from reco.kernels.by_row import best_of, joined
 from reco.kernels.matrices import CELL, Csr, TopN
 from reco.kernels.ragged import normalized, pairs, slices_within, stable_order
 from reco.kernels.terms import TermsKernel
@@ -23,7 +24,6 @@ from reco.matrix.popularity import popularity
 from reco.matrix.stored_lists import StoredLists, store_lists
 from reco.matrix.tables import Columns
 from reco.models.lists import summing_kernel
-from reco.models.popular import best_of, joined
 from reco.models.signals import Signals, in_turn
 from reco.progress import progress, silenced
 from reco.storage import ids

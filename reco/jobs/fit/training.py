@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from reco.engine.stages import Run
-from reco.evaluation.metrics import has_entries, try_model
+from reco.evaluation.metrics import try_model
+from reco.kernels.by_row import is_in
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, sum_by_row
 from reco.matrix.user_matrix import UserMatrix
@@ -155,8 +156,8 @@ def _describe(
         histories = everyone.take(users)
         weighed = signals.weigh(histories)
         found = signals.candidates(weighed, repeats)
-        found = found.where(~has_entries(histories.seen, found.row_of_each(), found.columns))
-        is_right = has_entries(test.take(users), found.row_of_each(), found.columns)
+        found = found.where(~is_in(found, histories.seen))
+        is_right = is_in(found, test.take(users))
         teaches = (sum_by_row(is_right, found.offsets) > 0).repeat(found.lengths)
         found = found.where(teaches)
         features = signals.features(weighed, found, signals.terms(weighed, found))

@@ -166,7 +166,8 @@ def _measure_overlaps(
     passes = ruled.allowed.pairs(strongest.row_of_each() + items.start, strongest.columns)
     eligible = strongest.where(passes & (strongest.payload >= ruled.min_common))
     if np.any((strongest.lengths == any_item.top) & (eligible.lengths < ruled.top)):
-        eligible = gather.top_n(ruled, members, items)  # Few rules make the sums necessary again.
+        # The rules left a cut list short, so compute the range again with the rules applied.
+        eligible = gather.top_n(ruled, members, items)
     found = first_overlaps(eligible, ruled.top, discounts)
 
     entries = found.columns.astype(np.int32), found.scores, narrowed(found.payload)
