@@ -115,6 +115,19 @@ class Rules:
             )
             return keys.union([pa.nulls(0, ids.key_type(id_type)), *(each for each, _ in batches)])
 
+    def named_items(self, catalogue: Keys, id_type: IdType, id_column: str) -> Keys:
+        """The ascending keys of all that `--exclude`, `--only` or `--seen-by` can say anything of.
+
+        Files whose ids are not those of `catalogue` are refused, as by the other methods.
+        """
+        about, named = (catalogue, id_type, id_column), [catalogue[:0]]
+        self.allowed(*about)
+        if seen_by := getattr(self.settings, "seen_by", None):
+            self.values(seen_by[0], "--seen-by", *about, spelled=False)
+        if seen_by or getattr(self.settings, "only", None):
+            named.append(self.ids(id_type, id_column))
+        return keys.union([*named, *map(keys.distinct, self._excluded_keys(*about))])
+
     def pins(self, catalogue: Keys, id_type: IdType, id_column: str) -> Keys:
         """The distinct keys in `--pin`, in its order. The catalogue need not have them."""
         pins, matcher = pa.nulls(0, ids.key_type(id_type)), Matcher(catalogue, id_type)
@@ -135,15 +148,19 @@ class Rules:
     def _excluded(self, catalogue: Keys, id_type: IdType, id_column: str) -> Mask:
         matcher = Matcher(catalogue, id_type)
         if "exclude" in self.sources:
-            source, encoding = self.sources["exclude"], self.settings.encoding
-            with self.unchanged():
-                for given in side_files.id_batches(
-                    source, id_type, lambda _: catalogue, encoding, id_column
-                ):
-                    matcher.places(given)
+            for given in self._excluded_keys(catalogue, id_type, id_column):
+                matcher.places(given)
             matcher.refuse_lost_zeros("--exclude")
             say(f"Excluding {matcher.present.sum():,} of the input's ids from the lists.")
         return matcher.present
+
+    def _excluded_keys(self, catalogue: Keys, id_type: IdType, id_column: str) -> Iterator[Keys]:
+        if "exclude" in self.sources:
+            source, encoding = self.sources["exclude"], self.settings.encoding
+            with self.unchanged():
+                yield from side_files.id_batches(
+                    source, id_type, lambda _: catalogue, encoding, id_column
+                )
 
     @contextmanager
     def _items(

@@ -66,6 +66,8 @@ class Recommender:
         known = fitted.item_keys(self._id_type) if fitted else _listed_items(folder)
         pins = rules.pins(known, *about)
         catalogue = keys.union([known, pins])
+        # A visitor may name items that the model lacks, and the rules hold for those too.
+        catalogue = keys.union([catalogue, rules.named_items(catalogue, *about)])
         self._ids = ids.from_keys(catalogue, self._id_type)
         self._positions = {key: position for position, key in enumerate(catalogue.to_pylist())}
 
@@ -75,7 +77,7 @@ class Recommender:
             fitted = replace(fitted, repeats=bool(settings.seen))
             model = fitted.blend(lists, totals, catalogue, self._id_type)
         listable = rules.allowed(catalogue, *about).listable
-        self._listable = listable
+        self._listable, self._lists_unknown = listable, not settings.only
         skipped = self._skipped(rules, catalogue) if settings.skip else None
         self._model = with_rules(model, rules, catalogue, *about, listable, pins, skipped)
         self.recommend(self._ids[:1])  # So that the first visitor waits for no library to load.
@@ -136,7 +138,11 @@ class Recommender:
         for key in (None, *map(self._key, exclude)):
             left.pop(key, None)
         places = ((key, self._positions.get(key)) for key in left)
-        kept = [k for k, n in places if n is None or (self._listable[n] and n not in listed)]
+        kept = [
+            key
+            for key, n in places
+            if (self._lists_unknown if n is None else self._listable[n] and n not in listed)
+        ]
         return ids.from_keys(pa.array(kept, ids.key_type(self._id_type)), self._id_type)
 
     def _history(self, given: Any, user: object) -> Histories:

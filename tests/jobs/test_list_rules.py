@@ -150,3 +150,31 @@ def test_refusals(models, rules, message):
         reco.recommend(LOG, lists=models["lists"][0], **{"items": items} | rules)
     with pytest.raises(reco.InputError, match=message):
         reco.Recommender(models["lists"][0], **{"items": items} | rules)
+
+
+NEW, SOLD_OUT, UNHEARD_OF = 100, 101, 102
+WITH_UNSOLD = pa.table(
+    {
+        "cause_id": [*range(ITEMS), NEW, SOLD_OUT],
+        "stock": [1] * (ITEMS + 1) + [0],
+        "style": [f"s{item}" for item in range(ITEMS)] + ["s1", "s2"],
+    }
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["lists", "model"])
+def test_live_rules_hold_for_items_that_the_model_lacks(models, kind):
+    model, among = models[kind][0], [SOLD_OUT, NEW, UNHEARD_OF]
+
+    def live(history, among=None, **rules):
+        found = reco.Recommender(model, **rules).recommend(history, ITEMS, among=among)
+        return found["cause_id"].to_pylist()
+
+    assert live([0], among, items=WITH_UNSOLD, only="stock>0") == [NEW]
+    assert live([0], among, exclude=[SOLD_OUT]) == [NEW, UNHEARD_OF]
+
+    rules, log = {"items": WITH_UNSOLD, "seen_by": "style"}, oracle.table_of([(1, 0), (1, NEW)])
+    batch = by_owner(reco.recommend(log, top=ITEMS, **{kind: model}, **rules))[1]
+    assert 1 in live([0]) and 1 not in live([0, NEW], **rules)
+    assert live([0, NEW], **rules) == [item for item, _ in batch]
