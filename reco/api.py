@@ -25,7 +25,7 @@ from reco.config.similar import Similar
 from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
 from reco.engine.sources import rereadable
-from reco.progress import answer, record
+from reco.progress import answer, is_silenced, record
 from reco.results.diff import diff as compare_results
 from reco.results.names import NamedLists
 from reco.results.result import Result
@@ -51,7 +51,7 @@ def fit(source: Source, out: Location | None = None, **options: object) -> Resul
     if model:
         about = ModelFolder.checked(model._folder).about
         record(validation=about["validation"])
-        if not options.get("quiet"):
+        if not is_silenced():
             answer(*verdict_lines(about))
     return model
 

@@ -116,6 +116,10 @@ def silenced(quiet: bool) -> Iterator[None]:
         _silent.reset(token)
 
 
+def is_silenced() -> bool:
+    return _silent.get()
+
+
 def _to_stderr(lines: tuple[str, ...]) -> None:
     with suppress(OSError):  # A closed or full log is no reason to lose a run.
         _write(sys.stderr, lines)

@@ -99,6 +99,12 @@ class Similar(Capping, RowFilter, MembershipFormat):
     )
 
     def check(self) -> None:
+        if (
+            self.features
+            and self.items
+            and not (self.only or self.same or self.different or self.at_most)
+        ):
+            raise InputError("--measure content reads the catalogue as INPUT. Leave out --items.")
         super().check()
         for name, value in ({"beta": 0.0} | MEASURES[self.measure].defaults).items():
             if getattr(self, name) is None:

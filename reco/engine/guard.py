@@ -25,7 +25,7 @@ from reco.storage.output import Output
 from reco.version import VERSION
 
 NEVER_EMPTY = "An empty result never replaces another, even with --max-drop off."
-_INPUT_ROWS = "input rows"
+_INPUT_ROWS, _CATALOGUE = "input rows", "ids in --items"
 
 
 def is_complete(
@@ -66,7 +66,7 @@ def check_result(output: Output, new: Manifest, execution: Execution) -> None:
             return
         before = _size(old)
     if new.settings.get("active_since") and _INPUT_ROWS in before:
-        before = {_INPUT_ROWS: before[_INPUT_ROWS]}  # The number of active users rightly swings.
+        del before["lists"], before["rows"]  # The number of active users rightly swings.
     execution.check_drop(before, _size(new), f"in {files.shown(output.uri)}")
 
 
@@ -77,7 +77,8 @@ def holds_result(out: str) -> bool:
 def _size(manifest: Manifest) -> dict[str, int]:
     """Short lists stay full on a small part of the input, so its rows with both ids count too."""
     counts = manifest.counts
-    return manifest.size | {_INPUT_ROWS: counts["rows_read"] - counts["rows_skipped"]}
+    items = {_CATALOGUE: counts["catalogue"]} if "catalogue" in counts else {}
+    return manifest.size | {_INPUT_ROWS: counts["rows_read"] - counts["rows_skipped"]} | items
 
 
 def _salvaged_size(out: str) -> dict[str, int]:

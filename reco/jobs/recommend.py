@@ -159,6 +159,7 @@ def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
         item_ids=ids.from_keys(catalogue, index.item_type),
     )
     parts = write_parts(run, "recommend", partial(write_range, lists), planned.ranges)
+    counts |= opened.rules.counts(index.item_type, names[1])
     used = memberships_used(counts, source.names)
     return Outcome(names[0], index.user_type, names[1], counts, parts, used)
 

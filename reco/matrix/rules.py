@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from reco.config.reading import TextFormat
 from reco.config.rules import IN_PYTHON, CatalogueFile, InPython
@@ -23,6 +24,7 @@ from reco.progress import say
 from reco.storage import files, ids, keys
 from reco.storage.manifest import MANIFEST
 from reco.types import Array, IdType, Keys, Mask, Source
+from reco.units import counted
 
 _MOST_PINS = 100
 _SIDE_FILES = ("exclude", "items", "pin", "skip")
@@ -143,7 +145,32 @@ class Rules:
             matcher.refuse_lost_zeros("--pin")
         if len(pins) > _MOST_PINS:
             raise InputError(f"--pin has {len(pins):,} ids, and the most is {_MOST_PINS}.")
+        if len(new := pins.filter(~keys.is_among(pins, catalogue))):
+            self._check_new_pins(new, catalogue, id_type, id_column)
         return pins
+
+    def _check_new_pins(self, new: Keys, catalogue: Keys, id_type: IdType, id_column: str) -> None:
+        """An id that has no rows is a new product, or else a slip that would top every list."""
+        if "items" in self.sources:
+            new = new.filter(~keys.is_among(new, self.ids(id_type, id_column)))
+        if not len(new):
+            return
+        name = ids.spelled(ids.from_keys(new[:1], id_type))[0]
+        is_slip = "items" in self.sources and not getattr(self.settings, "only", None)
+        if ids.is_text(id_type):
+            folded = (pc.utf8_lower(ids.from_keys(each, id_type)) for each in (new, catalogue))
+            if (is_miscased := keys.is_among(*folded)).any():
+                name, is_slip = ids.from_keys(new, id_type)[is_miscased.argmax()].as_py(), True
+        if is_slip:
+            raise InputError(
+                f"--pin has the id {name!r}, which neither the input nor --items has. Check its "
+                "spelling and letter case."
+            )
+        say(f"--pin has {counted(len(new), 'id')} that the input lacks, such as {name!r}.")
+
+    def counts(self, id_type: IdType, id_column: str) -> dict[str, int]:
+        """For the guard: lists can stay full although most of a catalogue's export is missing."""
+        return {"catalogue": len(self.ids(id_type, id_column))} if "items" in self.sources else {}
 
     def _excluded(self, catalogue: Keys, id_type: IdType, id_column: str) -> Mask:
         matcher = Matcher(catalogue, id_type)

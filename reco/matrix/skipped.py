@@ -7,17 +7,22 @@ from reco.config.reading import TextFormat
 from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.columns import Column
-from reco.inputs.source import Piece, open_input
+from reco.inputs.source import EmptyInput, Piece, open_input
 from reco.matrix.rules import Rules
 from reco.matrix.side_files import possible_keys
 from reco.matrix.side_inputs import Intake, take_in
 from reco.matrix.tables import Columns
+from reco.progress import say
 from reco.storage import files, keys
 from reco.storage.manifest import LISTS, MANIFEST
 from reco.storage.result_folder import ResultFolder
 from reco.types import IdType, Keys, Source
 
 _BYTES_PER_ROW = 64
+_COLUMNS = (
+    "It needs the user in its first column and the item in its second, or columns that are named "
+    "as the input's."
+)
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class SkippedRows:
             if batch.rows:
                 users, rows = possible_keys(batch.arrays["user"], id_types["user"])
                 items, rows = possible_keys(batch.arrays["item"].take(rows), id_types["item"])
+                if batch.rows > 1 and not len(items):
+                    raise InputError(f"The ids in --skip cannot be the input's. {_COLUMNS}")
                 if len(items):
                     yield users.take(rows), {"item": items}
 
@@ -53,7 +60,12 @@ def skipped_pieces(source: Source, names: tuple[str, str], text: TextFormat) -> 
             Column(role, "id", name, None, None, "--skip")
             for role, name in (("user", user), ("item", item))
         ]
-        return list(map(SkippedRows, open_input(source, columns, text).pieces))
+        try:
+            opened = open_input(source, columns, text)
+        except EmptyInput:  # As before the first email.
+            return []
+        say("--skip: read users from {user!r} and items from {item!r}.".format_map(opened.names))
+        return list(map(SkippedRows, opened.pieces))
 
     try:
         return pieces(*names)
@@ -73,8 +85,5 @@ def take_in_skipped(
 
 
 def refuse_strangers(items: list[Keys], catalogue: Keys) -> None:
-    if not any(keys.is_among(each, catalogue).any() for each in items):
-        raise InputError(
-            "--skip has none of the input's items. It needs the user in its first column and the "
-            "item in its second, or columns that are named as the input's."
-        )
+    if items and keys.is_among(keys.union(items), catalogue).mean() < 0.5:
+        raise InputError(f"Most items in --skip are not the input's. {_COLUMNS}")

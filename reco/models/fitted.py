@@ -1,6 +1,7 @@
 """The model folder: a result whose lists have a column for each signal, and three more files."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -41,6 +42,14 @@ MODEL_VERSION = 1
 """Covers the files' layout and the meaning of each feature."""
 ABOUT, ITEMS, TREES = "model.json", "items.parquet", "trees.json"
 
+_OPTIONAL = {
+    "time_column": ["time_format"],
+    "order_column": [],
+    "event_column": ["event_weights"],
+    "weight_column": [],
+    "where": [],
+}
+"""What an input may lack although the model's log had it, with the options that need it."""
 _TERMS_PER_USER = 40_000
 """Ranking one user's candidates takes as long as adding this many terms."""
 
@@ -138,16 +147,22 @@ def _lists_of(
 
 
 def with_defaults_of(model: ResultFolder, options: Mapping[str, object]) -> dict[str, object]:
-    """The options, with those that were left open set as they were for `reco fit`."""
+    """The options, with those left open set as they were for `reco fit`. "none" unsets one."""
     fitted, usual = model.manifest.settings, defaults("recommend")
     given = {name for name, value in options.items() if _is_given(value, usual.get(name))}
     inherited = set(names(MembershipFormat, RowFilter, Seen)) | {"weight_column"}
     inherited -= {"since", "until"}
     if given & {"time_column", "order_column"}:
         inherited -= {"time_column", "order_column", "time_format"}
-    if given & {"only", "at_most", "boost", "seen_by"} and "items" not in given:
+    items = options.get("items")
+    is_own = isinstance(items, str | os.PathLike) and files.absolute(items) == fitted["items"]
+    if is_own or (given & {"only", "at_most", "boost", "seen_by"} and "items" not in given):
         inherited |= {"items", "items_id", "items_encoding"}
-    return {**options, **{name: fitted[name] for name in inherited - given if name in fitted}}
+    filled = {**options, **{name: fitted[name] for name in inherited - given if name in fitted}}
+    for name, dependent in _OPTIONAL.items():
+        if filled.get(name) in ("none", ("none",), ["none"]):
+            filled |= dict.fromkeys([name, *dependent])
+    return filled
 
 
 def _is_given(value: object, default: object) -> bool:

@@ -4,6 +4,7 @@ A user's candidates compete in a softmax. Its margins are a linear function of t
 which a few hundred users suffice for, and boosted trees then correct that as far as the data allow.
 """
 
+import atexit
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -74,6 +75,9 @@ def _booster(trees: bytes) -> "xgboost.Booster":
     import xgboost
 
     return xgboost.Booster({"nthread": 1}, model_file=bytearray(trees))
+
+
+atexit.register(_booster.cache_clear)  # A booster that outlives its library fails noisily.
 
 
 def learn(features: Array, gains: Array, lengths: Array, rounds: int) -> Ranker:

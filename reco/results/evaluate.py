@@ -37,7 +37,7 @@ def evaluate_result(
     if lists.manifest.job == "fit":
         raise InputError(
             "This is a model, and test rows are measured against users' lists. Evaluate the result "
-            "of `reco recommend TRAIN --model THIS_MODEL`."
+            "of `reco recommend TRAIN --model MODEL`, with a model that was fitted on TRAIN alone."
         )
     at = settings.at or length
     if at > length and kind.has_input:

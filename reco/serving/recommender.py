@@ -82,12 +82,14 @@ class Recommender:
         self._model = with_rules(model, rules, catalogue, *about, listable, pins, skipped)
         self.recommend(self._ids[:1])  # So that the first visitor waits for no library to load.
 
-    def _skipped(self, rules: Rules, catalogue: Keys) -> RowsByOwner:
+    def _skipped(self, rules: Rules, catalogue: Keys) -> RowsByOwner | None:
         id_types = {"user": pa.string(), "item": self._id_type}
         text = TextFormat(encoding=rules.settings.encoding)
         pieces = skipped_pieces(rules.sources["skip"], ("1", self._heading), text)
         batches = [batch for piece in pieces for batch in piece.read(id_types, 1 << 24)]
         refuse_strangers([columns["item"] for _, columns in batches], catalogue)
+        if not batches:
+            return None
         users = pa.concat_arrays([users for users, _ in batches])
         columns = tables.concatenate([columns for _, columns in batches])
         return by_owner(users, np.ones(len(users), np.int64), columns)

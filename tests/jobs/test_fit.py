@@ -100,6 +100,10 @@ class TestBlend:
         ]
         assert ("s40", "content") in {row[3:] for row in rows(live.recommend(["s40"], 5))}
 
+    def test_an_input_without_the_models_order(self, model):
+        found = reco.recommend(LOG.drop_columns("step"), model=model, order_column="none", top=1)
+        assert found.counts["lists"] == 400
+
     def test_among(self, model):
         live, among = reco.Recommender(model, seen="all", exclude=["s7"]), ["s30", "s4", "s40"]
         ranking = [sku for sku in live.recommend(["s3"], 99)["sku"].to_pylist() if sku in among]

@@ -141,7 +141,7 @@ def test_a_job_can_skip_its_own_last_lists(models, tmp_path):
         ({"boost": "margin"}, "--boost margin: the item '0' has -1"),
         ({"boost": "margin", "items": None}, "--boost needs --items"),
         ({"pin": range(101), "items": None}, "the most is 100"),
-        ({"skip": pa.table({"a": [1], "b": [777]}), "items": None}, "none of the input's items"),
+        ({"skip": pa.table({"a": [1], "b": [777]}), "items": None}, "Most items in --skip"),
     ],
 )
 def test_refusals(models, rules, message):
@@ -178,3 +178,32 @@ def test_live_rules_hold_for_items_that_the_model_lacks(models, kind):
     batch = by_owner(reco.recommend(log, top=ITEMS, **{kind: model}, **rules))[1]
     assert 1 in live([0]) and 1 not in live([0, NEW], **rules)
     assert live([0, NEW], **rules) == [item for item, _ in batch]
+
+
+def test_a_mistyped_pin_is_refused_and_a_new_product_is_not():
+    log = oracle.table_of(oracle.rows_of(A={1, 2}, B={1}))
+    lists, rules = (
+        reco.similar(log),
+        {"items": pa.table({"id": ["A", "B", "N"], "k": [1, 2, 3]}), "at_most": "k=1"},
+    )
+    assert reco.Recommender(lists, pin=["N"], **rules).recommend("A")["cause_id"].to_pylist() == [
+        "N",
+        "B",
+    ]
+    for pin, more in (("a", {}), ("M", rules)):
+        with pytest.raises(reco.InputError, match=f"--pin has the id '{pin}'"):
+            reco.recommend(log, lists=lists, pin=[pin], **more)
+
+
+def test_nothing_was_sent_yet(models, tmp_path):
+    (sent := tmp_path / "sent.csv").write_text("user_id,cause_id\n")
+    lists, uncut = models["lists"]
+    assert by_owner(reco.recommend(LOG, lists=lists, top=ITEMS, skip=sent)) == uncut
+
+
+def test_a_catalogue_that_was_cut_short_replaces_nothing(models, tmp_path):
+    items = pa.table({"cause_id": range(ITEMS), "live": [True] * ITEMS})
+    options = {"model": models["model"][0], "top": 2, "only": "live", "overwrite": True}
+    reco.recommend(LOG, tmp_path, items=items, **options)
+    with pytest.raises(reco.InputError, match="20 ids in --items"):
+        reco.recommend(LOG, tmp_path, items=items[:20], **options)

@@ -30,7 +30,7 @@ from reco.matrix.stored_lists import StoredLists
 from reco.matrix.terms import open_terms
 from reco.matrix.user_matrix import Weighing
 from reco.models.fitted import ABOUT, ITEMS, MODEL_VERSION, TREES
-from reco.progress import answer
+from reco.progress import answer, say
 from reco.storage import files, ids, keys
 from reco.storage.buffers import from_numpy
 from reco.storage.manifest import File
@@ -61,6 +61,8 @@ def _compute(settings: Fit, rules: Rules, run: Run, source: Input) -> Outcome | 
         return None
     scanned, given = _with_catalogue(run, scanned, settings, rules, names[0])
 
+    if settings.seen and not settings.is_ordered:
+        say("With no --time-column or --order-column, nothing shows what users take again.")
     shuffle = Shuffle(run, scanned)
     validation, found = _choose_validation(shuffle, settings)
     sample, earlier = [], None

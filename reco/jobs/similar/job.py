@@ -103,6 +103,7 @@ def _compute(settings: Similar, rules: Rules, run: Run, source: Input) -> Outcom
         busiest = _describe_busiest(index, settings)
         print_projection(run, counts, len(ranges), *memory, busiest, plan.scratch_bytes)
         return None
+    counts |= rules.counts(id_type, id_column)
     parts, used = plan.write(run, index, names, ranges), memberships_used(counts, source.names)
     return Outcome(id_column, id_type, names[1], counts, parts, used, plan.derived)
 
