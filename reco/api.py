@@ -12,17 +12,13 @@ from datetime import timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from reco.config.commands import Generate, Resources, Split
 from reco.config.execution import Execution
-from reco.config.fit import Fit
-from reco.config.generating import Generate
-from reco.config.importing import Import
-from reco.config.inspecting import Resources, Split
+from reco.config.jobs import Fit, Import, Popular, Suggest
 from reco.config.options import Group, pick, takes
-from reco.config.popular import Popular
 from reco.config.recommend import Recommend
 from reco.config.serving import Publish, Pull
 from reco.config.similar import Similar
-from reco.config.suggest import Suggest
 from reco.config.tune import Tune, TuneResources
 from reco.engine.sources import rereadable
 from reco.progress import answer, is_silenced, record
@@ -212,8 +208,8 @@ def generate(out: Location, **options: object) -> None:
 
     With `shop=True`, write an invented shop's event log and catalogue in their place.
     """
-    from reco.synthetic.folder import write_workload
     from reco.synthetic.shop import write_shop
+    from reco.synthetic.workload import write_workload
 
     settings = pick(Generate, options)
     (write_shop if settings.shop else write_workload)(files.absolute(out), settings)

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from reco import api
+from reco.config.commands import Evaluate, Export, Resources, Writing
 from reco.config.execution import DropLimit
-from reco.config.inspecting import Evaluate, Export, Resources, Writing
 from reco.config.options import checked_values, pick, refuse_unknown, takes
 from reco.engine.reuse import reusing_indexes
 from reco.errors import InputError, RecoError
-from reco.jobs.tune.text import tuning_lines
+from reco.jobs.tune.printing import tuning_lines
 from reco.progress import answer, current_record, record, recording_step, say, silenced
 from reco.results.text import figure_lines
 from reco.serving.redis.summary import published, pulled

@@ -1,4 +1,4 @@
-"""Counts, sizes in bytes and durations, as people write them."""
+"""Counts, nouns, sizes in bytes and durations, as people write them."""
 
 import re
 
@@ -35,3 +35,20 @@ def parse_duration(text: str) -> float | None:
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(min|[smhdw])", text.strip())
     seconds = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
     return float(found[1]) * seconds[found[2]] if found else None
+
+
+_ID_SUFFIX = re.compile(r"(?i:[ _.-]id)$|(?<=[a-z])I[dD]$")
+
+
+def noun_of(column: str | None, default: str) -> str:
+    """`product_id` and `productID` give "product", and `sku` stays. A position gives `default`."""
+    noun = _ID_SUFFIX.sub("", column or "").replace("_", " ").strip()
+    return noun if re.search(r"[^\W\d]", noun) else default
+
+
+def plural(noun: str) -> str:
+    if re.search("[^aeiou]y$", noun):
+        return noun[:-1] + "ies"
+    if re.search("(ss|x|ch|sh)$", noun):
+        return noun + "es"
+    return noun if noun.endswith("s") else noun + "s"

@@ -14,11 +14,10 @@ import click
 
 import reco
 from reco.cli.flags import flags
+from reco.config.commands import Evaluate, Export, Generate, Resources, Split, Writing
 from reco.config.execution import Execution, Quiet
-from reco.config.generating import Generate
-from reco.config.inspecting import Evaluate, Export, Resources, Split, Writing
 from reco.config.jobs import OPTIONS
-from reco.config.list_rules import ListRules
+from reco.config.rules import ListRules
 from reco.config.serving import Publish, Pull, Serve
 from reco.config.tune import Tune, TuneResources
 from reco.errors import InputError, Replaced
@@ -215,7 +214,7 @@ def tune(sources: Paths, **options: object) -> None:
 
     With --time-column the latest memberships are held out, and otherwise random ones.
     """
-    from reco.jobs.tune.text import tuning_lines
+    from reco.jobs.tune.printing import tuning_lines
 
     _print(reco.tune(sources, **options), lambda tuned: tuning_lines(tuned, sources))
 

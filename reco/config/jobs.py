@@ -1,17 +1,100 @@
-"""Each job's options, by the name that a manifest gives the job, and which of them filter."""
+"""The options of `fit`, `popular`, `suggest` and `import`, and every job's by its name."""
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from reco.config.fit import Fit
-from reco.config.importing import Import
-from reco.config.options import Options, flag
-from reco.config.popular import Popular
-from reco.config.reading import RowFilter
-from reco.config.recommend import Recommend
+from reco.config.options import Options, flag, option
+from reco.config.reading import (
+    EdgeFormat,
+    MembershipFormat,
+    RowFilter,
+    TextFormat,
+    column_option,
+    features_option,
+    name_or_position,
+    time_or_duration,
+)
+from reco.config.recommend import Recommend, half_life_text
+from reco.config.rules import CatalogueFile, ListingRules, Seen
 from reco.config.similar import Similar
-from reco.config.suggest import Suggest
+from reco.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(CatalogueFile, Seen, RowFilter, MembershipFormat):
+    weight_column: str | None = column_option("Weight of each row. Repeated rows add up.")
+    features: tuple[str, ...] | None = features_option(
+        "The columns of --items whose words describe an item."
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.features and not self.items:
+            raise InputError("--features needs --items, the file that has its columns.")
+        if self.event_column and not self.event_weights:
+            raise InputError(
+                "--event-column needs --event-weights, such as view=1,purchase=5. To choose rows, "
+                "use --where."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Popular(ListingRules, RowFilter, MembershipFormat):
+    top: int = option(100, "Length of each list.", minimum=1)
+    by: str | None = option(
+        None,
+        "A list for each value in this column of --items. [default: one list, called all]",
+        metavar="COLUMN",
+        parse=name_or_position,
+        narrows=True,
+    )
+    half_life: str | None = option(
+        None,
+        "A user counts half when their latest row for the cause has this age, such as 7d.",
+        metavar="AGE",
+        parse=half_life_text,
+    )
+    now: str | None = option(
+        None,
+        "The present. [default: the clock; for --half-life, the newest row]",
+        metavar="TIME",
+        parse=time_or_duration,
+        is_data=True,
+    )
+
+    def check(self) -> None:
+        super().check()
+        if self.half_life and not self.time_column:
+            raise InputError("--half-life needs --time-column.")
+        for name in ("event_weights", "event_column"):
+            if getattr(self, name):
+                raise InputError(
+                    f"{flag(name)} has no effect, since each user counts once. Choose the kinds "
+                    f"of row that count with --where, as in --where {self.event_column}=purchase."
+                )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suggest(RowFilter, EdgeFormat):
+    top: int = option(50, "Length of each list.", minimum=1)
+    cutoff: float = option(1.0, "List only scores above this.", minimum=0, narrows=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Import(TextFormat):
+    of: Literal["causes", "users", "recommendations"] | None = option(
+        None,
+        "What the lists are: similar causes, similar users, or causes for each user. "
+        "[default: as the header of an export says, or else causes]",
+    )
+    from_column: str | None = column_option("The id that owns a list. [default: 1]")
+    to_column: str | None = column_option("The id in the list. [default: 2]")
+    score_column: str | None = column_option(
+        "The score, by which alone to rank. [default: rank and score, or else 3]"
+    )
+
 
 OPTIONS: dict[str, type[Similar | Recommend | Suggest | Popular | Import | Fit]] = {
     "similar": Similar,

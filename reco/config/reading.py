@@ -226,3 +226,11 @@ def _column_names(value: Any) -> tuple[str, ...]:
 
 def features_option(help: str) -> Any:
     return option(None, help, metavar="A,B", parse=_column_names, decides="index")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeFormat(TextFormat):
+    from_column: str | None = column_option("Name, or position from 1. [default: 1]")
+    to_column: str | None = column_option("Name, or position from 1. [default: 2]")
+    weight_column: str | None = column_option("Weight of each edge. Repeated edges add up.")
+    undirected: bool = option(False, "Add each edge's reverse.", decides="index")

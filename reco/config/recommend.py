@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from reco.config.list_rules import ListRules
 from reco.config.options import flag, option
 from reco.config.reading import (
     MembershipFormat,
@@ -12,6 +11,7 @@ from reco.config.reading import (
     time_or_age,
     time_or_duration,
 )
+from reco.config.rules import ListRules
 from reco.errors import InputError
 from reco.units import parse_duration
 

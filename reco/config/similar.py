@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from reco.config.conditions import conditions_option
-from reco.config.list_rules import Capping
 from reco.config.options import flag, option
 from reco.config.reading import MembershipFormat, RowFilter, column_option, features_option
-from reco.config.rules import rule_option
+from reco.config.rules import Capping, rule_option
 from reco.errors import InputError
 from reco.kernels.measures import MEASURES, measures_taking
 

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from reco.config.commands import Resources
 from reco.config.conditions import Condition, parse_event_weights
 from reco.config.execution import Execution
-from reco.config.inspecting import Resources
 from reco.config.options import Options, names, option
 from reco.config.reading import MembershipFormat, RowFilter, time_or_age
 from reco.errors import InputError

@@ -21,7 +21,6 @@ from reco.engine.workspace import SCRATCH_FILES, Workspace, digest, temporary_fo
 from reco.errors import InputError, RunError
 from reco.inputs.source import Input
 from reco.limits import limits
-from reco.nouns import noun_of, plural
 from reco.progress import record, say
 from reco.storage import files, ids
 from reco.storage.destination import RESULT_FILES, refuse_overlap
@@ -29,7 +28,7 @@ from reco.storage.manifest import LISTS, File, Manifest, Part
 from reco.storage.output import claim
 from reco.storage.result_folder import ResultFolder
 from reco.types import IdType
-from reco.units import counted
+from reco.units import counted, noun_of, plural
 from reco.version import VERSION
 
 # Reading and indexing more rows than this is worth a cluster, whatever the last stage costs.

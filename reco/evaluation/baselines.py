@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reco.config.list_rules import ListRules
+from reco.config.rules import ListRules
 from reco.engine.stages import Run
 from reco.evaluation.streams import comparable
 from reco.kernels.by_row import united
@@ -13,12 +13,12 @@ from reco.kernels.matrices import Csr, TopN
 from reco.matrix.index import Index
 from reco.matrix.keyed_rows import Rows
 from reco.matrix.popularity import popularity, users_after
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.matrix.side_files import possible_keys
 from reco.matrix.skipped import take_in_skipped
 from reco.models.popular import Popular
 from reco.models.protocol import Histories, Model, Reasons
-from reco.models.rules import Boosted, Walk, Walked, caps_of, with_rules
+from reco.models.ruled import Boosted, Walk, Walked, caps_of, with_rules
 from reco.storage import ids, keys
 from reco.types import Array
 

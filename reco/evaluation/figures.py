@@ -1,17 +1,34 @@
-"""From each test user's accuracy, which waits in the shards' files, to the figures of them all."""
+"""How well lists foresee rows that were held out, beside the best sellers: the figures."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from reco.config.execution import Execution
+from reco.engine.runner import temporary_run
+from reco.errors import InputError
+from reco.evaluation import streams
+from reco.evaluation.baselines import baselines
+from reco.evaluation.by_shard import Collected, Judging, Measured, collect, measure, train_rows_only
 from reco.evaluation.metrics import STANDARD_ERRORS, Accuracy
-from reco.evaluation.stages import Measured
+from reco.inputs.columns import LEFT
+from reco.inputs.source import Input
+from reco.matrix.index import IndexSpec, index_rows
+from reco.matrix.keyed_rows import ID_ROLES, Rows
+from reco.matrix.rewritten import concatenated
+from reco.matrix.rule_files import Rules
+from reco.matrix.scan import Roles, scan
+from reco.matrix.shuffle import Shuffle
+from reco.progress import say
+from reco.storage import ids
 from reco.storage.array_files import ArrayFile
 from reco.types import Array, Mask
+from reco.units import counted
 
 Figures = dict[str, Any]
 """As `reco evaluate --json` prints them."""
@@ -78,3 +95,105 @@ class TestedUsers:
     def _mean(self, arrays: Iterable[Array]) -> float:
         """An exact sum does not depend on where the shards were cut."""
         return math.fsum(chain.from_iterable(map(np.ndarray.tolist, arrays))) / self.count()
+
+
+_ENOUGH_TO_TELL = 100
+"""In fewer test rows, it may be chance that all are repeats, or that all name unknown items."""
+_CHECK_IDS = (
+    "Check that the test file is the right one, that it spells ids as the result does, and that "
+    "--user-column and --item-column are the right way round."
+)
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    lists: Input
+    """With the roles `user`, `item` and `rank`."""
+    test: Input
+    train: Rows | None
+    """What the lists were made from."""
+    has_times: bool
+    """Whether the role `time` of `train` holds times, and not just an order."""
+    rules: Sequence[Rules] | None
+    """What the lists obey. Without them, or without `train`, there are no baselines."""
+    judging: Judging
+    listed_role: str
+    """The train rows' role that the lists' entries come from."""
+    listable: int | None
+    """What coverage is a share of: the ids that could be listed. None counts those of `train`."""
+
+
+def evaluate(evaluation: Evaluation, execution: Execution) -> Figures:
+    source, judging, train = _all_rows(evaluation), evaluation.judging, evaluation.train
+    values = ("tag", LEFT, "time") if evaluation.has_times else ("tag",)
+    with temporary_run(source, execution) as run:
+        scanned = scan(run, source, Roles("item", "user", values))
+        if scanned.skipped:
+            say(f"Skipped {counted(scanned.skipped, 'row')} with a missing id.")
+        if judging.lists_its_own_kind:
+            id_type = ids.common_type(scanned.id_types.values())
+            scanned = scanned.retyped(dict.fromkeys(ID_ROLES, id_type))
+        shuffle = Shuffle(run, scanned)
+        collected = shuffle.map("collect", partial(collect, judging))
+        _check_repeats(judging, collected)
+
+        shuffle.choose_rows = train_rows_only
+        index = index_rows(shuffle, IndexSpec(by_user=evaluation.has_times))
+        models = {}
+        if train and evaluation.rules is not None:
+            models = baselines(run, index, evaluation.rules, train, evaluation.listed_role)
+        in_train = index.sizes > 0
+        measured = run.map("measure", partial(measure, judging, in_train, models), collected)
+        everyone = TestedUsers(measured, ["known", "new"], len(in_train))
+        _check_ids_match(everyone, in_train if train else None)
+        listable = evaluation.listable or int(np.count_nonzero(in_train))
+        known = TestedUsers(measured, ["known"], len(in_train)).figures(models, listable)
+        figures = everyone.figures(models, listable) or {}
+    return {"at": judging.at, **figures, "known_users": known}
+
+
+def _all_rows(evaluation: Evaluation) -> Input:
+    judging, has_times = evaluation.judging, evaluation.has_times
+    sources = [
+        streams.test_rows(evaluation.test, has_times),
+        streams.list_entries(evaluation.lists, judging.at, has_times),
+    ]
+    if evaluation.train:
+        roles = evaluation.listed_role, judging.predicts_input_rows
+        sources.append(streams.train_rows(evaluation.train, *roles, has_times))
+    return concatenated(sources)
+
+
+def _check_repeats(judging: Judging, collected: Sequence[Collected]) -> None:
+    """Test rows that the input has are a leak or repeat purchases. Only the user knows which."""
+    rows, repeats = (sum(getattr(each, name) for each in collected) for name in ("rows", "repeats"))
+    if not rows:
+        raise InputError("The test input is empty: it has no row with both ids.")
+    held = f"The result's input already holds {repeats:,} of the {rows:,} test rows"
+    remake = "Make the result from the train rows alone, as `reco split` writes them."
+    if judging.repeats == "skip":
+        if repeats == rows:
+            raise InputError(f"{held}, so --repeats skip leaves none. {remake}")
+        say(f"{held}. They are left out.")
+    elif judging.repeats is None and judging.excludes_seen and repeats:
+        raise InputError(
+            f"{held}, and its lists never offer those. {remake} If they are true repeats, add "
+            "--repeats skip to leave them out, or --repeats keep to count them as misses."
+        )
+    elif judging.repeats is None and repeats == rows >= _ENOUGH_TO_TELL:
+        raise InputError(f"{held}. {remake} If all are true repeats, add --repeats keep.")
+
+
+def _check_ids_match(users: TestedUsers, in_train: Mask | None) -> None:
+    """Every figure would be 0, and say nothing of the lists."""
+    if not users.count("test_users_with_list"):
+        raise InputError(
+            f"None of the {users.count():,} test users has a list. {_CHECK_IDS} New users, such as "
+            "later sessions, get one from `reco recommend` on their own earlier rows."
+        )
+    if in_train is None or users.count("test_rows") < _ENOUGH_TO_TELL:
+        return
+    if not (users.holds("test") & (in_train | users.holds("result"))).any():
+        raise InputError(
+            f"No id that the test rows ask for is in the lists or their input. {_CHECK_IDS}"
+        )

@@ -3,13 +3,53 @@
 The rows may be in any order and may repeat. The rules by time need all of a user's rows at once, as
 a shard has them. They send the early rows to train, and a late row to test unless its user-item
 pair has a train row that counts as `seen`. By default all do, and no pair is then on both sides.
+
+A seeded split rests on the hashes here, so their values must never change.
 """
 
 import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
 
-from reco.evaluation.hashing import Hashes, mixed
-from reco.kernels.ragged import places_in, run_starts, sorted_distinct
-from reco.types import Array, Mask
+from reco.kernels.ragged import places_in, run_starts, slices_within, sorted_distinct
+from reco.storage import buffers
+from reco.types import Array, Keys, Mask
+
+Hashes = NDArray[np.uint64]
+
+# Each byte of a text key takes several 64-bit temporaries. This many stay in the cache.
+_BLOCK_BYTES = 1 << 15
+
+
+def mixed(values: Hashes) -> Hashes:
+    """SplitMix64's step: one-to-one, and each bit in changes about half the bits out."""
+    values = values + np.uint64(0x9E3779B97F4A7C15)
+    values = (values ^ values >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    values = (values ^ values >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return values ^ values >> np.uint64(31)
+
+
+def hashes(keys: Keys) -> Hashes:
+    """One hash for each key. Memory: one copy of the keys, and one block."""
+    keys = buffers.whole(keys)
+    if keys.type == pa.int64():
+        return mixed(buffers.to_numpy(keys).view(np.uint64))
+    encoded = keys.dictionary_encode()  # Ids repeat, and finding that out is ten times quicker.
+    offsets, content = buffers.offsets_and_bytes(encoded.dictionary)
+    sums = np.empty(len(encoded.dictionary), np.uint64)
+    for block in slices_within(np.diff(offsets), _BLOCK_BYTES):
+        sums[block] = _byte_sums(offsets[block.start : block.stop + 1], content)
+    return mixed(sums).take(buffers.to_numpy(encoded.indices))
+
+
+def _byte_sums(offsets: Array, content: Array) -> Hashes:
+    """For each key, the wrapping sum of `mixed(position × 256 + byte)` over its bytes."""
+    positions = np.arange(offsets[0], offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets))
+    terms = mixed((positions << 8 | content[offsets[0] : offsets[-1]]).view(np.uint64))
+    totals = np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])
+    sums: Hashes = np.diff(totals[offsets - offsets[0]])
+    return sums
+
 
 TRAIN, TEST, NEITHER = np.arange(3, dtype=np.int8)
 """`NEITHER` is a late repeat of a seen pair. It is nothing new to predict, and in the train rows

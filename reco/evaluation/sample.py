@@ -13,8 +13,8 @@ from reco.evaluation.validation import MICROSECONDS, Validation
 from reco.inputs.columns import LEFT, RIGHT
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, places_in, sorted_distinct
+from reco.matrix.shard_totals import add_up_shards
 from reco.matrix.shuffle import Shard, ShardRows, Shuffle, read_shard
-from reco.matrix.totals import add_up_shards
 from reco.matrix.user_matrix import Weighing, user_matrix_of
 from reco.storage import files
 from reco.storage.array_files import ArrayFile, narrowed, write_arrays

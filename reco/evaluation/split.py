@@ -18,12 +18,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from reco.config.inspecting import Resources, Split
+from reco.config.commands import Resources, Split
 from reco.engine.runner import temporary_run
 from reco.errors import InputError
 from reco.evaluation import holdout
-from reco.evaluation.hashing import Hashes, hashes
-from reco.evaluation.holdout import NEITHER, TEST, TRAIN
+from reco.evaluation.holdout import NEITHER, TEST, TRAIN, Hashes, hashes
 from reco.inputs.batches import Batch
 from reco.inputs.columns import LEFT, RIGHT, Column, columns_of, flag_column
 from reco.inputs.source import open_input

@@ -8,7 +8,7 @@ import numpy as np
 
 from reco.config.tune import SEEDS, Keywords
 from reco.evaluation import holdout
-from reco.evaluation.hashing import hashes
+from reco.evaluation.holdout import hashes
 from reco.evaluation.split import hashes_of_rows
 from reco.kernels.ragged import run_starts
 from reco.matrix.shuffle import Shard, ShardRows, Shuffle, read_shard

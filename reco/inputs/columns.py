@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from reco.config.conditions import Condition
-from reco.config.edges import EdgeFormat
 from reco.config.jobs import row_filters_in_force
-from reco.config.list_rules import Seen
 from reco.config.options import Options
+from reco.config.reading import EdgeFormat
+from reco.config.rules import Seen
 from reco.config.similar import Similar
 from reco.errors import InputError
 

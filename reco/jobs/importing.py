@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 import pyarrow.compute as pc
 
-from reco.config.importing import Import
+from reco.config.jobs import Import
 from reco.engine.ranges import WrittenPart, deliver, part_uri, refuse_repeated_names
 from reco.engine.runner import Job, Outcome
 from reco.engine.stages import Run

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from reco.config.popular import Popular
+from reco.config.jobs import Popular
 from reco.engine.dry_run import print_projection
 from reco.engine.partition_plan import working_bytes
 from reco.engine.ranges import (
@@ -27,7 +27,7 @@ from reco.inputs.times import parse_time
 from reco.kernels.matrices import Csr
 from reco.matrix.index import Index, IndexSpec, index_rows
 from reco.matrix.popularity import popularity
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.matrix.scan import Roles, scan
 from reco.matrix.shuffle import Shuffle
 from reco.models.popular import best_of_groups

@@ -3,41 +3,44 @@
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 
 from reco.config.recommend import Recommend
 from reco.engine.dry_run import print_projection
 from reco.engine.partition_plan import refuse_large_catalogue, working_bytes
-from reco.engine.ranges import refuse_repeated_names, write_parts
+from reco.engine.ranges import Range, WrittenPart, deliver, refuse_repeated_names, write_parts
 from reco.engine.runner import Job, Outcome, memberships_used
 from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.columns import columns_of, folded, listed
 from reco.inputs.source import Input, open_input
-from reco.jobs.user_lists import Dating, UserLists, write_range
+from reco.kernels.matrices import Csr, TopN
+from reco.kernels.merging import merge_lists
+from reco.kernels.ragged import offsets_of
 from reco.kernels.walk import first_asked
 from reco.matrix.index import Index, IndexSpec, index_rows
 from reco.matrix.popularity import popularity
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.matrix.saved_lists import SavedLists
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
-from reco.matrix.side_inputs import SideInput, take_in
+from reco.matrix.side_inputs import RowsByOwner, SideInput, take_in
 from reco.matrix.skipped import refuse_strangers, take_in_skipped
 from reco.matrix.timing import Timing
 from reco.matrix.user_matrix import Filters
 from reco.matrix.user_ranges import UserShards, plan_user_ranges
 from reco.models.factors import Factors
 from reco.models.fitted import ModelFolder
-from reco.models.popular import Filled, Popular
-from reco.models.popular_lists import open_lists
-from reco.models.protocol import SavedModel, TakenIn
-from reco.models.rules import with_rules
+from reco.models.popular import Filled, Popular, open_lists
+from reco.models.protocol import Histories, Model, Reasons, SavedModel, TakenIn
+from reco.models.ruled import Walked, with_rules
 from reco.progress import say
 from reco.storage import files, ids, keys
+from reco.storage.buffers import from_numpy
 from reco.storage.manifest import MANIFEST
 from reco.storage.output import claim
-from reco.types import Source
+from reco.types import Array, IdType, Keys, Mask, Source
 
 _PREVIOUS_ROW_COST = 6
 """Merging an earlier recommendation takes the memory of this many rows of input."""
@@ -210,3 +213,88 @@ def _with_side_inputs(
     catalogue = keys.union(items)
     refuse_large_catalogue(run.workers, len(catalogue), catalogue.nbytes, scanned.rows)
     return replace(scanned, catalogue=catalogue), model, previous
+
+
+@dataclass(frozen=True)
+class Dating:
+    """How to give the lists their `recommended_at`, and what to merge them into."""
+
+    now: int
+    keep: int
+    previous: SideInput | None
+    catalogue: Keys
+    listable: Mask
+
+
+@dataclass(frozen=True)
+class UserLists:
+    """What every range task needs."""
+
+    users: UserShards
+    model: Model
+    top: int
+    excludes_seen: bool
+    dating: Dating | None
+    names: tuple[str, str]
+    user_type: IdType
+    item_ids: pa.Array
+    """The catalogue, in the result's own type."""
+
+
+def write_range(job: UserLists, span: Range, uri: str) -> WrittenPart:
+    histories = Histories.of(job.users.read(span).only_active(), job.excludes_seen)
+    users = histories.users
+    lists = job.model.best(histories, job.top)
+    more = job.model.reasons(histories, lists)
+    if dating := job.dating:
+        dates = np.full(len(lists.scores), dating.now)
+        if dating.previous:
+            earlier = dating.previous.between(*job.users.bounds(span))
+            users, lists, more, dates = _merged(histories, lists, more, earlier, dating, job.model)
+        more["recommended_at"] = from_numpy(dates).view(pa.timestamp("us", "UTC"))
+    return deliver(uri, lists, job.names, ids.from_keys(users, job.user_type), job.item_ids, more)
+
+
+def _merged(
+    today: Histories,
+    lists: TopN,
+    reasons: Reasons,
+    earlier: RowsByOwner,
+    dating: Dating,
+    model: Model,
+) -> tuple[Keys, TopN, Reasons, Array]:
+    """While they merge, an entry's payload is its place among today's and then the earlier ones."""
+    users, columns = keys.union([today.users, earlier.owners]), earlier.columns
+
+    def for_all_users(values: Array, owners: Keys) -> Array:
+        spread = np.zeros(len(users), values.dtype)
+        spread[keys.positions(users, owners)] = values
+        return spread
+
+    items = keys.indexes_in(dating.catalogue, [columns["item"]])
+    places = np.arange(len(lists.scores) + len(items))
+    lengths = for_all_users(earlier.lengths, earlier.owners)
+    old = TopN(lengths, items, columns["score"], places[len(lists.scores) :])
+    still_listable = dating.listable.take(items)
+    dates = columns.get("date", np.full(len(items), dating.now))[still_listable]
+
+    lengths = for_all_users(lists.lengths, today.users)
+    new = replace(lists, lengths=lengths, payload=places[: len(lists.scores)])
+    seen = Csr(offsets_of(for_all_users(today.seen.lengths, today.users)), today.seen.columns)
+    active = for_all_users(np.ones(len(today), bool), today.users)
+    rules = (
+        partial(model.rules.taken, Histories(seen, seen, users))
+        if isinstance(model, Walked)
+        else None
+    )
+    merged, dates = merge_lists(
+        old.where(still_listable), dates, new, seen, active, dating.keep, dating.now, rules
+    )
+    kept = {}
+    for name, todays in reasons.items():
+        olds = pa.nulls(len(items), todays.type)
+        if name in columns:
+            given = np.where(columns[f"has_{name}"], np.arange(len(items)), -1)
+            olds = keys.take_or_null(ids.from_keys(columns[name], todays.type), given)
+        kept[name] = keys.take(pa.concat_arrays([todays, olds]), merged.payload)
+    return users, merged, kept, dates

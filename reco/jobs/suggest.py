@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from reco.config.suggest import Suggest
+from reco.config.jobs import Suggest
 from reco.engine.dry_run import print_projection
 from reco.engine.ranges import Range, WrittenPart, deliver, write_parts
 from reco.engine.runner import Job, Outcome

@@ -11,14 +11,14 @@ from functools import partial
 import numpy as np
 
 from reco.inputs.columns import LEFT, RIGHT
-from reco.kernels.index import build_index
+from reco.kernels.indexing import build_index
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import sum_by_row
 from reco.matrix.gather import PaddedShard, ShardedMatrix
 from reco.matrix.scan import Scan
+from reco.matrix.shard_totals import add_up_shards
 from reco.matrix.shuffle import Shard, Shuffle
 from reco.matrix.tables import Columns
-from reco.matrix.totals import add_up_shards
 from reco.matrix.user_matrix import Filters, UserMatrix, Weighing, load_user_matrix
 from reco.storage import files, keys
 from reco.storage.array_files import narrowed, write_arrays

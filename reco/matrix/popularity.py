@@ -7,7 +7,7 @@ import numpy as np
 from reco.engine.stages import Run
 from reco.inputs.columns import LEFT
 from reco.matrix.index import Index
-from reco.matrix.totals import add_up_shards
+from reco.matrix.shard_totals import add_up_shards
 from reco.matrix.user_matrix import UserMatrix
 from reco.storage import files
 from reco.storage.array_files import ArrayFile, narrowed, write_arrays

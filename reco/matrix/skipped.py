@@ -8,7 +8,7 @@ from reco.engine.stages import Run
 from reco.errors import InputError
 from reco.inputs.columns import Column
 from reco.inputs.source import EmptyInput, Piece, open_input
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.matrix.side_files import possible_keys
 from reco.matrix.side_inputs import Intake, take_in
 from reco.matrix.tables import Columns

@@ -16,7 +16,7 @@ from reco.inputs.batches import Batch
 from reco.inputs.columns import Column
 from reco.inputs.observations import seen, settle
 from reco.inputs.source import Input, Piece, open_input
-from reco.kernels.factors import best_products
+from reco.kernels.dot_products import best_products
 from reco.kernels.matrices import TopN
 from reco.matrix.index import Index
 from reco.matrix.side_inputs import SideInput, take_in

@@ -12,16 +12,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from reco.config.jobs import defaults
-from reco.config.list_rules import Seen
 from reco.config.options import names
 from reco.config.reading import MembershipFormat, RowFilter
+from reco.config.rules import Seen
 from reco.engine.ranges import widest_ids
 from reco.engine.stages import Run
 from reco.engine.workspace import digest
 from reco.errors import InputError
+from reco.kernels.candidates import TermsKernel
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of
-from reco.kernels.terms import TermsKernel
 from reco.matrix.index import Index
 from reco.matrix.saved_lists import SavedLists, store_side
 from reco.matrix.side_inputs import SideInput, take_in

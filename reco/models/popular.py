@@ -1,17 +1,36 @@
-"""The most popular items as a model, and topping another model's short lists up with them."""
+"""Popular items as a model: alone, by group from a `popular` result, or to fill short lists."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
+import pyarrow as pa
 
+from reco.config.jobs import Popular as PopularSettings
+from reco.config.options import flag, pick
+from reco.config.recommend import Recommend
+from reco.engine.ranges import widest_ids
+from reco.engine.stages import Run
+from reco.engine.workspace import digest
+from reco.errors import InputError
+from reco.inputs import values
 from reco.kernels.by_row import first_of, joined, places_of, united
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import (
+    normalized,
     offsets_of,
     spans,
+    sum_by_row,
 )
-from reco.models.protocol import Histories, Model, Reasons
-from reco.types import Array
+from reco.matrix.index import Index
+from reco.matrix.rule_files import Rules
+from reco.matrix.saved_lists import SavedLists
+from reco.matrix.stored_lists import StoredLists
+from reco.matrix.user_ranges import Cost
+from reco.models.lists import ItemLists, ListsFolder, summing_kernel
+from reco.models.protocol import Built, Histories, Model, Reasons, TakenIn
+from reco.storage import buffers, ids, keys
+from reco.types import Array, IdType, Keys, Mask
 
 
 @dataclass(frozen=True)
@@ -90,3 +109,115 @@ def _further(
     more = first_of(more, top - lists.lengths)
     lengths[short] = more.lengths
     return replace(more, lengths=lengths)
+
+
+@dataclass(frozen=True)
+class OneList(Popular):
+    """Everyone gets the same list, less what they have seen. No item of theirs is the reason."""
+
+    item_type: IdType
+
+    def reasons(self, histories: Histories, lists: TopN) -> Reasons:
+        return {"because": pa.nulls(len(lists.scores), self.item_type)}
+
+
+@dataclass(frozen=True)
+class GroupLists(ItemLists):
+    """As `ItemLists`, where `lists` has a row for each group, and an item brings its groups'."""
+
+    groups: Csr
+    """Each item's groups."""
+
+    def best(self, histories: Histories, top: int, boosts: Array | None = None) -> TopN:
+        items = histories.items
+        groups = self.groups.take(items.columns)
+        weights = None if items.values is None else items.values.repeat(groups.lengths)
+        rows = Csr(groups.offsets.take(items.offsets), groups.columns, weights)
+        kernel = summing_kernel(len(self.item_ids), top, histories.seen, boosts)
+        return self.lists.combine(kernel, rows, labels=items.columns.repeat(groups.lengths))
+
+
+def open_lists(settings: Recommend) -> ListsFolder:
+    """`--lists`, which holds best sellers, or else similar items or users."""
+    try:
+        folder = SavedLists.open(str(settings.lists), "popular", "--lists").folder
+    except InputError:
+        return ListsFolder.of(settings)
+    weighing = () if folder.manifest.settings["by"] else ("normalize", "weight_column", "half_life")
+    for name in ("quota", *weighing):
+        if getattr(settings, name):
+            raise InputError(f"{flag(name)} has no effect on these best sellers. Leave it out.")
+    return PopularFolder(folder, settings)
+
+
+@dataclass(frozen=True)
+class PopularFolder(ListsFolder):
+    """A `SavedModel`. It is held whole, since a list is no longer than its group."""
+
+    @cached_property
+    def _made_with(self) -> PopularSettings:
+        return pick(PopularSettings, self.folder.manifest.settings)
+
+    @cached_property
+    def _catalogue(self) -> Rules | None:
+        """Under `--by`, the file that says which groups a user's own items are in."""
+        if not self._made_with.by:
+            return None
+        try:
+            return Rules.open(replace(self._made_with, exclude=None))
+        except InputError:
+            raise InputError(
+                f"--lists was made with --by, from the catalogue {self._made_with.items}, which is "
+                "needed here and cannot be opened. Make the lists again, from a file that stays."
+            ) from None
+
+    @property
+    def lists_of(self) -> str:
+        return "causes"
+
+    @property
+    def id_types(self) -> dict[str, IdType]:
+        return {"item": super().id_types["item"]}
+
+    @property
+    def fingerprint(self) -> str:
+        return digest(super().fingerprint, self._catalogue and self._catalogue.fingerprints)
+
+    @property
+    def locations(self) -> list[str]:
+        return [*super().locations, *(self._catalogue.files.values() if self._catalogue else ())]
+
+    def take_in(self, run: Run, id_types: dict[str, IdType]) -> TakenIn:
+        table = pa.concat_tables(self.folder.tables())
+        items = ids.to_keys(table.column(1), id_types["item"])
+        build = partial(self._build, table["group"], items, buffers.to_numpy(table["score"]))
+        return TakenIn([items], build)
+
+    def _build(
+        self, owners: pa.ChunkedArray, items: Keys, scores: Array, index: Index, listable: Mask
+    ) -> Built:
+        """`owners`, `items` and `scores` are the result's columns."""
+        catalogue, by = index.catalogue, self._made_with.by
+        columns = keys.indexes_in(catalogue, [items])
+        if not (by and self._catalogue):
+            by_item = np.bincount(columns, scores, len(catalogue)) * listable
+            return Built(OneList(by_item, index.item_type), Cost(always_full=True))
+
+        starts = np.flatnonzero(keys.changes(ids.to_keys(owners, pa.string())))
+        lengths = np.diff(starts, append=len(owners))
+        weights = normalized(lengths, scores) if self.settings.normalize else scores
+        lists = StoredLists.in_memory(
+            Csr(offsets_of(lengths), columns, weights).where(listable.take(columns)),
+            len(catalogue),
+            summing_kernel(len(catalogue), 1, Csr.empty(0)),
+        )
+        column = self.folder.manifest.neighbour_column
+        codes, names = self._catalogue.values(by, "--by", catalogue, index.item_type, column)
+        labels = keys.take(buffers.whole(owners), starts)
+        # A group is spelled as its first item has it, and that may be another item here.
+        forms = (values.words(each.cast(pa.string())) for each in (names, labels))
+        groups = values.places(*forms).take(codes.columns)
+        own = Csr(codes.offsets, groups).where(groups >= 0)
+        cells = sum_by_row(lists.pointers.cell_count.take(own.columns), own.offsets)
+        model = GroupLists(lists, ids.from_keys(catalogue, index.item_type), own)
+        return Built(model, Cost(cells, because_bytes=widest_ids(catalogue, 1)))

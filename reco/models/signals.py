@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from reco.kernels.by_row import best_of, places_of, united
+from reco.kernels.candidates import ProposingKernel, TermsKernel
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import offsets_of, spans, stable_order
 from reco.kernels.steps import step_numbers
-from reco.kernels.terms import ProposingKernel, TermsKernel
 from reco.matrix.stored_lists import StoredLists
 from reco.models.protocol import Histories
 from reco.types import Array, Mask

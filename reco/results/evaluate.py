@@ -2,18 +2,17 @@
 
 from dataclasses import replace
 
-from reco.config.inspecting import Evaluate, Resources
+from reco.config.commands import Evaluate, Resources
 from reco.config.options import flag
 from reco.config.reading import TextFormat
 from reco.config.rules import ListingRules
 from reco.errors import InputError
-from reco.evaluation.evaluate import Evaluation, evaluate
-from reco.evaluation.figures import Figures
-from reco.evaluation.stages import Judging
+from reco.evaluation.by_shard import Judging
+from reco.evaluation.figures import Evaluation, Figures, evaluate
 from reco.inputs.columns import Column, columns_of
 from reco.inputs.source import Input, open_input
 from reco.matrix.keyed_rows import Rows
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.progress import say, warn
 from reco.results.lists import Lists
 from reco.results.recorded_input import InputGone, has_changed, options_of, reopen

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.config.inspecting import Export
+from reco.config.commands import Export
 from reco.errors import InputError
 from reco.inputs.id_values import FORMULA
 from reco.kernels.ragged import slices_within

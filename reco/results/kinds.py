@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from reco.nouns import noun_of, plural
 from reco.storage.manifest import Manifest
+from reco.units import noun_of, plural
 
 
 @dataclass(frozen=True)

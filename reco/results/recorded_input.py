@@ -9,8 +9,8 @@ from reco.config.similar import Similar
 from reco.errors import InputError
 from reco.inputs.columns import Column, columns_of
 from reco.inputs.source import open_input
+from reco.matrix.item_words import open_terms
 from reco.matrix.keyed_rows import Rows
-from reco.matrix.terms import open_terms
 from reco.results.lists import Lists
 from reco.types import Source
 

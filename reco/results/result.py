@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
-from reco.config.inspecting import Evaluate, Export, Resources, Writing
+from reco.config.commands import Evaluate, Export, Resources, Writing
 from reco.config.jobs import defaults
 from reco.config.options import names as option_names
 from reco.config.options import pick, refuse_unknown
@@ -23,7 +23,7 @@ from reco.results.explain.explanation import Explanation
 from reco.results.export import STDOUT, export
 from reco.results.names import NamedLists
 from reco.results.report.markup import notebook_view
-from reco.results.report.summary import Summary, summarise
+from reco.results.report.statistics import Summary, summarise
 from reco.storage import files
 from reco.storage.result_folder import ResultFolder
 from reco.types import Location, Source

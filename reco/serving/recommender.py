@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from reco.config.list_rules import ListRules, Seen
 from reco.config.options import names, pick, refuse_unknown
 from reco.config.reading import TextFormat
+from reco.config.rules import ListRules, Seen
 from reco.errors import InputError
+from reco.kernels.candidates import TermsKernel
 from reco.kernels.matrices import LARGEST_WEIGHT, Csr, TopN
 from reco.kernels.ragged import offsets_of
-from reco.kernels.terms import TermsKernel
 from reco.matrix import tables
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.matrix.side_inputs import RowsByOwner, by_owner
 from reco.matrix.skipped import refuse_strangers, skipped_pieces
 from reco.matrix.stored_lists import StoredLists
 from reco.models.fitted import ModelFolder, with_defaults_of
 from reco.models.lists import ItemLists
 from reco.models.protocol import Histories, Model
-from reco.models.rules import with_rules
+from reco.models.ruled import with_rules
 from reco.models.signals import in_turn
 from reco.progress import silenced
 from reco.storage import files, ids, keys

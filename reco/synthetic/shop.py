@@ -16,7 +16,7 @@ from dataclasses import asdict, dataclass
 import pyarrow as pa
 import pyarrow.csv
 
-from reco.config.generating import Generate
+from reco.config.commands import Generate
 from reco.progress import say
 from reco.storage import files
 from reco.storage.destination import new_file

@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pyarrow as pa
 
-from reco.evaluation.hashing import hashes, mixed
+from reco.evaluation.holdout import hashes, mixed
 
 
 def splitmix64(value):

@@ -12,7 +12,7 @@ import pytest
 
 import reco
 from reco.config.similar import Similar
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from tests.oracle import listed
 
 LOG = pa.table({"user_id": [1] * 5, "cause_id": list("ABCDE")})

@@ -14,9 +14,9 @@ import reco
 from reco.cli.commands import tune as tune_command
 from reco.evaluation import sample
 from reco.jobs.tune import job
+from reco.jobs.tune.printing import tuning_lines
 from reco.jobs.tune.scoring import Scores
 from reco.jobs.tune.search import Lists, Search, Trial
-from reco.jobs.tune.text import tuning_lines
 from tests.small_limits import squeezed
 
 pytestmark = pytest.mark.slow

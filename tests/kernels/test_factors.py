@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reco.kernels.factors import best_products
+from reco.kernels.dot_products import best_products
 from reco.kernels.matrices import Csr
 from tests import sums_oracle
 from tests.kernels.test_summing import ragged, seeds

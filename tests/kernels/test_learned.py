@@ -12,8 +12,7 @@ from reco.kernels.learned.gram import (
     kept_per_row,
     size_discounts,
 )
-from reco.kernels.learned.kernel import LearnedKernel
-from reco.kernels.learned.regression import Regression, default_ridge, final_scores
+from reco.kernels.learned.regression import LearnedKernel, Regression, default_ridge, final_scores
 from reco.kernels.matrices import QueryRows, TopN, cells_for, pad_rows
 from reco.kernels.ragged import offsets_of
 from tests.learned_oracle import assert_lists_match, learned_scores

@@ -74,7 +74,7 @@ def test_explanations_agree_with_plain_sets_and_with_the_job(tmp_path_factory, p
         reject()  # There is nothing to list.
     rows = {tuple(row.values())[:2]: row for row in result.to_arrow().to_pylist()}
     for one, other in product(compared[:1], compared[1:]):
-        with mock.patch("reco.results.explain.member_sets._LEAST_BYTES_TO_MERGE", -9999):
+        with mock.patch("reco.results.explain.user_sets._LEAST_BYTES_TO_MERGE", -9999):
             answer = result.explain(one, other, source=source)
         assert not answer.warnings
         assert "should be" not in answer.verdict

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import reco
-from reco.nouns import noun_of, plural
+from reco.units import noun_of, plural
 
 ORDERS = pa.table({"CustomerID": [1, 1, 1, 2, 2, 3], "sku": [10, 20, 30, 10, 20, 10]})
 COLUMNS = {"user_column": "CustomerID", "item_column": "sku"}

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from reco.config.fit import Fit
+from reco.config.jobs import Fit
 from reco.config.similar import Similar
 from reco.engine.partition_plan import refuse_large_catalogue
 from reco.engine.ranges import refuse_repeated_names
@@ -19,15 +19,15 @@ from reco.evaluation.sample import FEWEST_USERS, Survey, draw, survey
 from reco.evaluation.validation import Validation, plan_validation
 from reco.inputs.columns import LEFT, columns_of
 from reco.inputs.source import Input, open_input
-from reco.jobs.fit.signals import LENGTH, MERGED_LENGTH, Made, make_lists, shown_as
+from reco.jobs.fit.signal_lists import LENGTH, MERGED_LENGTH, Made, make_lists, shown_as
 from reco.jobs.fit.training import AT, Verdict, plain, train
 from reco.jobs.similar.job import build_index
 from reco.matrix.index import Index, IndexSpec, index_rows
-from reco.matrix.rules import Rules
+from reco.matrix.item_words import open_terms
+from reco.matrix.rule_files import Rules
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shard, ShardRows, Shuffle
 from reco.matrix.stored_lists import StoredLists
-from reco.matrix.terms import open_terms
 from reco.matrix.user_matrix import Weighing
 from reco.models.fitted import ABOUT, ITEMS, MODEL_VERSION, TREES
 from reco.progress import answer, say

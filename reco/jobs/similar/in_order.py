@@ -16,8 +16,8 @@ from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
 from reco.matrix.gather import Gather, PaddedShard, ShardedMatrix
 from reco.matrix.index import Index
-from reco.matrix.members import MemberQueries
-from reco.matrix.totals import add_up_shards
+from reco.matrix.item_queries import MemberQueries
+from reco.matrix.shard_totals import add_up_shards
 from reco.matrix.user_matrix import UserMatrix
 from reco.storage import files
 from reco.storage.array_files import narrowed

@@ -25,12 +25,12 @@ from reco.kernels.learned.gram import candidate_count
 from reco.kernels.measures import MEASURES
 from reco.kernels.walk import Cap, first_asked
 from reco.matrix.index import Index, IndexSpec, index_rows, plan_filters
-from reco.matrix.rules import Rules
+from reco.matrix.item_words import open_terms
+from reco.matrix.rule_files import Rules
 from reco.matrix.scan import Roles, Scan, scan
 from reco.matrix.shuffle import Shuffle
-from reco.matrix.terms import open_terms
 from reco.matrix.user_matrix import Weighing
-from reco.models.rules import caps_of
+from reco.models.ruled import caps_of
 from reco.progress import say
 from reco.storage import ids, keys
 from reco.types import IdType, Keys, Source

@@ -24,15 +24,14 @@ from reco.kernels.learned.gram import (
     kept_per_row,
     size_discounts,
 )
-from reco.kernels.learned.kernel import LearnedKernel
-from reco.kernels.learned.regression import default_ridge
+from reco.kernels.learned.regression import LearnedKernel, default_ridge
 from reco.kernels.matrices import CELL, Csr, TopN, blank_cell, cells_for
 from reco.kernels.ragged import offsets_of
 from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
 from reco.matrix.gather import Gather
 from reco.matrix.index import Index
-from reco.matrix.members import MemberQueries, sum_member_weights
+from reco.matrix.item_queries import MemberQueries, sum_member_weights
 from reco.matrix.stored_lists import StoredLists, store_lists
 from reco.matrix.tables import Columns
 from reco.progress import say

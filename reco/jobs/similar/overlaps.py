@@ -20,7 +20,7 @@ from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
 from reco.matrix.gather import Gather
 from reco.matrix.index import Index
-from reco.matrix.members import MemberQueries, sum_member_weights
+from reco.matrix.item_queries import MemberQueries, sum_member_weights
 
 
 def plan_overlaps(run: Run, index: Index, settings: Similar, allowed: Allowed) -> ListPlan:

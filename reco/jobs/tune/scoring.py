@@ -14,8 +14,8 @@ from reco.evaluation.sample import Sample
 from reco.evaluation.validation import Validation
 from reco.kernels.matrices import CELL
 from reco.kernels.ragged import slices_within, sorted_distinct, sum_by_row
+from reco.matrix.shard_totals import add_up_shards
 from reco.matrix.shuffle import Shard, Shuffle, read_shard
-from reco.matrix.totals import add_up_shards
 from reco.models.lists import ItemLists
 from reco.models.popular import Popular
 from reco.models.protocol import Histories, Model

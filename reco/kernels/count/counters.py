@@ -4,8 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reco.kernels.count.neighbours import Neighbours
-from reco.kernels.count.selection import Selection
+from reco.kernels.count.neighbours import Neighbours, Selection
 from reco.kernels.matrices import TopN
 from reco.kernels.ragged import slices_within, sorted_distinct, spans
 from reco.types import Array

@@ -7,9 +7,8 @@ import numpy as np
 
 from reco.kernels.allowed import Allowed
 from reco.kernels.count.counters import Bands, clear_forbidden, count_into, rank_counters
-from reco.kernels.count.neighbours import Neighbours
+from reco.kernels.count.neighbours import Neighbours, Selection
 from reco.kernels.count.packed import PopularColumns, pack_busy_users
-from reco.kernels.count.selection import Selection
 from reco.kernels.count.sorted_rows import blocks_of_like_length, gather_rows, rank_by_sorting
 from reco.kernels.count.tuning import CountTuning
 from reco.kernels.matrices import CELL, PaddedRows, Pieces, QueryRows, TopN

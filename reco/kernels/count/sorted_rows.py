@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reco.kernels.count.neighbours import Neighbours
-from reco.kernels.count.selection import Selection
+from reco.kernels.count.neighbours import Neighbours, Selection
 from reco.kernels.matrices import CELL, QueryRows, TopN
 from reco.kernels.ragged import spans
 from reco.types import Array, Mask

@@ -7,17 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.config.list_rules import cap_of
 from reco.config.reading import TextFormat
-from reco.config.rules import ListingRules
+from reco.config.rules import ListingRules, cap_of
 from reco.errors import InputError
 from reco.matrix.catalogue import Catalogue, Facts, Matcher, attribute
 from reco.matrix.keyed_rows import Rows
-from reco.matrix.rules import Rules, side_source
+from reco.matrix.rule_files import Rules, side_source
 from reco.matrix.side_files import read_ids
 from reco.matrix.skipped import skipped_pieces
 from reco.results.explain.explanation import Explanation, Question, agree
-from reco.results.explain.member_sets import distinct_pairs
+from reco.results.explain.user_sets import distinct_pairs
 from reco.results.lists import keys_of
 from reco.storage import buffers
 from reco.types import Keys

@@ -17,9 +17,9 @@ from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import offsets_of, sorted_distinct
 from reco.kernels.totals import rounded
 from reco.matrix.keyed_rows import Rows, other_role
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.results.explain.explanation import Explanation, Question
-from reco.results.explain.member_sets import FilteredInput, distinct_pairs, sizes
+from reco.results.explain.user_sets import FilteredInput, distinct_pairs, sizes
 from reco.results.text import number
 from reco.storage import buffers, ids
 from reco.types import Array, Keys

@@ -4,9 +4,9 @@ import numpy as np
 import pyarrow as pa
 
 from reco.config.recommend import Recommend
+from reco.kernels.candidates import TermsKernel
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of
-from reco.kernels.terms import TermsKernel
 from reco.matrix.stored_lists import StoredLists
 from reco.models.blend import Blend
 from reco.models.fitted import ModelFolder

@@ -3,15 +3,14 @@
 import numpy as np
 import pyarrow as pa
 
-from reco.config.jobs import row_filters_in_force
+from reco.config.jobs import Popular, row_filters_in_force
 from reco.config.options import pick
-from reco.config.popular import Popular
 from reco.errors import InputError
 from reco.inputs import values
 from reco.inputs.columns import listed
 from reco.matrix.catalogue import Catalogue, Matcher, attribute
 from reco.matrix.keyed_rows import Rows
-from reco.matrix.rules import side_source
+from reco.matrix.rule_files import side_source
 from reco.results.explain.broken_rules import PairRules
 from reco.results.explain.explanation import Explanation, Question
 from reco.results.explain.of_recommend import present_of

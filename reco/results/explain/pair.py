@@ -8,11 +8,11 @@ import pyarrow.compute as pc
 
 from reco.matrix.keyed_rows import Rows
 from reco.results.explain.explanation import Explanation, Question, agree
-from reco.results.explain.member_sets import distinct_pairs
 from reco.results.explain.of_model import related
 from reco.results.explain.of_popular import explain_popular
 from reco.results.explain.of_recommend import describe_row, explain_recommend
 from reco.results.explain.of_similar import explain_similar
+from reco.results.explain.user_sets import distinct_pairs
 from reco.results.names import NamedLists
 from reco.results.recorded_input import CHANGED, InputGone, has_changed, reopen
 from reco.results.text import number

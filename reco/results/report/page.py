@@ -10,7 +10,7 @@ import pyarrow as pa
 from reco.results.names import NamedLists
 from reco.results.report import markup, plots
 from reco.results.report.markup import tag
-from reco.results.report.summary import Summary, summarise
+from reco.results.report.statistics import Summary, summarise
 from reco.storage import files, ids
 from reco.storage.destination import new_file
 

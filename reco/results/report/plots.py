@@ -12,8 +12,7 @@ from reco.errors import InputError
 from reco.progress import printable
 from reco.results.lists import Lists
 from reco.results.names import NamedLists
-from reco.results.report.histograms import Histogram
-from reco.results.report.summary import Summary
+from reco.results.report.statistics import Histogram, Summary
 from reco.results.text import number
 from reco.storage import ids
 from reco.units import counted

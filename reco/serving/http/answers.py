@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.config.list_rules import ListRules
 from reco.config.options import flag
+from reco.config.rules import ListRules
 from reco.errors import InputError
 from reco.kernels.matrices import Csr, TopN
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.models.fitted import ModelFolder
 from reco.models.protocol import Histories, Reasons
-from reco.models.rules import with_rules
+from reco.models.ruled import with_rules
 from reco.progress import printable
 from reco.serving.http.list_file import REASONS, ListFile
 from reco.serving.recommender import Recommender

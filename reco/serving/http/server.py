@@ -8,8 +8,8 @@ from ipaddress import ip_address
 from typing import Any
 
 from reco.cluster.machine import free_memory
-from reco.config.list_rules import ListRules
 from reco.config.options import pick, takes
+from reco.config.rules import ListRules
 from reco.config.serving import Serve
 from reco.errors import InputError
 from reco.progress import say, warn

@@ -9,9 +9,8 @@ from contextlib import contextmanager, suppress
 import pyarrow as pa
 
 from reco.cluster.machine import return_freed_memory
-from reco.config.list_rules import ListRules
 from reco.config.options import declarations, pick
-from reco.config.rules import InPython
+from reco.config.rules import InPython, ListRules
 from reco.errors import Replaced
 from reco.models.fitted import with_defaults_of
 from reco.progress import say, silenced, warn

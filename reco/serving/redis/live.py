@@ -6,8 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Self, cast
 
-from reco.config.edges import EdgeFormat
 from reco.config.options import names, pick, refuse_unknown
+from reco.config.reading import EdgeFormat
 from reco.config.serving import Named
 from reco.errors import InputError
 from reco.serving.redis.keys import INTEGER_ID, Keys

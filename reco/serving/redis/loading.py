@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.config.edges import EdgeFormat
+from reco.config.reading import EdgeFormat
 from reco.inputs.columns import columns_of
 from reco.matrix.side_files import read_table
 from reco.progress import progress

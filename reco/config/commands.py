@@ -1,4 +1,4 @@
-"""Options of the commands that write out a result, measure one, or hold rows out."""
+"""Options of the commands that make no result: `export`, `evaluate`, `split` and `generate`."""
 
 import dataclasses
 import os
@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from reco.config.execution import Execution, Quiet
-from reco.config.list_rules import Seen
 from reco.config.options import Options, flag, option
 from reco.config.reading import MembershipFormat, RowFilter, TextFormat, column_option
-from reco.config.rules import file_or_object
+from reco.config.rules import Seen, file_or_object
 from reco.errors import InputError
 
 
@@ -132,3 +131,17 @@ class Split(Writing, Seen, RowFilter, MembershipFormat):
                     raise InputError(
                         f"{flag(name)} has no effect with {flag(rule)}. Leave one out."
                     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generate(Options):
+    scale: float = option(
+        0.001, "Size, where 1 is 911 million rows.", metavar="F", minimum=0.00001, maximum=10
+    )
+    seed: int = option(0, "The same seed gives the same rows.", metavar="S", minimum=0)
+    overwrite: bool = option(False, "Replace other generated data in OUT.")
+    shop: bool = option(False, "In place of memberships: a small shop's events.csv and items.csv.")
+
+    def check(self) -> None:
+        if self.shop and self.scale != Generate.scale:
+            raise InputError("--scale has no effect with --shop. Leave one out.")

@@ -8,7 +8,7 @@ import numpy as np
 
 from reco.engine.node_cache import nearby
 from reco.engine.stages import Run
-from reco.kernels.index import member_lengths
+from reco.kernels.indexing import member_lengths
 from reco.kernels.matrices import CELL, QueryRows
 from reco.kernels.ragged import slices_within
 from reco.kernels.totals import rounded

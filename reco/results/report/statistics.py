@@ -1,12 +1,43 @@
-"""Histograms of scores and of list lengths, with bins that suit the values."""
+"""Exact figures and histograms of all the lists, gathered one part at a time."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from reco.types import Array
+from reco.results.lists import keys_of
+from reco.results.names import NamedLists
+from reco.storage import ids
+from reco.types import Array, Keys
+
+_LEAST_BYTES_TO_MERGE = 16 << 20
+
+
+class Tally:
+    """Memory follows the number of distinct keys, not the length of the stream."""
+
+    def __init__(self, key_type: pa.DataType) -> None:
+        self._tables = [pa.table({"key": pa.array([], key_type), "count": pa.array([], "int64")})]
+
+    def add(self, keys: Keys) -> None:
+        self._tables.append(pa.table(pc.value_counts(keys).flatten(), names=["key", "count"]))
+        merged, *waiting = (table.nbytes for table in self._tables)
+        if sum(waiting) > merged + _LEAST_BYTES_TO_MERGE:
+            self._tables = [self._merged()]
+
+    def ranking(self) -> tuple[Keys, Array]:
+        """The keys and their counts: most frequent first, then in key order."""
+        table = self._merged().sort_by([("count", "descending"), ("key", "ascending")])
+        return table["key"].combine_chunks(), table["count"].to_numpy()
+
+    def _merged(self) -> pa.Table:
+        groups = pa.concat_tables(self._tables).group_by("key", use_threads=False)
+        return groups.aggregate([("count", "sum")]).rename_columns({"count_sum": "count"})
+
 
 _BINS = 40
 _LOGARITHMIC_RATIO = 200
@@ -77,3 +108,51 @@ def _edges(low: float, high: float, whole: bool, logarithmic: bool) -> Array:
         return low - 0.5 + width * np.arange(math.ceil((high - low + 1) / width) + 1)
     margin = 0 if high - low > 1e-9 * abs(high) else 0.05 * abs(high)
     return np.linspace(low - margin, high + margin, _BINS + 1)
+
+
+_LEADERS = 10
+
+
+@dataclass(frozen=True)
+class Leader:
+    id: str
+    label: str
+    lists: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    scores: Histogram
+    lengths: Histogram
+    full_lists: int
+    listed: int
+    """How many distinct ids appear in some list."""
+    leaders: list[Leader]
+    """The ids that appear in most lists."""
+    top_percent_share: float
+    """The share of all rows that the most-listed 1% of the listed ids take."""
+
+
+def summarise(lists: NamedLists) -> Summary:
+    """Memory: one part, and a count for each distinct listed id."""
+    appearances = Tally(ids.key_type(lists.listed_type))
+    lengths: Counter[int] = Counter()
+    for table in lists.folder.tables([lists.manifest.neighbour_column, "rank"]):
+        appearances.add(keys_of(table.column(0)))
+        starts = np.flatnonzero(table["rank"].to_numpy() == 1)
+        lengths.update(np.diff(starts, append=len(table)).tolist())
+
+    keys, counts = appearances.ranking()
+    leading = ids.from_keys(keys[:_LEADERS], lists.listed_type)
+    leaders = zip(ids.spelled(leading), lists.labels(leading), counts, strict=False)
+    return Summary(
+        scores=score_histogram(
+            lambda: (table["score"].to_numpy() for table in lists.folder.tables(["score"])),
+            lists.rows,
+        ),
+        lengths=length_histogram(lengths),
+        full_lists=lengths[lists.full_length],
+        listed=len(keys),
+        leaders=[Leader(id, label, int(count)) for id, label, count in leaders],
+        top_percent_share=float(counts[: -(-len(counts) // 100)].sum() / max(lists.rows, 1)),
+    )

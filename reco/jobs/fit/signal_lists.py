@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 
-from reco.config.fit import Fit
+from reco.config.jobs import Fit
 from reco.config.similar import Similar
 from reco.engine.ranges import Range, WrittenPart, deliver, write_parts
 from reco.engine.stages import Run
@@ -16,9 +16,9 @@ from reco.jobs.similar.job import plan_lists
 from reco.jobs.similar.plan import as_rows, item_ranges
 from reco.kernels.allowed import Allowed
 from reco.kernels.by_row import best_of, joined
+from reco.kernels.candidates import TermsKernel
 from reco.kernels.matrices import CELL, Csr, TopN
 from reco.kernels.ragged import normalized, pairs, slices_within, stable_order
-from reco.kernels.terms import TermsKernel
 from reco.matrix.index import Index
 from reco.matrix.popularity import popularity
 from reco.matrix.stored_lists import StoredLists, store_lists

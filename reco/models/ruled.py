@@ -7,13 +7,13 @@ from typing import Protocol
 import numpy as np
 import pyarrow.compute as pc
 
-from reco.config.list_rules import ListRules, cap_of
+from reco.config.rules import ListRules, cap_of
 from reco.errors import InputError
 from reco.kernels.by_row import first_of, is_in, joined, united
 from reco.kernels.matrices import Csr, TopN
 from reco.kernels.ragged import offsets_of, sum_by_row
 from reco.kernels.walk import Cap, walk, within_caps
-from reco.matrix.rules import Rules
+from reco.matrix.rule_files import Rules
 from reco.matrix.side_inputs import RowsByOwner
 from reco.models.protocol import Histories, Model, Reasons
 from reco.storage import keys
