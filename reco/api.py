@@ -54,7 +54,7 @@ def fit(source: Source, out: Location | None = None, **options: object) -> Resul
 
 @takes(Similar, Execution)
 def similar(source: Source, out: Location | None = None, **options: object) -> Result | None:
-    """Write each cause's most similar causes to the folder `out`, and return the result.
+    """Write each item's most similar items to the folder `out`, and return the result.
 
     `source` is a path, URI or glob, a list of them, a frame, an Arrow stream or a sparse matrix.
     The keywords are the flags of `reco similar`. A dry run returns None. Without `out`, the result
@@ -67,7 +67,7 @@ def similar(source: Source, out: Location | None = None, **options: object) -> R
 
 @takes(Recommend, Execution)
 def recommend(source: Source, out: Location | None = None, **options: object) -> Result | None:
-    """Write the best causes that each user lacks to the folder `out`, and return the result.
+    """Write the best items that each user lacks to the folder `out`, and return the result.
 
     `source` is as for `similar`. The keywords are the flags of `reco recommend`, and one of
     `model`, `lists` and `factors` is needed. A result may stand for its folder. A dry run returns
@@ -98,7 +98,7 @@ def suggest(source: Source, out: Location | None = None, **options: object) -> R
 
 @takes(Popular, Execution)
 def popular(source: Source, out: Location | None = None, **options: object) -> Result | None:
-    """Write the causes with the most users to the folder `out`, and return the result.
+    """Write the items with the most users to the folder `out`, and return the result.
 
     `source` is as for `similar`. The keywords are the flags of `reco popular`. The one list belongs
     to the group "all", unless `by` names a column of `items`. A dry run returns None.

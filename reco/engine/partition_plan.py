@@ -12,8 +12,8 @@ from reco.units import format_bytes
 # Larger tasks only fall out of the cache, until there are so many that their number costs more.
 _SMALLEST_CAP, _LARGEST_CAP = 200_000_000, 1_200_000_000
 _MANY_TASKS = 64
-# Arrays with one value for each cause, besides the keys.
-_TASK_BYTES_PER_CAUSE, _DRIVER_BYTES_PER_CAUSE = 48, 64
+# Arrays with one value for each item, besides the keys.
+_TASK_BYTES_PER_ITEM, _DRIVER_BYTES_PER_ITEM = 48, 64
 
 
 @dataclass(frozen=True)
@@ -52,21 +52,21 @@ def working_bytes(plan: PartitionPlan, catalogue: Keys) -> int:
     return plan.range_memory + _catalogue_bytes(len(catalogue), catalogue.nbytes)
 
 
-def _catalogue_bytes(causes: int, key_bytes: int) -> int:
-    return causes * _TASK_BYTES_PER_CAUSE + 2 * key_bytes
+def _catalogue_bytes(items: int, key_bytes: int) -> int:
+    return items * _TASK_BYTES_PER_ITEM + 2 * key_bytes
 
 
-def refuse_large_catalogue(workers: Workers, causes: int, key_bytes: int, rows: int) -> None:
-    needed = _catalogue_bytes(causes, key_bytes)
+def refuse_large_catalogue(workers: Workers, items: int, key_bytes: int, rows: int) -> None:
+    needed = _catalogue_bytes(items, key_bytes)
     if workers.budget is not None:
-        on_driver = causes * _DRIVER_BYTES_PER_CAUSE + 2 * key_bytes
+        on_driver = items * _DRIVER_BYTES_PER_ITEM + 2 * key_bytes
         needed += max(on_driver - CATALOGUE, 0) // workers.count
     # A task is planned with a quarter to spare.
     least = min(4 * needed, needed + choose_plan(_LARGEST_CAP, 1, rows).memory * 3 // 4)
     workers.make_room(least)
     if least > workers.memory:
         raise InputError(
-            f"There are {causes:,} distinct ids to compare, and every task holds a list of them. "
+            f"There are {items:,} distinct ids to compare, and every task holds a list of them. "
             f"To make room, {memory_remedy(workers, least)}."
         )
 

@@ -240,10 +240,10 @@ def _manifest(
 
 def memberships_used(counts: Mapping[str, int], names: Mapping[str, str]) -> str:
     """The sentence for `Outcome.used`, in the nouns of the column `names`, which are by role."""
-    users, causes = plural(noun_of(names["user"], "user")), plural(noun_of(names["item"], "cause"))
+    users, items = plural(noun_of(names["user"], "user")), plural(noun_of(names["item"], "cause"))
     return (
         f"Used {counts['memberships']:,} memberships of {counts['users']:,} {users} "
-        f"in {counts['causes']:,} {causes}."
+        f"in {counts['causes']:,} {items}."
     )
 
 

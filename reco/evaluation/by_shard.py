@@ -50,7 +50,7 @@ class Collected:
 def collect(judging: Judging, shard: Shard, uri: str) -> Collected:
     """Write the test users' keys, and three matrices with one row for each of them."""
     rows = read_shard(shard)
-    tags, bits = rows.values["tag"], rows.packing.cause_bits
+    tags, bits = rows.values["tag"], rows.packing.item_bits
     is_seen = np.isin(tags, [TRAIN_ROW, ONLY_SEEN]) & judging.excludes_seen
     test_pairs, train_pairs, seen_pairs = (
         sorted_distinct(rows.pairs[chosen])
@@ -70,7 +70,7 @@ def collect(judging: Judging, shard: Shard, uri: str) -> Collected:
         user_rows = places_in(users, pairs >> bits)
         lengths = np.bincount(user_rows[user_rows >= 0], minlength=len(users))
         arrays[f"{name} offsets"] = offsets_of(lengths)
-        arrays[f"{name} columns"] = rows.packing.causes(pairs[user_rows >= 0]).astype(np.uint32)
+        arrays[f"{name} columns"] = rows.packing.items(pairs[user_rows >= 0]).astype(np.uint32)
     if judging.lists_its_own_kind:
         arrays["own cause"] = keys.positions(shard.catalogue.load(), arrays["users"])
     return Collected(write_arrays(uri, arrays), len(is_repeat), int(is_repeat.sum()))
@@ -106,12 +106,12 @@ def measure(
         Csr(file.read(f"{name} offsets"), file.read(f"{name} columns"))
         for name in ("test", "seen", "lists")
     )
-    own_cause = file.read("own cause")
+    own_item = file.read("own cause")
     if judging.predicts_input_rows:
         is_known = file.read("has train rows")
     else:
-        is_known = (own_cause >= 0) & has_users.take(own_cause)
-    passed_over, at = _with_one_more(seen, own_cause), judging.at
+        is_known = (own_item >= 0) & has_users.take(own_item)
+    passed_over, at = _with_one_more(seen, own_item), judging.at
     everyone = Histories(seen, passed_over, file.read_keys("users"))
 
     arrays: dict[str, Array] = {}

@@ -58,9 +58,9 @@ it would leak the future."""
 _NEVER = np.iinfo(np.int64).max
 
 
-def pair_hashes(user_hashes: Hashes, cause_hashes: Hashes, seed: int) -> Hashes:
+def pair_hashes(user_hashes: Hashes, item_hashes: Hashes, seed: int) -> Hashes:
     """A random number for each row that depends only on its two ids and the seed."""
-    return mixed(mixed(user_hashes ^ mixed(np.array([seed], np.uint64))) + cause_hashes)
+    return mixed(mixed(user_hashes ^ mixed(np.array([seed], np.uint64))) + item_hashes)
 
 
 def at_random(pair_hashes: Hashes, fraction: float) -> Array:

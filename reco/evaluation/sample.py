@@ -37,7 +37,7 @@ class Sample:
     weights: dict[str | None, Array]
     """Of the train memberships, by half-life. Missing where all are 1."""
     sizes: Array
-    """Each cause's members in all the train rows, before any filter."""
+    """Each item's users in all the train rows, before any filter."""
     eligible: int
     """How many users it was drawn from."""
     newest: int
@@ -99,11 +99,11 @@ def draw(shuffle: Shuffle, validation: Validation, share: float, newest: int) ->
 def _survey(validation: Validation, shard: Shard, uri: str) -> _Survey:
     train, _, eligible = _divided(validation, shard)
     pairs = sorted_distinct(train.pairs.copy())
-    sizes = np.bincount(train.packing.causes(pairs), minlength=shard.causes)
+    sizes = np.bincount(train.packing.items(pairs), minlength=shard.items)
     return _Survey(
         write_arrays(uri, {"sizes": narrowed(sizes)}),
         len(eligible),
-        int((places_in(eligible, pairs >> train.packing.cause_bits) >= 0).sum()),
+        int((places_in(eligible, pairs >> train.packing.item_bits) >= 0).sum()),
         int(np.max(train.values.get("time", 0), initial=np.iinfo(np.int64).min)),
     )
 

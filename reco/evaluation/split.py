@@ -210,11 +210,11 @@ def hashes_of_rows(shard: Shard, rows: ShardRows, seed: int) -> Hashes:
     catalogue, found = shard.catalogue.load(), np.empty(len(rows.pairs), np.uint64)
     for begin in range(0, len(found), _HASHED_AT_ONCE):
         pairs = rows.pairs[begin : begin + _HASHED_AT_ONCE]
-        users, user_of_row = np.unique(pairs >> rows.packing.cause_bits, return_inverse=True)
-        causes, cause_of_row = np.unique(rows.packing.causes(pairs), return_inverse=True)
+        users, user_of_row = np.unique(pairs >> rows.packing.item_bits, return_inverse=True)
+        items, item_of_row = np.unique(rows.packing.items(pairs), return_inverse=True)
         found[begin : begin + len(pairs)] = holdout.pair_hashes(
             hashes(rows.keys_of(users)).take(user_of_row),
-            hashes(keys.take(catalogue, causes)).take(cause_of_row),
+            hashes(keys.take(catalogue, items)).take(item_of_row),
             seed,
         )
     return found

@@ -71,7 +71,7 @@ def by_label(columns: tuple[Column, ...], labels: Sequence[str]) -> tuple[Column
 
 
 def _from_sparse(matrix: Frame) -> pa.Table:
-    """Rows are users and columns are causes. An entry of 0 is no membership, stored or not."""
+    """Rows are users and columns are items. An entry of 0 is no membership, stored or not."""
     if getattr(matrix, "ndim", 0) != 2 or not hasattr(matrix, "tocoo"):
         raise InputError("A SciPy input must be a sparse matrix of users by causes.")
     entries = matrix.tocoo()

@@ -191,7 +191,7 @@ def _rank_shard(
     rows, catalogue = read_shard(shard), shard.catalogue.load()
     pairs, values = sort_with(rows.pairs, rows.values)
     ranks, scores = (values.get(name, np.zeros(len(pairs))) + 0.0 for name in ("rank", "score"))
-    owners, columns = pairs >> rows.packing.cause_bits, rows.packing.causes(pairs)
+    owners, columns = pairs >> rows.packing.item_bits, rows.packing.items(pairs)
     if (largest := np.abs(scores).max(initial=0)) > LARGEST_WEIGHT:
         raise InputError(f"A score is {largest:g}. Scale them to {LARGEST_WEIGHT:g} or less.")
     is_new = run_starts(pairs)

@@ -1,4 +1,4 @@
-"""`reco suggest`: a node is a user, its targets are its causes, and it adds up their edges."""
+"""`reco suggest`: a node is a user, its targets are its items, and it adds up their edges."""
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace

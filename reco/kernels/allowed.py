@@ -1,4 +1,4 @@
-"""Which neighbours each cause may list."""
+"""Which neighbours each item may list."""
 
 from dataclasses import dataclass
 
@@ -56,14 +56,14 @@ class SharedValues:
 
 @dataclass(frozen=True)
 class Allowed:
-    """Each array has one value for each cause. A group is an int32 from 0, or −1 for none."""
+    """Each array has one value for each item. A group is an int32 from 0, or −1 for none."""
 
     listable: Mask
-    """Whether any list may hold it. False for every cause without a group in a rule below."""
+    """Whether any list may hold it. False for every item without a group in a rule below."""
     same: Array | None = None
-    """A neighbour must be in the cause's own group."""
+    """A neighbour must be in the item's own group."""
     different: tuple[Array, ...] = ()
-    """In each of these, a neighbour must be in another group than the cause."""
+    """In each of these, a neighbour must be in another group than the item."""
     shared: tuple[SharedValues, ...] = ()
 
     @property
@@ -71,9 +71,9 @@ class Allowed:
         return self.same is not None or bool(self.different or self.shared)
 
     def pairs(self, rows: Array, columns: Array) -> Mask:
-        """Whether each cause in `rows` may list the one in `columns`. The two broadcast.
+        """Whether each item in `rows` may list the one in `columns`. The two broadcast.
 
-        No cause lists itself, and a cause without a group in some rule lists nothing.
+        No item lists itself, and an item without a group in some rule lists nothing.
         """
         allowed: Mask = self.listable.take(columns) & (rows != columns)
         if self.same is not None:

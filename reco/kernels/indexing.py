@@ -1,4 +1,4 @@
-"""Turning each user's causes into the two matrices whose product compares causes."""
+"""Turning each user's items into the two matrices whose product compares items."""
 
 from dataclasses import dataclass, replace
 
@@ -13,26 +13,26 @@ _ENTRIES_AT_ONCE = 1 << 16
 
 
 @dataclass(frozen=True)
-class MemberLists:
-    """Each cause's members in user order, as pointers to their padded rows. Ragged by `offsets`."""
+class UsersByItem:
+    """Each item's users in user order, as pointers to their padded rows. Ragged by `offsets`."""
 
     offsets: Array
     pointers: Array
-    """uint32: the member's first cell × CELL, plus the place of its last cause in its last cell."""
+    """uint32: the user's first cell × CELL, plus the place of its last item in its last cell."""
     cell_count: Array
-    """In the narrowest unsigned type. On one side, a single cause makes no pair and has no cell."""
+    """In the narrowest unsigned type. On one side, a single item makes no pair and has no cell."""
     weights: Array | None
     """In the narrowest type that holds them exactly."""
 
 
-def member_lengths(pointers: Array, cell_count: Array) -> Array:
-    """How many causes each member has on the right side, as int64, and at least 1."""
+def user_lengths(pointers: Array, cell_count: Array) -> Array:
+    """How many items each user has on the right side, as int64, and at least 1."""
     lengths: Array = (np.maximum(cell_count, 1, dtype=np.int64) - 1) * CELL + 1
     lengths += pointers & (CELL - 1)
     return lengths
 
 
-def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, MemberLists]:
+def build_index(left: Csr, right: Csr | None, items: int) -> tuple[PaddedRows, UsersByItem]:
     """The users' `right` rows padded, and the transpose of their `left` rows pointing into them.
 
     Without `right`, both sides are `left`. Peaks at about 30 bytes a membership, or 60 with values.
@@ -42,19 +42,19 @@ def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, 
     if right is None:
         cells *= lengths > 1
     left = _with_narrow_values(left)
-    padded = pad_rows(left if right is None else _with_narrow_values(right), causes, cells == 0)
+    padded = pad_rows(left if right is None else _with_narrow_values(right), items, cells == 0)
     pointers = offsets_of(cells)[:-1] * CELL + (np.maximum(lengths - 1, 0) & (CELL - 1))
     most_cells, pointer_bits = int(cells.max(initial=0)), padded.columns.size.bit_length()
     assert pointer_bits <= 32, "A shard is planned with far fewer rows."
     count_bits = most_cells.bit_length()
     labels, bits = pointers << count_bits | cells, pointer_bits + count_bits
 
-    if left.values is None and causes.bit_length() + bits < 64:
+    if left.values is None and items.bit_length() + bits < 64:
         # Labels never fall from one user to the next, and users with equal ones are alike.
-        offsets, labels, weights = _transposed(left, labels, bits, causes)
+        offsets, labels, weights = _transposed(left, labels, bits, items)
     else:
         bits = len(left).bit_length()
-        offsets, users, weights = _transposed(left, np.arange(len(left)), bits, causes)
+        offsets, users, weights = _transposed(left, np.arange(len(left)), bits, items)
         users &= (1 << bits) - 1
         labels = labels.take(users, mode="wrap")
     cell_count = labels.astype(np.min_scalar_type(most_cells))
@@ -62,7 +62,7 @@ def build_index(left: Csr, right: Csr | None, causes: int) -> tuple[PaddedRows, 
     pointers = np.empty(len(labels), np.uint32)
     np.right_shift(labels, count_bits, out=pointers, casting="unsafe")
     pointers &= (1 << pointer_bits) - 1
-    return padded, MemberLists(offsets, pointers, cell_count, weights)
+    return padded, UsersByItem(offsets, pointers, cell_count, weights)
 
 
 def _with_narrow_values(matrix: Csr) -> Csr:
@@ -70,11 +70,11 @@ def _with_narrow_values(matrix: Csr) -> Csr:
 
 
 def _transposed(
-    matrix: Csr, labels: Array, bits: int, causes: int
+    matrix: Csr, labels: Array, bits: int, items: int
 ) -> tuple[Array, Array, Array | None]:
-    """Each cause's offsets, and the labels of its users, ascending, with the entries' values.
+    """Each item's offsets, and the labels of its users, ascending, with the entries' values.
 
-    Each label still has its cause above its `bits`.
+    Each label still has its item above its `bits`.
     """
     packed, lengths = np.empty(len(matrix.columns), np.int64), matrix.lengths
     for users in slices_within(lengths, _ENTRIES_AT_ONCE):
@@ -82,4 +82,4 @@ def _transposed(
         np.left_shift(matrix.columns[entries], bits, out=packed[entries], dtype=np.int64)
         packed[entries] |= repeated(labels[users], lengths[users])
     packed, values = sort_with(packed, {} if matrix.values is None else {"": matrix.values}, bits)
-    return packed.searchsorted(np.arange(causes + 1) << bits), packed, values.get("")
+    return packed.searchsorted(np.arange(items + 1) << bits), packed, values.get("")

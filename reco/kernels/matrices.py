@@ -175,7 +175,7 @@ class TopN:
     columns: Array
     scores: Array
     payload: Array
-    """One integer: the members in common, or the label behind `because`. −1 for none."""
+    """One integer: the users in common, or the label behind `because`. −1 for none."""
 
     @classmethod
     def empty(cls, rows: int) -> "TopN":

@@ -1,6 +1,6 @@
 """Every measure, as one record each. docs/kernel.md has the proofs behind their pruning.
 
-`c` is the members in common, `a` the listed cause's size, `b` the neighbour's, `U` the users and
+`c` is the users in common, `a` the listed item's size, `b` the neighbour's, `U` the users and
 `h` is `--shrink`. Pairs with mathematically equal scores should tie, and so be ordered by id.
 Where the formula allows, a score is therefore one correctly rounded division of exact integers.
 
@@ -32,7 +32,7 @@ class Pruning:
     """Fact 1: how the float64 scores of two neighbours of different sizes compare at equal `c`.
     Anything but "either" also promises that a larger `c` never scores less."""
     bands: bool = False
-    """Fact 2: at equal `b`, the score per member in common never falls as `c` grows. Also, at
+    """Fact 2: at equal `b`, the score per user in common never falls as `c` grows. Also, at
     equal `c` the score only falls, or only rises, with `b`."""
     float32: bool = False
     """Whether the formula in float32 is always within 16 float32 steps of the true score."""
@@ -180,7 +180,7 @@ def _llr(scorer: Scorer, c: Array, a: Array, b: Array) -> Array:
     import numpy as np
 
     users = float(scorer.users)
-    b = np.maximum(b, c)  # The kernel's bounds pair a count with another cause's size.
+    b = np.maximum(b, c)  # The kernel's bounds pair a count with another item's size.
     not_a, not_b = users - a, users - b
     excess = users * c - a * b
 

@@ -26,7 +26,7 @@ def merge_lists(
     `new` or `seen`, and no list in `new` is longer than `keep`. `taken` applies the rules on a
     whole list, to entries in the order in which they have a claim to stay.
 
-    A cause that is still among today's best is kept, even if it was first recommended long ago.
+    An item that is still among today's best is kept, even if it was first recommended long ago.
     Otherwise a second run would find it missing and add it again.
     """
     old_pairs, new_pairs = pairs(old.lengths, old.columns), pairs(new.lengths, new.columns)

@@ -1,4 +1,4 @@
-"""`recommend --quota`: each neighbour passes on only its first few causes that the user lacks."""
+"""`recommend --quota`: each neighbour passes on only its first few items that the user lacks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

@@ -66,7 +66,7 @@ class Index:
     sizes: Array
     """Each item's users on the left side, as int64."""
     right_sizes: Array
-    member_cells: Array
+    user_cells: Array
     """By item only: the cells that each item's users fill."""
     padded: ShardedMatrix
     """By item only: each user's right items."""
@@ -132,19 +132,19 @@ def index_rows(shuffle: Shuffle, spec: IndexSpec, name: str = "index") -> Index:
 
 def _index_shard(spec: IndexSpec, user_type: IdType, shard: Shard, uri: str) -> _IndexedShard:
     matrix, repeats = load_user_matrix(shard, spec.weighing)
-    matrix, items = spec.filters.apply(matrix), shard.causes
+    matrix, items = spec.filters.apply(matrix), shard.items
     left, right = matrix.side(LEFT), matrix.side(RIGHT) if matrix.has_two_sides else None
     statistics = _statistics(matrix, left, left if right is None else right, repeats, user_type)
     arrays: Columns = matrix.as_arrays() if spec.by_user else {}
     totals = {} if right is None else {"right_sizes": np.bincount(right.columns, minlength=items)}
     padded = None
     if spec.by_item:
-        padded, members = build_index(left, right, items)
-        arrays |= {"member_offsets": narrowed(members.offsets)}
-        arrays |= {"pointers": members.pointers, "cell_count": members.cell_count}
-        arrays |= {} if members.weights is None else {"member_weights": members.weights}
-        totals["sizes"] = np.diff(members.offsets)
-        totals["member_cells"] = sum_by_row(members.cell_count, members.offsets)
+        padded, users = build_index(left, right, items)
+        arrays |= {"member_offsets": narrowed(users.offsets)}
+        arrays |= {"pointers": users.pointers, "cell_count": users.cell_count}
+        arrays |= {} if users.weights is None else {"member_weights": users.weights}
+        totals["sizes"] = np.diff(users.offsets)
+        totals["member_cells"] = sum_by_row(users.cell_count, users.offsets)
     else:
         totals["sizes"] = np.bincount(left.columns, minlength=items)
     arrays |= {name: narrowed(counts) for name, counts in totals.items()}
@@ -199,5 +199,5 @@ def _sizes(shuffle: Shuffle, filters: Filters, rare_among: int | None = None) ->
 
 def _count(filters: Filters, weighing: Weighing, shard: Shard, uri: str) -> files.Stored:
     matrix = filters.apply(load_user_matrix(shard, weighing)[0])
-    sizes = np.bincount(matrix.memberships.columns, minlength=shard.causes)
+    sizes = np.bincount(matrix.memberships.columns, minlength=shard.items)
     return write_arrays(uri, {"sizes": narrowed(sizes)})

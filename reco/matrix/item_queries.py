@@ -1,4 +1,4 @@
-"""Each cause's members in the index: the left matrix of `reco similar`."""
+"""Each item's users in the index: the left matrix of `reco similar`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ import numpy as np
 
 from reco.engine.node_cache import nearby
 from reco.engine.stages import Run
-from reco.kernels.indexing import member_lengths
+from reco.kernels.indexing import user_lengths
 from reco.kernels.matrices import CELL, QueryRows
 from reco.kernels.ragged import slices_within
 from reco.kernels.totals import rounded
@@ -18,12 +18,12 @@ from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array
 
-_MEMBERS_PER_TASK = 10_000_000
-_SECONDS_PER_MEMBER = 1e-8
+_USERS_PER_TASK = 10_000_000
+_SECONDS_PER_USER = 1e-8
 
 
 @dataclass(frozen=True)
-class MemberQueries:
+class ItemQueries:
     """Implements `Queries`, with one part for each shard, and so in order of user id."""
 
     padded: ShardedMatrix
@@ -31,15 +31,15 @@ class MemberQueries:
     cells: Array
     one_sided: bool
     alpha: float | None
-    """If given, a member with d causes weighs d^−alpha. Otherwise its own weight, if it has one."""
+    """If given, a user with d items weighs d^−alpha. Otherwise its own weight, if it has one."""
 
     @classmethod
-    def of(cls, index: Index, alpha: float | None = None) -> "MemberQueries":
-        return cls(index.padded, index.sizes, index.member_cells, not index.has_two_sides, alpha)
+    def of(cls, index: Index, alpha: float | None = None) -> "ItemQueries":
+        return cls(index.padded, index.sizes, index.user_cells, not index.has_two_sides, alpha)
 
     @property
     def has_whole_weights(self) -> bool:
-        """On one side, the members' weights are the padded rows' values."""
+        """On one side, the users' weights are the padded rows' values."""
         return self.alpha is None and self.one_sided and self.padded.whole_bits > 0
 
     def parts(self, rows: slice) -> Iterator[QueryRows]:
@@ -48,16 +48,16 @@ class MemberQueries:
         for uri, start in zip(nearby(self.padded.shards), starts, strict=False):
             file = ArrayFile(uri)
             offsets = file.read("member_offsets", rows.start, rows.stop + 1).astype(np.int64)
-            members = offsets[0], offsets[-1]
-            pointers, cells = file.read("pointers", *members), file.read("cell_count", *members)
+            users = offsets[0], offsets[-1]
+            pointers, cells = file.read("pointers", *users), file.read("cell_count", *users)
             weights = None
             if self.alpha is not None:
-                weights = _powers(member_lengths(pointers, cells), -self.alpha)
+                weights = _powers(user_lengths(pointers, cells), -self.alpha)
             elif "member_weights" in file:
                 dtype = self.padded.value_type if self.has_whole_weights else np.float64
-                weights = file.read("member_weights", *members).astype(dtype, copy=False)
+                weights = file.read("member_weights", *users).astype(dtype, copy=False)
             first_cell = pointers // CELL + start
-            labels = file.read("labels", *members).astype(np.int64) if "labels" in file else None
+            labels = file.read("labels", *users).astype(np.int64) if "labels" in file else None
             yield QueryRows(
                 offsets - offsets[0], first_cell, cells.astype(np.uint32), weights, labels
             )
@@ -73,25 +73,25 @@ def _powers(lengths: Array, exponent: float) -> Array:
     return powers
 
 
-def sum_member_weights(run: Run, stage: str, members: MemberQueries, power: int) -> Array:
-    """For each cause, the sum of its members' weights, each to this power.
+def sum_user_weights(run: Run, stage: str, users: ItemQueries, power: int) -> Array:
+    """For each item, the sum of its users' weights, each to this power.
 
-    Tasks take ranges of causes, since totals of shards would round differently as shards change.
+    Tasks take ranges of items, since totals of shards would round differently as shards change.
     """
-    unsized = replace(members, entries=np.empty(0), cells=np.empty(0))
-    total = int(members.entries.sum())
-    count = run.plan.count(total, most=5 * _MEMBERS_PER_TASK, least=_MEMBERS_PER_TASK)
-    ranges = list(slices_within(members.entries, total // count + 1))
+    unsized = replace(users, entries=np.empty(0), cells=np.empty(0))
+    total = int(users.entries.sum())
+    count = run.plan.count(total, most=5 * _USERS_PER_TASK, least=_USERS_PER_TASK)
+    ranges = list(slices_within(users.entries, total // count + 1))
     add = partial(_add_weights, unsized, power)
-    written = run.map(stage, add, ranges, seconds=total * _SECONDS_PER_MEMBER)
+    written = run.map(stage, add, ranges, seconds=total * _SECONDS_PER_USER)
     return np.concatenate([ArrayFile(file.uri).read("sums") for file in written])
 
 
-def _add_weights(members: MemberQueries, power: int, items: slice, uri: str) -> files.Stored:
+def _add_weights(users: ItemQueries, power: int, items: slice, uri: str) -> files.Stored:
     sums = np.zeros(items.stop - items.start)
-    for part in members.parts(items):
+    for part in users.parts(items):
         assert part.weights is not None
-        # As the kernel adds a large row, so that equal causes score 1 even where sums round.
-        causes = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
-        np.add.at(sums, causes, part.weights.astype(np.float64, copy=False) ** power)
+        # As the kernel adds a large row, so that equal items score 1 even where sums round.
+        rows = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
+        np.add.at(sums, rows, part.weights.astype(np.float64, copy=False) ** power)
     return write_arrays(uri, {"sums": sums})

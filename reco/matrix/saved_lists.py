@@ -74,7 +74,7 @@ class PartRows:
 
 @dataclass(frozen=True)
 class SavedLists:
-    """Lists of similar causes or users, or a result of `reco recommend`."""
+    """Lists of similar items or users, or a result of `reco recommend`."""
 
     folder: ResultFolder
 

@@ -1,7 +1,7 @@
-"""The first stage: read the input into spill files, and learn its id types, causes and users.
+"""The first stage: read the input into spill files, and learn its id types, items and users.
 
 Each row has a *catalogued* id, of which the driver holds the full sorted list, and a *sharded* id,
-of which it holds only a sample. They are the cause and the user, except under `--of users`.
+of which it holds only a sample. They are the item and the user, except under `--of users`.
 """
 
 import time
@@ -240,8 +240,8 @@ def write_spill_files(
 
 def _key_types(rows: Columns) -> tuple[pa.DataType, pa.DataType]:
     users: Keys = rows["users"]
-    causes: Keys = rows["causes"]
-    return users.type, causes.type
+    items: Keys = rows["causes"]
+    return users.type, items.type
 
 
 class _Catalogue:

@@ -49,7 +49,7 @@ R = TypeVar("R")
 class Shard:
     number: int
     catalogue: Broadcast[Keys]
-    causes: int
+    items: int
     splitters: Keys
     """The one below the shard, unless it is the first, and the one above, unless it is the last."""
     slices: tuple[Slice, ...]
@@ -72,7 +72,7 @@ class ShardRows:
     """A shard's rows in no order, and with repeats."""
 
     pairs: Array
-    """int64: a user code above a cause index, as `packing` says. Codes sort as the ids do."""
+    """int64: a user code above an item index, as `packing` says. Codes sort as the ids do."""
     packing: Packing
     users: Keys | None
     """The key of each code, or None where the code is the key less `packing.user_base`."""
@@ -81,7 +81,7 @@ class ShardRows:
 
     @property
     def user_codes(self) -> Array:
-        codes: Array = self.pairs >> self.packing.cause_bits
+        codes: Array = self.pairs >> self.packing.item_bits
         return codes
 
     def where(self, kept: Mask) -> "ShardRows":
@@ -105,14 +105,14 @@ def read_shard(shard: Shard) -> ShardRows:
 
 def _read_keyed(shard: Shard) -> ShardRows:
     slices, begins = zip(*(each.read(shard.values) for each in shard.slices), strict=True)
-    causes = keys.indexes_in(shard.catalogue.load(), (rows.pop("causes") for rows in slices))
+    items = keys.indexes_in(shard.catalogue.load(), (rows.pop("causes") for rows in slices))
     users, codes = keys.encode(pa.chunked_array([rows.pop("users") for rows in slices]))
     codes = codes.take(offsets_of(np.concatenate(begins))[1:] - 1)
 
     is_own = keys.interval_of(users, shard.splitters) == shard.own_interval
     own = np.flatnonzero(is_own.take(codes))
-    packing = Packing(0, 0, shard.causes.bit_length())
-    pairs = packing.pack(codes.take(own), causes.take(own), np.empty(len(own), np.int64))
+    packing = Packing(0, 0, shard.items.bit_length())
+    pairs = packing.pack(codes.take(own), items.take(own), np.empty(len(own), np.int64))
     return ShardRows(pairs, packing, users, tables.take(tables.concatenate(slices), own))
 
 
@@ -120,20 +120,20 @@ def _read_packed(shard: Shard, packing: Packing) -> ShardRows:
     pairs = np.empty(sum(each.stop - each.start for each in shard.slices), np.int64)
     values: list[dict[str, Array]] = []
 
-    def pack_users_and_yield_causes() -> Iterator[Keys]:
+    def pack_users_and_yield_items() -> Iterator[Keys]:
         filled = 0
         for each in shard.slices:
-            users, causes, others = each.read_packed(shard.values)
+            users, items, others = each.read_packed(shard.values)
             cuts = [0, *users.searchsorted(to_numpy(shard.splitters)).tolist(), len(users)]
             own = slice(*cuts[shard.own_interval : shard.own_interval + 2])
             np.subtract(users[own], packing.user_base, out=pairs[filled:][: own.stop - own.start])
             filled += own.stop - own.start
             values.append({role: array[own] for role, array in others.items()})
-            yield from_numpy(causes[own])
+            yield from_numpy(items[own])
 
-    indexes = keys.indexes_in(shard.catalogue.load(), pack_users_and_yield_causes())
+    indexes = keys.indexes_in(shard.catalogue.load(), pack_users_and_yield_items())
     pairs = pairs[: len(indexes)]
-    pairs <<= packing.cause_bits
+    pairs <<= packing.item_bits
     pairs |= indexes
     return ShardRows(pairs, packing, None, tables.concatenate(values))
 
@@ -221,8 +221,8 @@ class Shuffle(Sequence[Shard]):
             return [None] * len(self)
         lows = [min(int(index.lows[0]) for index in indexes), *self.splitters.to_pylist()]
         highs = [*lows[1:], max(int(index.highs[-1]) for index in indexes)]
-        causes = 0, len(self.scanned.catalogue) - 1
-        return [Packing.fitting(users, causes) for users in zip(lows, highs, strict=True)]
+        items = 0, len(self.scanned.catalogue) - 1
+        return [Packing.fitting(users, items) for users in zip(lows, highs, strict=True)]
 
     def _refuse_giant_user(self, largest_shard_rows: int) -> None:
         """One user's rows cannot be split between shards."""

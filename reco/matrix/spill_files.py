@@ -31,29 +31,29 @@ _PROBED_ROWS = 4096
 
 @dataclass(frozen=True)
 class Packing:
-    """A row as one int64: the user above `cause_bits` of cause, each less its base."""
+    """A row as one int64: the user above `item_bits` of item, each less its base."""
 
     user_base: int
-    cause_base: int
-    cause_bits: int
+    item_base: int
+    item_bits: int
 
     @classmethod
-    def fitting(cls, users: tuple[int, int], causes: tuple[int, int]) -> "Packing | None":
+    def fitting(cls, users: tuple[int, int], items: tuple[int, int]) -> "Packing | None":
         """For ids within these (lowest, highest), or None if they need too many bits."""
-        user_bits, cause_bits = ((high - low).bit_length() for low, high in (users, causes))
-        return cls(users[0], causes[0], cause_bits) if user_bits + cause_bits < 64 else None
+        user_bits, item_bits = ((high - low).bit_length() for low, high in (users, items))
+        return cls(users[0], items[0], item_bits) if user_bits + item_bits < 64 else None
 
-    def pack(self, users: Array, causes: Array, into: Array) -> Array:
+    def pack(self, users: Array, items: Array, into: Array) -> Array:
         np.subtract(users, np.int64(self.user_base), out=into)
-        into <<= self.cause_bits
-        into |= causes - self.cause_base if self.cause_base else causes
+        into <<= self.item_bits
+        into |= items - self.item_base if self.item_base else items
         return into
 
     def users(self, packed: Array) -> Array:
-        return (packed >> self.cause_bits) + self.user_base
+        return (packed >> self.item_bits) + self.user_base
 
-    def causes(self, packed: Array) -> Array:
-        return (packed & ((1 << self.cause_bits) - 1)) + self.cause_base
+    def items(self, packed: Array) -> Array:
+        return (packed & ((1 << self.item_bits) - 1)) + self.item_base
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,9 @@ class Slice:
     def read(self, values: Sequence[str]) -> tuple[Columns, Mask]:
         """The rows, with one user for each run, and whether each row begins a run."""
         if self.packing:
-            users, causes, others = self.read_packed(values)
+            users, items, others = self.read_packed(values)
             begins = run_starts(users)
-            ids = {"users": from_numpy(users[begins]), "causes": from_numpy(causes)}
+            ids = {"users": from_numpy(users[begins]), "causes": from_numpy(items)}
             return ids | others, begins
         file, rows = ArrayFile(self.uri), (self.start, self.stop)
         begins = file.read("begins", *rows)
@@ -122,14 +122,14 @@ class Slice:
         return ids | {role: file.read(role, *rows) for role in values}, begins
 
     def read_packed(self, values: Sequence[str]) -> tuple[Array, Array, dict[str, Array]]:
-        """Each row's user (ascending), cause and values. Rows are stored as gaps."""
+        """Each row's user (ascending), item and values. Rows are stored as gaps."""
         assert self.packing
         file, rows = ArrayFile(self.uri), (self.start, self.stop)
         packed = file.read("gaps", *rows).astype(np.int64)
         packed[:1] = self.first
         np.cumsum(packed, out=packed)
         others = {role: file.read(role, *rows) for role in values}
-        return self.packing.users(packed), self.packing.causes(packed), others
+        return self.packing.users(packed), self.packing.items(packed), others
 
 
 def write_spill_file(uri: str, batches: Sequence[Columns], splitters: Keys | None) -> files.Stored:
@@ -179,14 +179,14 @@ def _packing(batches: Sequence[Columns]) -> Packing | None:
 def _packed(uri: str, batches: Sequence[Columns], packing: Packing) -> tuple[Columns, BlockIndex]:
     packed, filled = np.empty(sum(len(batch["users"]) for batch in batches), np.int64), 0
     for batch in batches:
-        users, causes = to_numpy(batch.pop("users")), to_numpy(batch.pop("causes"))
-        packing.pack(users, causes, packed[filled : filled + len(users)])
+        users, items = to_numpy(batch.pop("users")), to_numpy(batch.pop("causes"))
+        packing.pack(users, items, packed[filled : filled + len(users)])
         filled += len(users)
     values = tables.concatenate(batches)
     for batch in batches:
         batch.clear()
     if values:
-        packed, values = sort_with(packed, values, packing.cause_bits)
+        packed, values = sort_with(packed, values, packing.item_bits)
     else:  # Repeats merge already here, since one guest id can hold half the rows of an event log.
         packed = sorted_distinct(packed)
 

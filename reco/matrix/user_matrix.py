@@ -1,4 +1,4 @@
-"""The user matrix of one shard: each user's distinct causes, with repeated rows merged."""
+"""The user matrix of one shard: each user's distinct items, with repeated rows merged."""
 
 from dataclasses import dataclass, field, replace
 
@@ -35,7 +35,7 @@ class Weighing:
 
 @dataclass(frozen=True)
 class UserMatrix:
-    """Users in id order, and each one's causes ascending, as uint32 indexes."""
+    """Users in id order, and each one's items ascending, as uint32 indexes."""
 
     users: Keys
     memberships: Csr
@@ -84,9 +84,9 @@ class UserMatrix:
         return self if self.active is None else self.of_users(self.active)
 
     def as_arrays(self) -> Columns:
-        offsets, causes = narrowed(self.memberships.offsets), self.memberships.columns
+        offsets, items = narrowed(self.memberships.offsets), self.memberships.columns
         active = {} if self.active is None else {"active": self.active}
-        arrays = {"users": self.users, "offsets": offsets, "causes": causes} | self.attributes
+        arrays = {"users": self.users, "offsets": offsets, "causes": items} | self.attributes
         if self.rows:
             arrays["row offsets"] = narrowed(offsets_of(arrays["repeats"]).take(offsets))
         return arrays | active | {f"row {name}": array for name, array in self.rows.items()}
@@ -164,11 +164,11 @@ def user_matrix_of(rows: ShardRows, weighing: Weighing) -> tuple[UserMatrix, int
     else:
         pairs = sorted_distinct(pairs)
 
-    causes = pairs.astype(np.uint32)
-    causes &= (1 << rows.packing.cause_bits) - 1
-    pairs >>= rows.packing.cause_bits
+    items = pairs.astype(np.uint32)
+    items &= (1 << rows.packing.item_bits) - 1
+    pairs >>= rows.packing.item_bits
     starts = np.flatnonzero(run_starts(pairs))
-    memberships = Csr(np.append(starts, len(causes)), causes)
+    memberships = Csr(np.append(starts, len(items)), items)
     active = None
     if "active" in attributes:
         active = sum_by_row(attributes.pop("active"), memberships.offsets) > 0
@@ -178,7 +178,7 @@ def user_matrix_of(rows: ShardRows, weighing: Weighing) -> tuple[UserMatrix, int
     if weighing.rare_among:
         weights = np.log(weighing.rare_among / memberships.lengths).repeat(memberships.lengths)
         matrix = replace(matrix, attributes={"weight": weights}).where(weights > 0)
-    return matrix, row_count - len(causes)
+    return matrix, row_count - len(items)
 
 
 def _weighed(values: dict[str, Array], weighing: Weighing) -> dict[str, Array]:

@@ -1,4 +1,4 @@
-"""`--factors`: users' and causes' vectors that were trained elsewhere."""
+"""`--factors`: users' and items' vectors that were trained elsewhere."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -96,15 +96,15 @@ class Factors:
                 f"{error} --factors needs a folder with users.parquet and causes.parquet, each "
                 "with an id and then a list of floats in every row."
             ) from None
-        user, cause = (next(_batches(inputs[role]), None) for role in _FILES)
-        if user is None or cause is None:
+        user, item = (next(_batches(inputs[role]), None) for role in _FILES)
+        if user is None or item is None:
             raise InputError(f"--factors: one of the files in {files.shown(location)} has no ids.")
-        cause_ids = open_input(uris["item"], _COLUMNS[:1], TextFormat())
+        item_ids = open_input(uris["item"], _COLUMNS[:1], TextFormat())
         id_types = {
             "user": settle([seen(user, "id")]),
-            "item": settle(seen(batch, "id") for batch in _batches(cause_ids)),
+            "item": settle(seen(batch, "id") for batch in _batches(item_ids)),
         }
-        return cls(inputs, id_types, cause.arrays["vector"].type.list_size)
+        return cls(inputs, id_types, item.arrays["vector"].type.list_size)
 
     @property
     def fingerprint(self) -> str:

@@ -91,7 +91,7 @@ class NamedLists(Lists):
         return [f"{printable(name)} ({id})" if name else id for name, id in pairs]
 
     def owner_label(self, owner: pa.Array | pa.ChunkedArray) -> str:
-        """The label of one id that has a list. A user never gets the name of a cause."""
+        """The label of one id that has a list. A user never gets the name of an item."""
         return (self.labels(owner) if self.kind.lists_its_own_kind else texts(owner))[0]
 
     def owner_meant(self, given: object) -> object:
@@ -139,10 +139,10 @@ class NamedLists(Lists):
         heading = self.named_columns[0]
         table = read_names(self._source, self.listed_type, self._in_result, heading)
         if self.kind.listed.role == "user":
-            causes = self.manifest.settings.get("item_column") or "cause_id"
-            if self._names_have(causes) and not self._names_have(heading):
+            items = self.manifest.settings.get("item_column") or "cause_id"
+            if self._names_have(items) and not self._names_have(heading):
                 raise InputError(
-                    f"--names has the column {causes!r}, so it names causes, and this result lists "
+                    f"--names has the column {items!r}, so it names causes, and this result lists "
                     "users. Give names of users, or none."
                 )
         return keys_of(table["id"]), buffers.whole(table["name"])

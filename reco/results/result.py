@@ -65,7 +65,7 @@ class Result:
 
     @property
     def counts(self) -> dict[str, int]:
-        """Rows read, skipped and merged, users, causes, lists and rows written."""
+        """Rows read, skipped and merged, users, items, lists and rows written."""
         return dict(self._folder.manifest.counts)
 
     def show(self, id: object) -> pa.Table:
@@ -76,7 +76,7 @@ class Result:
         return self._lists.named(self._lists.require(self._lists.owner_meant(id)))
 
     def recommend(self, ids: object, top: int = 10, exclude: object = ()) -> pa.Table:
-        """What `reco recommend` would give a user who has the causes `ids`, as an Arrow table.
+        """What `reco recommend` would give a user who has the items `ids`, as an Arrow table.
 
         `ids` is a list, or a mapping from id to weight. Unknown ids are skipped, and those in
         `exclude` are not recommended. The first call loads all the lists. Threads may share them.

@@ -187,7 +187,7 @@ def test_an_interval_and_a_gap_between_the_same_users():
 
 def test_the_search_steps_from_the_leaders_and_repeats_nothing():
     first, second, third = (Trial(Lists(m)) for m in ("cosine", "llr", "rp3beta"))
-    search = Search(default_ridge=1, half_lives=("7d",), causes=100)
+    search = Search(default_ridge=1, half_lives=("7d",), items=100)
     steps = search.next_round([(first, 0.3), (second, 0.29), (third, 0.289)])
     assert {step.lists.measure for step in steps} == {"cosine", "llr"}
     assert {Trial(Lists("cosine", shrink=2)), Trial(Lists("llr"), half_life="7d")} < set(steps)

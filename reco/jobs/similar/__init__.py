@@ -1,4 +1,4 @@
-"""`reco similar`: each cause's most similar causes."""
+"""`reco similar`: each item's most similar items."""
 
 from reco.jobs.similar.job import similar_job
 

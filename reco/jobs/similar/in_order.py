@@ -16,7 +16,7 @@ from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
 from reco.matrix.gather import Gather, PaddedShard, ShardedMatrix
 from reco.matrix.index import Index
-from reco.matrix.item_queries import MemberQueries
+from reco.matrix.item_queries import ItemQueries
 from reco.matrix.shard_totals import add_up_shards
 from reco.matrix.user_matrix import UserMatrix
 from reco.storage import files
@@ -31,7 +31,7 @@ def plan_in_order(run: Run, index: Index, settings: Similar, allowed: Allowed) -
     find = partial(_find_followers, settings.window, settings.measure == "before", items)
     table = ShardedMatrix.of(run.map("steps", find, index.shards, seconds=seconds), items)
     totals = add_up_shards(run, "step-totals", table.shards, ["entries", "cells"], items)
-    leaders = MemberQueries(table, totals["entries"], totals["cells"], one_sided=False, alpha=None)
+    leaders = ItemQueries(table, totals["entries"], totals["cells"], one_sided=False, alpha=None)
     gather = Gather.plan(run, "compare", table, working_bytes(run.plan, index.catalogue))
     kernel_of = partial(_kernel, index.right_sizes, settings, allowed)
     return product_plan(gather, kernel_of, leaders, settings.top)

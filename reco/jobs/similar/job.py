@@ -1,4 +1,4 @@
-"""The stages of `reco similar`: scan, index, and compare each range of causes with all others."""
+"""The stages of `reco similar`: scan, index, and compare each range of items with all others."""
 
 from dataclasses import asdict, replace
 from functools import partial

@@ -1,7 +1,7 @@
 """`--measure learned`: two products, each fed by the gather. docs/learned.md has the definition.
 
-The first multiplies causes' members by those members' causes, as rp3beta does, and stores each
-cause's strongest overlaps. The second reads the stored rows of a cause's candidates, and solves.
+The first multiplies items' users by those users' items, as rp3beta does, and stores each
+item's strongest overlaps. The second reads the stored rows of an item's candidates, and solves.
 """
 
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ from reco.engine.stages import Run
 from reco.jobs.similar.plan import ListPlan, Product, item_ranges
 from reco.kernels.allowed import Allowed
 from reco.kernels.learned.gram import (
-    MEMBER_EXPONENT,
+    USER_EXPONENT,
     KeptRows,
     Margins,
     candidate_count,
@@ -31,7 +31,7 @@ from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
 from reco.matrix.gather import Gather
 from reco.matrix.index import Index
-from reco.matrix.item_queries import MemberQueries, sum_member_weights
+from reco.matrix.item_queries import ItemQueries, sum_user_weights
 from reco.matrix.stored_lists import StoredLists, store_lists
 from reco.matrix.tables import Columns
 from reco.progress import say
@@ -45,26 +45,26 @@ _BYTES_PER_CANDIDATE = 12
 
 @dataclass(frozen=True)
 class StoredGram:
-    """The kept rows of G and each cause's candidates. It serves any ridge, beta and min_score."""
+    """The kept rows of G and each item's candidates. It serves any ridge, beta and min_score."""
 
     kept: StoredLists
     shards: tuple[files.Stored, ...]
     margins: Margins
-    first_causes: Array
-    """Of each shard, and the number of causes at the end."""
+    first_items: Array
+    """Of each shard, and the number of items at the end."""
 
-    def candidates(self, causes: slice, wanted: Mask | None) -> TopN:
-        """As `LearnedKernel` takes them, with the members in common as payload."""
-        blocks, firsts = [], self.first_causes
-        for number in np.flatnonzero((firsts[:-1] < causes.stop) & (firsts[1:] > causes.start)):
+    def candidates(self, items: slice, wanted: Mask | None) -> TopN:
+        """As `LearnedKernel` takes them, with the users in common as payload."""
+        blocks, firsts = [], self.first_items
+        for number in np.flatnonzero((firsts[:-1] < items.stop) & (firsts[1:] > items.start)):
             file = ArrayFile(*nearby([self.shards[number]]))
             first, end = firsts[number : number + 2]
-            begin, stop = max(causes.start, first) - first, min(causes.stop, end) - first
+            begin, stop = max(items.start, first) - first, min(items.stop, end) - first
             offsets = file.read("candidate_offsets", begin, stop + 1).astype(np.int64)
             arrays = (file.read(name, offsets[0], offsets[-1]) for name in _CANDIDATE_ARRAYS)
             blocks.append(TopN(np.diff(offsets), *arrays))
         found = TopN.concatenate(blocks)
-        return found if wanted is None else found.where(wanted[causes].repeat(found.lengths))
+        return found if wanted is None else found.where(wanted[items].repeat(found.lengths))
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def plan_learned(run: Run, index: Index, settings: Similar, allowed: Allowed) ->
         gram = store_gram(run, index, settings, allowed)
         return LearnedProduct(gram, ridge, settings.discount, top, settings.min_score)
 
-    neighbours = np.minimum(index.member_cells * CELL, items)
+    neighbours = np.minimum(index.user_cells * CELL, items)
     # A task holds all the candidates, however short the lists.
     candidates, kept = np.minimum(neighbours, candidate_count(top)), _kept(index, top)
     cell_bytes = blank_cell(items).nbytes
@@ -116,9 +116,9 @@ def plan_learned(run: Run, index: Index, settings: Similar, allowed: Allowed) ->
 def store_gram(run: Run, index: Index, settings: Similar, allowed: Allowed) -> StoredGram:
     """Run the stages that measure G. Of the settings, only `top` and `min_common` matter."""
     sizes, kept = index.sizes, _kept(index, settings.top)
-    members = MemberQueries.of(index, MEMBER_EXPONENT)
-    diagonal = sum_member_weights(run, "diagonal", members, 1)
-    row_sums = sum_member_weights(run, "row-sums", members, -1)  # d overlaps of d^−0.5 each.
+    users = ItemQueries.of(index, USER_EXPONENT)
+    diagonal = sum_user_weights(run, "diagonal", users, 1)
+    row_sums = sum_user_weights(run, "row-sums", users, -1)  # d overlaps of d^−0.5 each.
     own, theirs = np.ones(len(sizes)), size_discounts(sizes)
 
     def kernel(top: int, min_common: int, allowed: Allowed) -> MeasureKernel:
@@ -138,9 +138,9 @@ def store_gram(run: Run, index: Index, settings: Similar, allowed: Allowed) -> S
     gather = Gather.plan(run, "overlaps", index.padded, working_bytes(run.plan, index.catalogue))
     strongest = kernel(kept + 1, 1, Allowed(np.ones(len(sizes), bool)))
     eligible = kernel(candidate_count(settings.top), settings.min_common, allowed)
-    work = index.member_cells * CELL
+    work = index.user_cells * CELL
     ranges = item_ranges(run, index, work, np.minimum(work, kept + 1))
-    measure = partial(_measure_overlaps, gather, members, strongest, eligible)
+    measure = partial(_measure_overlaps, gather, users, strongest, eligible)
     stored = store_lists(run, "overlaps", measure, ranges, index.catalogue)
     files.remove(gather.folder)
 
@@ -153,20 +153,20 @@ def store_gram(run: Run, index: Index, settings: Similar, allowed: Allowed) -> S
 
 def _measure_overlaps(
     gather: Gather,
-    members: MemberQueries,
+    users: ItemQueries,
     any_item: MeasureKernel,
     ruled: MeasureKernel,
     items: slice,
 ) -> tuple[Csr, Columns]:
     """`any_item` finds one more than a row keeps, whatever the rules. `ruled` finds candidates."""
-    strongest, discounts = Product(gather, any_item, members).top_n(items), any_item.theirs
-    rows = KeptRows.cut(strongest, np.r_[items], any_item.top - 1, members.entries, discounts)
+    strongest, discounts = Product(gather, any_item, users).top_n(items), any_item.theirs
+    rows = KeptRows.cut(strongest, np.r_[items], any_item.top - 1, users.entries, discounts)
 
     passes = ruled.allowed.pairs(strongest.row_of_each() + items.start, strongest.columns)
     eligible = strongest.where(passes & (strongest.payload >= ruled.min_common))
     if np.any((strongest.lengths == any_item.top) & (eligible.lengths < ruled.top)):
         # The rules left a cut list short, so compute the range again with the rules applied.
-        eligible = gather.top_n(ruled, members, items)
+        eligible = gather.top_n(ruled, users, items)
     found = first_overlaps(eligible, ruled.top, discounts)
 
     entries = found.columns.astype(np.int32), found.scores, narrowed(found.payload)
@@ -180,5 +180,5 @@ def _measure_overlaps(
 
 
 def _kept(index: Index, top: int) -> int:
-    causes = int(np.count_nonzero(index.sizes))
-    return min(kept_per_row(causes, top), max(causes - 1, 0))
+    items = int(np.count_nonzero(index.sizes))
+    return min(kept_per_row(items, top), max(items - 1, 0))

@@ -20,7 +20,7 @@ from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
 from reco.matrix.gather import Gather
 from reco.matrix.index import Index
-from reco.matrix.item_queries import MemberQueries, sum_member_weights
+from reco.matrix.item_queries import ItemQueries, sum_user_weights
 
 
 def plan_overlaps(run: Run, index: Index, settings: Similar, allowed: Allowed) -> ListPlan:
@@ -43,17 +43,17 @@ def plan_overlaps(run: Run, index: Index, settings: Similar, allowed: Allowed) -
             allowed=allowed,
             tuning=limits().counting,
         )
-        return product_plan(gather, partial(_at, counting), MemberQueries.of(index), settings.top)
+        return product_plan(gather, partial(_at, counting), ItemQueries.of(index), settings.top)
 
     is_cosine = settings.is_weighted
-    members = MemberQueries.of(index, None if is_cosine else settings.alpha)
+    users = ItemQueries.of(index, None if is_cosine else settings.alpha)
     if is_cosine:
-        own = theirs = sum_member_weights(run, "norms", members, 2)
+        own = theirs = sum_user_weights(run, "norms", users, 2)
     else:
         own = index.sizes.astype(np.float64) ** settings.alpha
         theirs = index.right_sizes.astype(np.float64) ** settings.discount
     sizes = theirs.view(np.int64) if is_cosine else index.right_sizes  # Floats sort as their bits.
-    whole_bits = index.padded.whole_bits if members.has_whole_weights else 0
+    whole_bits = index.padded.whole_bits if users.has_whole_weights else 0
     summing = partial(
         MeasureKernel.build,
         is_cosine=is_cosine,
@@ -66,7 +66,7 @@ def plan_overlaps(run: Run, index: Index, settings: Similar, allowed: Allowed) -
         allowed=allowed,
         tuning=limits().summing,
     )
-    return product_plan(gather, partial(_at, summing), members, settings.top)
+    return product_plan(gather, partial(_at, summing), users, settings.top)
 
 
 def _at(build: Callable[..., Kernel], top: int) -> Kernel:

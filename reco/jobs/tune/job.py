@@ -70,8 +70,8 @@ def tune(
 
 def _search(run: Run, index: Index, validation: Validation, sample: Sample, at: int) -> Ranking:
     """Every trial, by recall and then NDCG. A tie goes to the earlier, which is the plainer."""
-    causes = int(np.count_nonzero(index.sizes))
-    search = Search(default_ridge(index.sizes), validation.half_lives, causes)
+    items = int(np.count_nonzero(index.sizes))
+    search = Search(default_ridge(index.sizes), validation.half_lives, items)
     runner = Trials(run, index, sample, at)
     ranking: Ranking = []
     trials = search.first_round()
@@ -90,7 +90,7 @@ def _search(run: Run, index: Index, validation: Validation, sample: Sample, at: 
 
 
 def _refuse_no_pairs(index: Index, settings: Tune) -> None:
-    if not index.member_cells.any():
+    if not index.user_cells.any():
         is_filtered = settings.min_members > 1 or settings.max_memberships
         remedy = "Loosen --min-members or --max-memberships." if is_filtered else "Give more rows."
         raise InputError(

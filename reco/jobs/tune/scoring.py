@@ -89,7 +89,7 @@ def _count_users(after: int, last: int, shard: Shard, uri: str) -> files.Stored:
     pairs = sorted_distinct(
         rows.pairs[(rows.values["time"] > after) & (rows.values["time"] <= last)]
     )
-    users = np.bincount(rows.packing.causes(pairs), minlength=shard.causes)
+    users = np.bincount(rows.packing.items(pairs), minlength=shard.items)
     return write_arrays(uri, {"users": narrowed(users)})
 
 

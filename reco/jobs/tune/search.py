@@ -20,7 +20,7 @@ _ALPHAS = {
     "rp3beta": (0.25, 0.5, 0.75, 1.0, 1.25, 1.5),
     "asymmetric-cosine": (0.25, 0.5, 0.65, 0.8, 0.9, 1.0),
 }
-_MOST_CAUSES_FOR_LONG_LEARNED = 10_000
+_MOST_ITEMS_FOR_LONG_LEARNED = 10_000
 """A learned list of 200 takes several times as long as one of 100, so only few are worth it."""
 
 
@@ -60,7 +60,7 @@ class Trial:
 class Search:
     default_ridge: float
     half_lives: tuple[str, ...]
-    causes: int
+    items: int
 
     def first_round(self) -> list[Trial]:
         ridge = min(_RIDGES, key=lambda each: abs(math.log(each / self.default_ridge)))
@@ -103,7 +103,7 @@ class Search:
     def _ladders(self, measure: str) -> dict[str, Sequence[float]]:
         longest = _TOPS[-1]
         if measure == "learned":
-            longest = 200 if self.causes <= _MOST_CAUSES_FOR_LONG_LEARNED else 100
+            longest = 200 if self.items <= _MOST_ITEMS_FOR_LONG_LEARNED else 100
         ladders = {"ridge": _RIDGES, "shrink": _SHRINKS, "beta": _BETAS}
         ladders["alpha"] = _ALPHAS.get(measure, ())
         taken = {name: ladders[name] for name in MEASURES[measure].parameters if name in ladders}

@@ -1,4 +1,4 @@
-"""Large causes: count into one counter per neighbour, and score only the counters that can win."""
+"""Large items: count into one counter per neighbour, and score only the counters that can win."""
 
 from dataclasses import dataclass
 
@@ -56,21 +56,21 @@ def count_into(
             np.add.at(counters, numbers.ravel().astype(np.intp), one)
 
 
-def clear_forbidden(counters: Array, cause: Array, neighbours: Neighbours) -> None:
-    """Zero what `cause` may not list in its `counters` (width,), as if they had never met."""
-    counters[neighbours.numbers[cause]] = 0
+def clear_forbidden(counters: Array, item: Array, neighbours: Neighbours) -> None:
+    """Zero what `item` may not list in its `counters` (width,), as if they had never met."""
+    counters[neighbours.numbers[item]] = 0
     counters[len(neighbours) :] = 0
     for rule in neighbours.rules:
-        counters *= rule.allows(cause, rule.by_number)
+        counters *= rule.allows(item, rule.by_number)
 
 
-def rank_counters(counters: Array, causes: Array, selection: Selection, bands: Bands) -> TopN:
-    """The lists of `causes`. `counters` is (causes, width), each row after `clear_forbidden`."""
+def rank_counters(counters: Array, items: Array, selection: Selection, bands: Bands) -> TopN:
+    """The lists of `items`. `counters` is (items, width), each row after `clear_forbidden`."""
     top, width = selection.top, counters.shape[1]
     highest = np.maximum.reduceat(counters, bands.starts, axis=1).astype(np.float64)
     needed = np.full(highest.shape, float(selection.min_common))
     if selection.pruning.bands:
-        np.maximum(needed, _needed_to_reach_cut(highest, causes, selection, bands), out=needed)
+        np.maximum(needed, _needed_to_reach_cut(highest, items, selection, bands), out=needed)
     if selection.pruning.at_equal_common != "either":
         # As with runs of one: a later number needs more than the least of the first `top`.
         least = highest[:, :top].min(axis=1, keepdims=True)
@@ -78,22 +78,20 @@ def rank_counters(counters: Array, causes: Array, selection: Selection, bands: B
     needed = np.minimum(needed, highest + 1).astype(counters.dtype)
     widths = np.diff(bands.starts, append=width)
     places = np.flatnonzero(counters >= np.repeat(needed, widths, axis=1))
-    row_starts = np.arange(len(causes) + 1) * width
+    row_starts = np.arange(len(items) + 1) * width
     offsets = places.searchsorted(row_starts)
     numbers = places - np.repeat(row_starts[:-1], np.diff(offsets))
-    return selection.rank(causes, offsets, numbers, counters.ravel().take(places))
+    return selection.rank(items, offsets, numbers, counters.ravel().take(places))
 
 
-def _needed_to_reach_cut(
-    highest: Array, causes: Array, selection: Selection, bands: Bands
-) -> Array:
-    """(causes, bands) float64: a count below which no neighbour in the band makes the list.
+def _needed_to_reach_cut(highest: Array, items: Array, selection: Selection, bands: Bands) -> Array:
+    """(items, bands) float64: a count below which no neighbour in the band makes the list.
 
     A band's `highest` count scores between `at_least` and `at_most`, so the list's cut is at least
     the N-th highest `at_least`. By fact 2, a count that is some share of the highest scores at most
     that share of `at_most`.
     """
-    size = selection.row_sizes[causes].astype(np.float64)[:, None]
+    size = selection.row_sizes[items].astype(np.float64)[:, None]
     # A count may exceed the band's first size, and take Tversky's denominator to 0 or below.
     with np.errstate(divide="ignore"):
         at_first = selection.scorer.score(highest, size, bands.first_size)
@@ -101,7 +99,7 @@ def _needed_to_reach_cut(
     at_most = np.where(at_first < 0, np.inf, np.maximum(at_first, at_last))
     at_least = np.where(highest >= selection.min_common, np.minimum(at_first, at_last), 0)
 
-    cut = np.full((len(causes), 1), selection.floor)
+    cut = np.full((len(items), 1), selection.floor)
     if len(bands) >= selection.top:
         at_least.sort(axis=1)
         cut = np.maximum(cut, at_least[:, -selection.top, None])

@@ -1,4 +1,4 @@
-"""Choose a way to count for each cause, by its work."""
+"""Choose a way to count for each item, by its work."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,8 +20,8 @@ from reco.types import Array
 class CountingKernel:
     """A `Kernel` for the measures that follow from counts. Its payload is `common`.
 
-    A query row is a cause, its entries are the cause's members, and the matrix holds each member's
-    causes. `build` does all the work that is as long as the catalogue.
+    A query row is an item, its entries are the item's users, and the matrix holds each user's
+    items. `build` does all the work that is as long as the catalogue.
     """
 
     selection: Selection
@@ -42,7 +42,7 @@ class CountingKernel:
         allowed: Allowed,
         tuning: CountTuning,
     ) -> "CountingKernel":
-        """`row_sizes` (a) and `column_sizes` (b) are (causes,) int64, and below 2³¹."""
+        """`row_sizes` (a) and `column_sizes` (b) are (items,) int64, and below 2³¹."""
         pruning, min_common = scorer.pruning, min(min_common, 2**31 - 1)
         by_size = pruning.at_equal_common != "tie"
         neighbours = Neighbours.build(column_sizes, allowed, min_common, by_size)
@@ -52,14 +52,14 @@ class CountingKernel:
         return cls(selection, Bands.build(neighbours, top + tuning.spare_bands), popular, tuning)
 
     def prepare(self, cells: PaddedRows) -> PaddedRows:
-        """Replace cause indexes by neighbour numbers. The dtype may narrow to uint16."""
+        """Replace item indexes by neighbour numbers. The dtype may narrow to uint16."""
         return PaddedRows(cells.renumbered(self.selection.neighbours.numbers))
 
     def top_n(self, matrix: PaddedRows, queries: QueryRows, first_row: int) -> TopN:
         """Beyond the result, memory is 8 bytes an entry, a few blocks and the packed rows."""
         neighbours, tuning = self.selection.neighbours, self.tuning
-        causes = np.arange(first_row, first_row + len(queries))
-        cells = queries.cells_per_row() * self._may_have_lists(causes)
+        items = np.arange(first_row, first_row + len(queries))
+        cells = queries.cells_per_row() * self._may_have_lists(items)
         order = np.argsort(cells, kind="stable")
         cells = cells.take(order)
         dense_cells = (tuning.dense_work + tuning.dense_share * len(neighbours)) / CELL
@@ -75,20 +75,20 @@ class CountingKernel:
         return TopN.concatenate(blocks).take(np.argsort(order))
 
     def top_n_in_pieces(self, pieces: Pieces, row: int) -> TopN:
-        neighbours, causes = self.selection.neighbours, np.array([row])
-        if not self._may_have_lists(causes)[0]:
+        neighbours, items = self.selection.neighbours, np.array([row])
+        if not self._may_have_lists(items)[0]:
             return TopN.empty(1)
         counters = np.zeros(neighbours.width, np.int32)
         for matrix, queries in pieces():
-            members = queries.first_cell, queries.cell_count
-            count_into(counters, matrix.columns, *members, self.tuning.block_cells)
-        clear_forbidden(counters, causes[0], neighbours)
-        return rank_counters(counters[None], causes, self.selection, self.bands)
+            users = queries.first_cell, queries.cell_count
+            count_into(counters, matrix.columns, *users, self.tuning.block_cells)
+        clear_forbidden(counters, items[0], neighbours)
+        return rank_counters(counters[None], items, self.selection, self.bands)
 
-    def _may_have_lists(self, causes: Array) -> Array:
+    def _may_have_lists(self, items: Array) -> Array:
         selection, neighbours = self.selection, self.selection.neighbours
-        large_enough = selection.row_sizes[causes] >= selection.min_common
-        possible: Array = large_enough & neighbours.have_groups(causes) & (len(neighbours) > 0)
+        large_enough = selection.row_sizes[items] >= selection.min_common
+        possible: Array = large_enough & neighbours.have_groups(items) & (len(neighbours) > 0)
         return possible
 
     def _by_counters(
@@ -101,16 +101,16 @@ class CountingKernel:
         at_once = tuning.block_counters // max(neighbours.width, 16 * len(self.bands)) + 1
         for begin in range(0, len(rows), at_once):
             block = rows[begin : begin + at_once]
-            causes = block + first_row
+            items = block + first_row
             starts, stops = queries.offsets.take(block), queries.offsets.take(block + 1)
-            # No count exceeds the cause's size. A blank's may, but is not used.
+            # No count exceeds the item's size. A blank's may, but is not used.
             dtype = np.uint16 if (stops - starts).max() < 0xFFFF else np.int32
             counters = np.empty((len(block), neighbours.width), dtype)
-            for row, cause, own in zip(counters, causes, map(slice, starts, stops), strict=True):
+            for row, item, own in zip(counters, items, map(slice, starts, stops), strict=True):
                 row.fill(0)  # Only now, so that the row is in the cache.
-                members = queries.first_cell[own], queries.cell_count[own]
-                if packed and members[1].sum() > tuning.packed_cells:
-                    members = packed.count_into(row, *members, tuning.block_cells)
-                count_into(row, table, *members, tuning.block_cells)
-                clear_forbidden(row, cause, neighbours)
-            yield rank_counters(counters, causes, self.selection, self.bands)
+                users = queries.first_cell[own], queries.cell_count[own]
+                if packed and users[1].sum() > tuning.packed_cells:
+                    users = packed.count_into(row, *users, tuning.block_cells)
+                count_into(row, table, *users, tuning.block_cells)
+                clear_forbidden(row, item, neighbours)
+            yield rank_counters(counters, items, self.selection, self.bands)

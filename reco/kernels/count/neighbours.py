@@ -21,16 +21,16 @@ class GroupRule:
     """One `same` or `different` rule. Groups have the narrowest signed dtype, to stay in cache."""
 
     same: bool
-    by_cause: Array
+    by_item: Array
     by_number: Array
     """(width,). A blank's group is arbitrary."""
     shared: SharedValues | None = None
     """Decides where items have several values. Each item's group is then its own index."""
 
-    def allows(self, causes: Array, groups: Array) -> Mask:
+    def allows(self, items: Array, groups: Array) -> Mask:
         if self.shared:
-            return self.shared.allows(causes, groups)
-        own = self.by_cause.take(causes)
+            return self.shared.allows(items, groups)
+        own = self.by_item.take(items)
         allowed: Mask = groups == own if self.same else groups != own
         return allowed
 
@@ -38,7 +38,7 @@ class GroupRule:
 @dataclass(frozen=True)
 class Neighbours:
     numbers: Array
-    """(causes + CELL,), uint16 or uint32: the number of each value in a stored cell. A cause that
+    """(items + CELL,), uint16 or uint32: the number of each value in a stored cell. An item that
     no list may hold gets a blank, which is a number from `len(self)` up."""
     size_and_index: Array
     """(len(self), 2) int32, by number. Side by side, so that one cache miss fetches both."""
@@ -78,11 +78,11 @@ class Neighbours:
     def sizes(self) -> Array:
         return self.size_and_index[:, 0]
 
-    def have_groups(self, causes: Array) -> Mask:
-        """Whether each cause has a group in every rule. One that does not lists nothing."""
-        grouped = np.ones(len(causes), bool)
+    def have_groups(self, items: Array) -> Mask:
+        """Whether each item has a group in every rule. One that does not lists nothing."""
+        grouped = np.ones(len(items), bool)
         for rule in self.rules:
-            grouped &= rule.by_cause.take(causes) >= 0
+            grouped &= rule.by_item.take(items) >= 0
         return grouped
 
 
@@ -97,16 +97,16 @@ class Selection:
     floor: float
     """The lowest score to list: 0 or more."""
     row_sizes: Array
-    """(causes,) int64: `a` in the formulas."""
+    """(items,) int64: `a` in the formulas."""
     neighbours: Neighbours
 
-    def rank(self, causes: Array, offsets: Array, numbers: Array, common: Array) -> TopN:
-        """The lists of `causes`, from candidate `numbers` and their `common`, ragged by `offsets`.
+    def rank(self, items: Array, offsets: Array, numbers: Array, common: Array) -> TopN:
+        """The lists of `items`, from candidate `numbers` and their `common`, ragged by `offsets`.
 
         Every candidate has `min_common` or more and meets the group rules. None is a blank, but a
-        cause may be among its own, so the rough pass keeps one more than `top`.
+        item may be among its own, so the rough pass keeps one more than `top`.
         """
-        rough, sizes = np.float32 if self.pruning.float32 else np.float64, self.row_sizes[causes]
+        rough, sizes = np.float32 if self.pruning.float32 else np.float64, self.row_sizes[items]
         found = self.neighbours.size_and_index.take(numbers, axis=0, mode="wrap")
         rough_scores = self.scorer.score(
             common.astype(rough),
@@ -123,7 +123,7 @@ class Selection:
             np.repeat(sizes.astype(np.float64), lengths),
             neighbour_sizes.astype(np.float64),
         )
-        listable = (neighbours != np.repeat(causes, lengths)) & (scores >= self.floor)
+        listable = (neighbours != np.repeat(items, lengths)) & (scores >= self.floor)
         # Nearly all are listable, and then a mask is faster than `take`.
         scores, neighbours, common = scores[listable], neighbours[listable], common[listable]
         offsets -= np.flatnonzero(~listable).searchsorted(offsets)

@@ -1,8 +1,8 @@
-"""Packed dense counts: count busy users' popular causes sixteen at a time.
+"""Packed dense counts: count busy users' popular items sixteen at a time.
 
-In rating data most of the work is a few thousand popular causes, met again and again in the long
-rows of busy users. Each such user gets a row of 4-bit counters, one per popular cause, so that one
-64-bit addition counts sixteen of them. The user's other, rare, causes stay in cells.
+In rating data most of the work is a few thousand popular items, met again and again in the long
+rows of busy users. Each such user gets a row of 4-bit counters, one per popular item, so that one
+64-bit addition counts sixteen of them. The user's other, rare, items stay in cells.
 """
 
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class PopularColumns:
     """Ascending. The first half go in the bytes' low four bits, and the rest in the high four."""
     row_bytes: int
     column_by_number: Array
-    """(width,) uint16. A rare cause has 2 × `row_bytes`, and a blank one more."""
+    """(width,) uint16. A rare item has 2 × `row_bytes`, and a blank one more."""
 
     @classmethod
     def build(cls, neighbours: Neighbours, columns: int) -> "PopularColumns":
@@ -61,7 +61,7 @@ class PackedUsers:
     def count_into(
         self, counters: Array, first_cell: Array, cell_count: Array, block_cells: int
     ) -> tuple[Array, Array]:
-        """Count the members who have a packed row. Return the two arrays for the others."""
+        """Count the users who have a packed row. Return the two arrays for the others."""
         rows = self.row_by_slot.take(first_cell // self.least_cells, mode="clip")
         rows *= cell_count >= self.least_cells
         others, rows = np.flatnonzero(rows == 0), rows.take(np.flatnonzero(rows))
@@ -123,7 +123,7 @@ def pack_busy_users(
 def _split(
     table: Array, first_cell: Array, cell_count: Array, popular: PopularColumns
 ) -> tuple[Array, Array, Array]:
-    """These users' packed rows, the cells of their rare causes, and how many cells each has."""
+    """These users' packed rows, the cells of their rare items, and how many cells each has."""
     half, rare = popular.row_bytes, 2 * popular.row_bytes
     rows = np.zeros((len(first_cell) + 1, half), np.uint8)
     tables, counts = [], [np.zeros(1, np.int64)]

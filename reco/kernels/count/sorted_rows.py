@@ -1,4 +1,4 @@
-"""Small causes: sort the members' causes together, and each run's length is one intersection."""
+"""Small items: sort the users' items together, and each run's length is one intersection."""
 
 from collections.abc import Iterator
 
@@ -43,12 +43,12 @@ def gather_rows(table: Array, queries: QueryRows, rows: Array, cells: Array) -> 
     return table.take(spans(first_cell, cell_count), axis=0, mode="clip").reshape(len(rows), -1)
 
 
-def rank_by_sorting(rows: Array, causes: Array, selection: Selection) -> TopN:
-    """The lists of `causes`, from their `gather_rows`, which may be changed."""
+def rank_by_sorting(rows: Array, items: Array, selection: Selection) -> TopN:
+    """The lists of `items`, from their `gather_rows`, which may be changed."""
     neighbours = selection.neighbours
     rows = rows.astype(np.uint32, copy=False)  # Most processors sort 16 bits one key at a time.
     if neighbours.rules:
-        rows = _sort_allowed(rows, causes, neighbours)
+        rows = _sort_allowed(rows, items, neighbours)
     else:
         rows.sort(axis=1)
     flat, width = rows.ravel(), rows.shape[1]
@@ -68,14 +68,14 @@ def rank_by_sorting(rows: Array, causes: Array, selection: Selection) -> TopN:
         enough = np.flatnonzero(common >= selection.min_common)
         first, common = first.take(enough), common.take(enough)
     offsets = first.searchsorted(np.arange(len(rows) + 1) * width)
-    return selection.rank(causes, offsets, flat.take(first, mode="wrap"), common)
+    return selection.rank(items, offsets, flat.take(first, mode="wrap"), common)
 
 
-def _sort_allowed(rows: Array, causes: Array, neighbours: Neighbours) -> Array:
+def _sort_allowed(rows: Array, items: Array, neighbours: Neighbours) -> Array:
     """Blank out what the group rules forbid, sort, and drop the columns that hold only blanks."""
     numbers, allowed = rows.astype(np.intp), np.ones(rows.shape, bool)
     for rule in neighbours.rules:
-        allowed &= rule.allows(causes[:, None], rule.by_number.take(numbers, mode="wrap"))
+        allowed &= rule.allows(items[:, None], rule.by_number.take(numbers, mode="wrap"))
     rows |= ~allowed * _LAST_BLANK  # Assigning through the mask would mispredict its branches.
     rows.sort(axis=1)
     filled = int(np.count_nonzero(rows.min(axis=0) < len(neighbours)))
@@ -93,7 +93,7 @@ def _want_leading_runs(wanted: Array, starts: Array, selection: Selection) -> No
     """Set `wanted` in the columns of each row's first `top` + 1 runs, eight columns at a time.
 
     A later run of one loses to each of those, by the numbering and because a longer run never
-    scores less. One of them may be the cause itself. If any of them fails a filter, so does it.
+    scores less. One of them may be the item itself. If any of them fails a filter, so does it.
     """
     if selection.min_common > 1:
         return

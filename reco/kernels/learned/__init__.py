@@ -1,1 +1,1 @@
-"""Learned lists: one small ridge regression for each cause. docs/learned.md has the definition."""
+"""Learned lists: one small ridge regression for each item. docs/learned.md has the definition."""

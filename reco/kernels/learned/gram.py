@@ -1,7 +1,7 @@
 """The Gram matrix G: what is kept of it, and how the rest is estimated.
 
-G[i, j], the *overlap* of two causes, is the sum of d^−0.5 over their common members, d being a
-member's memberships. Each row keeps its strongest overlaps, and a pair's *strength* in row i is
+G[i, j], the *overlap* of two items, is the sum of d^−0.5 over their common users, d being a
+user's memberships. Each row keeps its strongest overlaps, and a pair's *strength* in row i is
 G[i, j] / size[j]^0.375. The summing kernel finds those; this module starts from its lists.
 """
 
@@ -16,25 +16,25 @@ from reco.kernels.matrices import CELL, Csr, TopN
 from reco.kernels.ragged import offsets_of, spans
 from reco.types import Array
 
-MEMBER_EXPONENT = 0.5
+USER_EXPONENT = 0.5
 SIZE_EXPONENT = 0.375
 LEAST_CANDIDATES = 100
 _LEAST_KEPT = 128
 _KEPT_IN_ALL = 1 << 20
-"""Small catalogues keep more of each row, and up to 1,024 causes keep the whole of G."""
+"""Small catalogues keep more of each row, and up to 1,024 items keep the whole of G."""
 
 
 def candidate_count(top: int) -> int:
     return max(top, LEAST_CANDIDATES)
 
 
-def kept_per_row(causes: int, top: int) -> int:
+def kept_per_row(items: int, top: int) -> int:
     """How many overlaps a row of G keeps. Without rules, the candidates are the first of them."""
-    return max(_LEAST_KEPT, candidate_count(top), _KEPT_IN_ALL // max(causes, 1))
+    return max(_LEAST_KEPT, candidate_count(top), _KEPT_IN_ALL // max(items, 1))
 
 
 def size_discounts(sizes: Array) -> Array:
-    """What an overlap with each cause is divided by, to give its strength."""
+    """What an overlap with each item is divided by, to give its strength."""
     discounts: Array = sizes.astype(np.float64) ** SIZE_EXPONENT
     return discounts
 
@@ -55,24 +55,24 @@ class KeptRows:
     ceilings: Array
     """The strength of each row's first overlap that is not kept, or 0 if all are."""
     twins: Array
-    """The lowest cause in each row with exactly the row's members, or the row's own if lower."""
+    """The lowest item in each row with exactly the row's users, or the row's own if lower."""
 
     @classmethod
-    def cut(cls, strongest: TopN, causes: Array, kept: int, sizes: Array, discounts: Array) -> Self:
-        """From the `kept` + 1 strongest overlaps of each of `causes`, with `common` as payload."""
-        ceilings, is_cut = np.zeros(len(causes)), strongest.lengths > kept
+    def cut(cls, strongest: TopN, items: Array, kept: int, sizes: Array, discounts: Array) -> Self:
+        """From the `kept` + 1 strongest overlaps of each of `items`, with `common` as payload."""
+        ceilings, is_cut = np.zeros(len(items)), strongest.lengths > kept
         ceilings[is_cut] = strongest.scores.take(offsets_of(strongest.lengths)[:-1][is_cut] + kept)
         first = first_overlaps(strongest, kept, discounts)
-        rows, twins = first.row_of_each(), causes.astype(np.int32)
+        rows, twins = first.row_of_each(), items.astype(np.int32)
         inside = np.flatnonzero(first.payload == sizes.take(first.columns))
-        same = inside[first.payload.take(inside) == sizes.take(causes.take(rows.take(inside)))]
+        same = inside[first.payload.take(inside) == sizes.take(items.take(rows.take(inside)))]
         np.minimum.at(twins, rows.take(same), first.columns.take(same))
         return cls(Csr(offsets_of(first.lengths), first.columns, first.scores), ceilings, twins)
 
 
 @dataclass(frozen=True)
 class Margins:
-    """What is known of G besides its kept overlaps. Each array has one value for each cause."""
+    """What is known of G besides its kept overlaps. Each array has one value for each item."""
 
     sizes: Array
     diagonal: Array
@@ -130,7 +130,7 @@ class Submatrices:
     def _negated_estimates(self, candidates: Array) -> Array:
         """For overlaps that a row does not keep: what chance gives, or less if it would keep that.
 
-        Taking 0 would hide that popular causes overlap, which costs dense data much of its recall.
+        Taking 0 would hide that popular items overlap, which costs dense data much of its recall.
         The table is float32, and has the spare column before those of K.
         """
         margins, ceilings = self._margins, self._margins.ceilings.take(candidates)

@@ -13,14 +13,14 @@ from reco.kernels.ragged import offsets_of, sum_by_row
 from reco.kernels.rank import ranked
 from reco.types import Array
 
-_MEMBERS_AT_RIDGE_ONE = 60
+_USERS_AT_RIDGE_ONE = 60
 _LEAST_DEFAULT, _MOST_DEFAULT = 1.0, 8.0
 _LEAST_THREADED = 100
 
 
 def default_ridge(sizes: Array) -> float:
-    """The fewer members the average cause has, the noisier its overlaps, and the more ridge."""
-    ridge = _MEMBERS_AT_RIDGE_ONE * int(np.count_nonzero(sizes)) / max(int(sizes.sum()), 1)
+    """The fewer users the average item has, the noisier its overlaps, and the more ridge."""
+    ridge = _USERS_AT_RIDGE_ONE * int(np.count_nonzero(sizes)) / max(int(sizes.sum()), 1)
     return round(min(max(ridge, _LEAST_DEFAULT), _MOST_DEFAULT), 1)
 
 
@@ -33,24 +33,24 @@ class Fit:
     weights: Array
     penalties: Array
     residual: float
-    """G[i, i] + λ[i] − w · G[K, i]: what the candidates leave unexplained of the cause."""
+    """G[i, i] + λ[i] − w · G[K, i]: what the candidates leave unexplained of the item."""
 
     @property
     def scores(self) -> Array:
-        """Before `--beta`. With every cause as a candidate, these are row i of EASE's matrix."""
+        """Before `--beta`. With every item as a candidate, these are row i of EASE's matrix."""
         scores: Array = self.weights * self.penalties / self.residual
         return scores
 
 
 @dataclass(frozen=True)
 class Regression:
-    """All of one cause's system that no ridge changes, so that it can be solved for several.
+    """All of one item's system that no ridge changes, so that it can be solved for several.
 
     Each system is solved alone and at its own size, so no batch can change its rounding.
     """
 
     margins: Margins
-    cause: int
+    item: int
     candidates: Array
     gram: Array
     """G[K, K], as float64."""
@@ -62,7 +62,7 @@ class Regression:
 
         A cut G need not be positive definite, and an eigenvalue near −λ makes the weights explode.
         """
-        own, mean = float(self.margins.diagonal[self.cause]), self.margins.mean_diagonal
+        own, mean = float(self.margins.diagonal[self.item]), self.margins.mean_diagonal
         scales = self.gram.diagonal() + mean
         while True:
             penalties, system = ridge * scales, self.gram.copy()
@@ -76,7 +76,7 @@ class Regression:
             ridge *= 2
 
     def _shared_by_twins(self, weights: Array) -> Array:
-        """Causes with the same members must tie, whatever rounding and the cut did to them."""
+        """Items with the same users must tie, whatever rounding and the cut did to them."""
         twins = self.margins.twins.take(self.candidates)
         if not np.count_nonzero(twins != self.candidates):
             return weights
@@ -123,8 +123,8 @@ class LearnedKernel:
 
     margins: Margins
     candidates: TopN
-    """Row r is for cause `first_cause` + r. Scores are G[K, i], and the payload is passed on."""
-    first_cause: int
+    """Row r is for item `first_item` + r. Scores are G[K, i], and the payload is passed on."""
+    first_item: int
     ridge: float
     beta: float
     top: int
@@ -155,7 +155,7 @@ class LearnedKernel:
     def lists(self, scores: Iterable[Array], rows: slice) -> TopN:
         """Rank some rows' candidates, given the `Fit.scores` of those of their `regressions`."""
         found, sizes = self.candidates.take(np.r_[rows]), self.margins.sizes
-        own = sizes[self.first_cause :][rows].repeat(found.lengths)
+        own = sizes[self.first_item :][rows].repeat(found.lengths)
         flat = np.concatenate([np.empty(0), *scores])
         flat = final_scores(flat, own, sizes.take(found.columns), self.beta)
         is_listed = (flat > 0) & (flat >= (self.min_score or 0))
@@ -178,7 +178,7 @@ class LearnedKernel:
         candidates = self.candidates.columns[entries].astype(np.intp)
         gram = self._submatrices.among(candidates, kept)
         overlaps = self.candidates.scores[entries].astype(np.float64)
-        return Regression(self.margins, self.first_cause + row, candidates, gram, overlaps)
+        return Regression(self.margins, self.first_item + row, candidates, gram, overlaps)
 
 
 def _kept_rows(
@@ -187,7 +187,7 @@ def _kept_rows(
     """The lengths, columns and overlaps of the rows that these entries point at, blanks and all."""
     assert matrix.values is not None
     counts = queries.cell_count[entries].astype(np.intp)
-    # As `spans`, whose fixed cost is too high to pay for each cause.
+    # As `spans`, whose fixed cost is too high to pay for each item.
     cells = (queries.first_cell[entries].astype(np.intp) + counts - counts.cumsum()).repeat(counts)
     cells += np.arange(len(cells))
     columns, overlaps = (

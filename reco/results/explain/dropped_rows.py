@@ -21,7 +21,7 @@ class Sides:
     """Without --from-where and --to-where, all three are the same rows."""
 
     own: Rows
-    """The rows that give the listed cause its members."""
+    """The rows that give the listed item its users."""
     neighbour: Rows
     either: Rows
     """The rows that --max-memberships and --min-members count."""

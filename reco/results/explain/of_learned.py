@@ -1,6 +1,6 @@
 """One pair of a `learned` result, worked out again from the input.
 
-A weight depends on the overlaps among all of a cause's candidates, and so on much of the input.
+A weight depends on the overlaps among all of an item's candidates, and so on much of the input.
 This holds the memberships in memory and adds up the rows that it needs, without the job's index.
 """
 
@@ -34,11 +34,11 @@ _SHARERS_SHOWN = 5
 def explain_learned(
     question: Question, rows: Rows, answer: Explanation, settings: Similar, shared: Keys
 ) -> str | None:
-    """Add the steps for a pair with these `shared` members. Return why the regression omits it."""
-    role, members = question.lists.kind.owner.role, FilteredInput(rows, settings)
+    """Add the steps for a pair with these `shared` users. Return why the regression omits it."""
+    role, users = question.lists.kind.owner.role, FilteredInput(rows, settings)
     theirs = distinct_pairs(rows, other_role(role), shared)
-    degrees = sizes(members.with_partners_left(other_role(role), theirs), shared)
-    overlap = float(np.sum(degrees.astype(np.float64) ** -gram.MEMBER_EXPONENT))
+    degrees = sizes(users.with_partners_left(other_role(role), theirs), shared)
+    overlap = float(np.sum(degrees.astype(np.float64) ** -gram.USER_EXPONENT))
     degree = "a user's memberships" if settings.of == "causes" else "a cause's members"
     answer.steps.append(
         (f"G = {number(overlap)}", f"their overlap: Σ 1 / √d over those in common; d is {degree}")
@@ -53,8 +53,8 @@ def explain_learned(
         allowed = Rules.open(settings).allowed(memberships.catalogue, id_type, heading)
     except InputError as error:
         return _without_solving(question, answer, theirs, str(error))
-    cause, neighbour = (pc.index(memberships.catalogue, key[0]).as_py() for key in question.keys)
-    regression = memberships.regression(cause, allowed, settings)
+    item, neighbour = (pc.index(memberships.catalogue, key[0]).as_py() for key in question.keys)
+    regression = memberships.regression(item, allowed, settings)
     if neighbour not in regression.candidates:
         count = len(regression.candidates)
         return f"it is not among the {count:,} candidates, which are the best by G / b^0.375"
@@ -112,7 +112,7 @@ def _score(answer: Explanation, fit: Fit, place: int, settings: Similar) -> None
 def _without_solving(
     question: Question, answer: Explanation, theirs: pa.Table, obstacle: str
 ) -> str | None:
-    """Name the listed causes that most of the common members have too, from `theirs`."""
+    """Name the listed items that most of the common users have too, from `theirs`."""
     answer.warnings.append(f"The regression was not solved again. {obstacle}")
     if question.list is not None:
         listed = buffers.whole(question.list.column(1))
@@ -133,7 +133,7 @@ def _without_solving(
 
 
 class _Memberships:
-    """All that the filters leave. Under `--of users`, causes and members trade places."""
+    """All that the filters leave. Under `--of users`, items and users trade places."""
 
     def __init__(self, rows: Rows, role: str, settings: Similar) -> None:
         table = _all_ids(rows)
@@ -146,16 +146,17 @@ class _Memberships:
         user, item = user[left], item[left]
 
         self.catalogue: Keys = items if role == "item" else users
-        cause, member = (item, user) if role == "item" else (user, item)
-        self._members = _grouped(cause, member, len(self.catalogue))
-        self._causes = _grouped(member, cause, 0)
-        self._weights = rounded(np.maximum(self._causes.lengths, 1.0) ** -gram.MEMBER_EXPONENT)
-        self._sizes = self._members.lengths
+        if role != "item":  # Under `--of users` the two trade places.
+            item, user = user, item
+        self._users = _grouped(item, user, len(self.catalogue))
+        self._items = _grouped(user, item, 0)
+        self._weights = rounded(np.maximum(self._items.lengths, 1.0) ** -gram.USER_EXPONENT)
+        self._sizes = self._users.lengths
         self._discounts = gram.size_discounts(self._sizes)
 
-    def regression(self, cause: int, allowed: Allowed, settings: Similar) -> Regression:
-        row = self._strongest(cause, len(self._sizes))
-        passes = allowed.pairs(np.array([cause]), row.columns)
+    def regression(self, item: int, allowed: Allowed, settings: Similar) -> Regression:
+        row = self._strongest(item, len(self._sizes))
+        passes = allowed.pairs(np.array([item]), row.columns)
         passes &= row.payload >= settings.min_common
         eligible = row.with_entries(np.array([passes.sum()]), np.flatnonzero(passes))
         found = gram.first_overlaps(eligible, gram.candidate_count(settings.top), self._discounts)
@@ -169,14 +170,14 @@ class _Memberships:
         among = gram.Submatrices(margins).among(
             candidates, [(rows.lengths, rows.columns, rows.values)]
         )
-        return Regression(margins, cause, candidates, among, found.scores.astype(np.float64))
+        return Regression(margins, item, candidates, among, found.scores.astype(np.float64))
 
-    def _strongest(self, cause: int, count: int) -> TopN:
-        members = self._members.rows(slice(cause, cause + 1)).columns
-        theirs = self._causes.take(members)
-        terms, causes = self._weights.take(members).repeat(theirs.lengths), len(self._sizes)
-        common = np.bincount(theirs.columns, minlength=causes)
-        common[cause] = 0
+    def _strongest(self, item: int, count: int) -> TopN:
+        users = self._users.rows(slice(item, item + 1)).columns
+        theirs = self._items.take(users)
+        terms, items = self._weights.take(users).repeat(theirs.lengths), len(self._sizes)
+        common = np.bincount(theirs.columns, minlength=items)
+        common[item] = 0
         others = np.flatnonzero(common)
         strengths = np.bincount(theirs.columns, terms).take(others) / self._discounts.take(others)
         strengths = rounded(strengths)
@@ -185,10 +186,10 @@ class _Memberships:
 
     def _margins(self, candidates: Array, cut: gram.KeptRows) -> gram.Margins:
         """Only the candidates' ceilings and twins are filled in, since no other is read."""
-        causes, weights = len(self._sizes), self._weights.take(self._members.columns)
-        owners = self._members.row_of_each()
-        diagonal, row_sums = (np.bincount(owners, w, causes) for w in (weights, 1 / weights))
-        ceilings, twins = np.zeros(causes), np.arange(causes)
+        items, weights = len(self._sizes), self._weights.take(self._users.columns)
+        owners = self._users.row_of_each()
+        diagonal, row_sums = (np.bincount(owners, w, items) for w in (weights, 1 / weights))
+        ceilings, twins = np.zeros(items), np.arange(items)
         ceilings[candidates], twins[candidates] = cut.ceilings, cut.twins
         return gram.Margins.of(self._sizes, diagonal, row_sums, ceilings, twins)
 

@@ -1,4 +1,4 @@
-"""One pair of a `recommend` result: what each of the user's causes added, or what kept it out."""
+"""One pair of a `recommend` result: what each of the user's items added, or what kept it out."""
 
 import time
 from functools import partial
@@ -120,7 +120,7 @@ def _side(table: pa.Table, role: str) -> pa.Table:
 
 
 def _labels(question: Question, givers: pa.Array | pa.ChunkedArray) -> list[str]:
-    """Of causes, or of similar users, who have no names."""
+    """Of items, or of similar users, who have no names."""
     lists = question.lists
     return lists.labels(givers) if "because" in lists.named_columns else texts(givers)
 
@@ -137,19 +137,19 @@ def _add_terms(
     if lists.manifest.job == "popular":
         answer.steps.append(("lists", f"the best sellers in {settings.lists}"))
         return None
-    id_types, [cause] = rows.id_types, ids.spelled(_ids(question.keys[1], rows, "item"))
+    id_types, [item] = rows.id_types, ids.spelled(_ids(question.keys[1], rows, "item"))
     if question.lists.manifest.settings["lists_of"] == "users":
         [user] = ids.spelled(_ids(question.keys[0], rows, "user"))
         similarities = _scores_in(lists, [user], settings).get(user, {})
-        members = _side(pa.concat_tables(rows.matching("item", question.keys[1])), LEFT)
-        givers, weights = _weights(members, "user", rows, settings)
+        users = _side(pa.concat_tables(rows.matching("item", question.keys[1])), LEFT)
+        givers, weights = _weights(users, "user", rows, settings)
         givers = ids.from_keys(givers, id_types["user"])
         scores = [similarities.get(giver, 0.0) for giver in ids.spelled(givers)]
     else:
         givers, weights = _weights(scoring, "item", rows, settings)
         givers = ids.from_keys(givers, id_types["item"])
         found = _scores_in(lists, ids.spelled(givers), settings)
-        scores = [found.get(giver, {}).get(cause, 0.0) for giver in ids.spelled(givers)]
+        scores = [found.get(giver, {}).get(item, 0.0) for giver in ids.spelled(givers)]
 
     terms = np.array(scores) * weights
     order = np.argsort(-terms, kind="stable")[: np.count_nonzero(terms)]

@@ -34,9 +34,9 @@ def explain_similar(
     settings = pick(Similar, question.lists.manifest.settings)
     source = rows.input.sources if source is None else source
     role, sides = question.lists.kind.listed.role, Sides.of(rows, source, settings)
-    members, flags = FilteredInput(sides.either, settings), side_flags(settings)
+    users, flags = FilteredInput(sides.either, settings), side_flags(settings)
     found = distinct_pairs(sides.either, role, pa.concat_arrays(question.keys))
-    left = members.with_partners_left(
+    left = users.with_partners_left(
         role, weighed_words(rows, found) if settings.features else found
     )
 
@@ -69,7 +69,7 @@ def explain_similar(
     if MEASURES[settings.measure].kernel == "learned":
         omitted = explain_learned(question, rows, answer, settings, shared)
     elif MEASURES[settings.measure].kernel == "steps":
-        terms = step_terms(question, rows, members, shared, settings)
+        terms = step_terms(question, rows, users, shared, settings)
         when = f"{settings.measure} {question.labels[0]} within --window {settings.window}"
         answer.common, total = len(terms), float(terms.sum())
         if not answer.common:
@@ -91,7 +91,7 @@ def explain_similar(
         _score_weighted(answer, product, weights, other_weights, settings)
     elif MEASURES[settings.measure].kernel == "sum":
         theirs = distinct_pairs(sides.neighbour, other_role(role), shared)
-        degrees = sizes(members.with_partners_left(other_role(role), theirs), shared)
+        degrees = sizes(users.with_partners_left(other_role(role), theirs), shared)
         _score_walk(answer, degrees, settings)
     else:
         population = "users" if role == "item" else "causes"
@@ -100,7 +100,7 @@ def explain_similar(
 
 
 def _partners(sides: Sides, role: str, question: Question, side: int) -> pa.ChunkedArray:
-    """The members of the first id (0) or the second (1) on its own side, before filters on size."""
+    """The users of the first id (0) or the second (1) on its own side, before filters on size."""
     rows = sides.neighbour if side else sides.own
     return distinct_pairs(rows, role, question.keys[side])["partner"]
 
@@ -239,7 +239,7 @@ _WORDS_SHOWN = 10
 
 
 def step_terms(
-    question: Question, rows: Rows, members: FilteredInput, users: Keys, settings: Similar
+    question: Question, rows: Rows, filtered: FilteredInput, users: Keys, settings: Similar
 ) -> Array:
     """1 / ((t − s)·√(|s|·|t|)) for each time that one of `users` took the two within the window."""
     table = pa.concat_tables(rows.matching("user", users))
@@ -248,7 +248,7 @@ def step_terms(
             table = table.append_column(side, pa.repeat(True, len(table)))
         table = table.append_column(role, pc.and_(table[side], pc.equal(table["item"], key[0])))
     table = table.filter(pc.or_(table[LEFT], table[RIGHT]))
-    table = table.filter(pc.is_in(table["item"], members.items_left(table["item"].unique())))
+    table = table.filter(pc.is_in(table["item"], filtered.items_left(table["item"].unique())))
     direction = "ascending" if settings.measure == "after" else "descending"
     steps = (
         table.group_by(["user", "time"])

@@ -1,7 +1,7 @@
 """A few ids' memberships, after the filters of `reco similar`, straight from the input.
 
 This shares no code with the job's index, which is what makes `reco explain` a check on it.
-A membership is left if its user passes --max-memberships and its cause then passes --min-members.
+A membership is left if its user passes --max-memberships and its item then passes --min-members.
 Each question below is one more reading of the input, and is asked only if its filter is set.
 """
 
@@ -56,7 +56,7 @@ class FilteredInput:
     def __init__(self, rows: Rows, settings: Similar) -> None:
         self._rows = rows
         self._most_memberships = settings.max_memberships
-        self._least_members = settings.min_members
+        self._least_users = settings.min_members
 
     def with_partners_left(self, role: str, pairs: pa.Table) -> pa.Table:
         """The `pairs` whose partner passes its filter. Their `key` is an id in `role`."""
@@ -70,16 +70,16 @@ class FilteredInput:
         pairs = distinct_pairs(self._rows, "user", users, self._most_memberships + 1)
         return users.filter(sizes(pairs, users) <= self._most_memberships)
 
-    def items_left(self, causes: Keys) -> Keys:
-        """Count a sample of each cause's members, and a larger one only if it falls short."""
-        if self._least_members == 1 or not len(causes):
-            return causes  # Each has at least the member through which it was found.
+    def items_left(self, items: Keys) -> Keys:
+        """Count a sample of each item's users, and a larger one only if it falls short."""
+        if self._least_users == 1 or not len(items):
+            return items  # Each has at least the user through which it was found.
         left = []
-        most = self._least_members * (1 if self._most_memberships is None else 8)
-        while len(causes):
-            sample = distinct_pairs(self._rows, "item", causes, most)
-            passes = sizes(self.with_partners_left("item", sample), causes) >= self._least_members
-            left.append(causes.filter(passes))
-            causes = causes.filter(~passes & (sizes(sample, causes) == most))
+        most = self._least_users * (1 if self._most_memberships is None else 8)
+        while len(items):
+            sample = distinct_pairs(self._rows, "item", items, most)
+            passes = sizes(self.with_partners_left("item", sample), items) >= self._least_users
+            left.append(items.filter(passes))
+            items = items.filter(~passes & (sizes(sample, items) == most))
             most *= 16
         return pa.concat_arrays(left)

@@ -36,7 +36,7 @@ Scores = dict[bytes, float | None]
 
 
 class Page(NamedTuple):
-    """Some of one user's causes. None of them is in another page."""
+    """Some of one user's items. None of them is in another page."""
 
     user: bytes
     scores: Scores
