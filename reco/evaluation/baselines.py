@@ -76,7 +76,7 @@ class _Renumbered:
     own: Array
     """For each item of the scan, its place in the model's catalogue, or −1."""
     scanned: Array
-    """The reverse."""
+    """For each item of the model's catalogue, its place in the scan's, or −1."""
 
     def best(self, histories: Histories, top: int, boosts: Array | None = None) -> TopN:
         seen = Csr(histories.seen.offsets, self.own.take(histories.seen.columns))

@@ -185,7 +185,7 @@ def _check_repeats(judging: Judging, collected: Sequence[Collected]) -> None:
 
 
 def _check_ids_match(users: TestedUsers, in_train: Mask | None) -> None:
-    """Every figure would be 0, and say nothing of the lists."""
+    """Refuse test ids that match nothing, since every figure would then be 0."""
     if not users.count("test_users_with_list"):
         raise InputError(
             f"None of the {users.count():,} test users has a list. {_CHECK_IDS} New users, such as "

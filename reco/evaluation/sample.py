@@ -49,7 +49,7 @@ class Survey(NamedTuple):
     """Each item's users in the train rows."""
     users: int
     memberships: int
-    """Both count only the users who have train and validation rows."""
+    """This and `users` count only the users who have both train and validation rows."""
     newest: int
 
 
@@ -111,7 +111,7 @@ def _survey(validation: Validation, shard: Shard, uri: str) -> _Survey:
 def _draw(
     validation: Validation, share: float, newest: int, shard: Shard, uri: str
 ) -> files.Stored:
-    """Ages count from `newest`, the time of the latest train row."""
+    """Write one shard's part of the sample. Ages count from `newest`, the latest train time."""
     train, test, eligible = _divided(validation, shard)
     chosen = eligible[validation.is_drawn(train.keys_of(eligible), share)]
     train, test = (r.where(places_in(chosen, r.user_codes) >= 0) for r in (train, test))

@@ -33,7 +33,7 @@ class Validation:
     since: int | None = None
     """In microseconds. Without it, rows are held out at random."""
     half_lives: tuple[str, ...] = ()
-    """Those worth trying, given the time that the train rows span."""
+    """The half-lives worth trying, given the time that the train rows span."""
     last_step: bool = False
     """Whether to hold out only each user's last step, and then only from `since` if that is set."""
     users: float = 1.0

@@ -82,7 +82,7 @@ class Factors:
 
     inputs: dict[str, Input]
     id_types: dict[str, IdType]
-    """Both are by role."""
+    """Both have the keys "user" and "item"."""
     width: int
     lists_of: None = None
 

@@ -26,9 +26,9 @@ class Histories:
     """A block of users. Each matrix has a row for each, and catalogue indexes as columns."""
 
     items: Csr
-    """What scores, ascending, with its weights."""
+    """The items to score from, ascending in each row, with their weights as values."""
     seen: Csr
-    """What is never listed, ascending and distinct."""
+    """The items not to list for each user, ascending and distinct."""
     users: Keys | None = None
     """Their keys, ascending. None for visitors, of whom only the items are known."""
     times: Csr | None = None
@@ -77,7 +77,7 @@ class Built:
     model: Model
     cost: Cost
     table_bytes: int = 0
-    """What range tasks map between them, if it fits."""
+    """Bytes of the right matrix, which the range tasks share as one mapped file if it fits."""
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,14 @@ class SavedModel(Protocol):
 
     @property
     def id_types(self) -> dict[str, IdType]:
-        """By role, for the roles that it has: "user" and "item"."""
+        """The type of its "item" ids, and of its "user" ids if it holds any."""
 
     @property
     def fingerprint(self) -> str: ...
 
     @property
     def locations(self) -> list[str]:
-        """What it reads, which the job must not write over."""
+        """The files and folders that it reads, which the job must not write over."""
 
     @property
     def lists_of(self) -> str | None:

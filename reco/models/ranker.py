@@ -29,7 +29,7 @@ _WIDEST_MARGIN = 60
 
 @dataclass(frozen=True)
 class Ranker:
-    """A blend, or else the one `feature` that did better, or else neither: no score at all."""
+    """Scores by `weights` and `trees`, or by one `feature` alone. With neither, all score 0."""
 
     feature: int | None = None
     scales: tuple[float, ...] = ()
@@ -38,7 +38,7 @@ class Ranker:
     trees: bytes | None = None
 
     def scores(self, features: Array) -> Array:
-        """Above 0, or 0 for a candidate of which it knows nothing."""
+        """A score for each row of `features`: above 0, or 0 where there is nothing to go by."""
         if self.feature is not None:
             return features[:, self.feature].astype(np.float64)
         if not (self.weights and len(features)):
@@ -143,5 +143,5 @@ def _learn_linear(features: Array, loss: _Softmax) -> Ranker:
 
 
 def _rounded(values: Array) -> tuple[float, ...]:
-    """The last digits of a sum differ from one processor to another."""
+    """To four digits, since the last digits of a sum differ from one processor to another."""
     return tuple(float(f"{value:.3e}") for value in values)

@@ -30,7 +30,7 @@ class Weighed:
 
     items: Csr
     weights: Array
-    """(weighings, entries)."""
+    """Shaped (weighings, entries of `items`)."""
     rows: Array
     """The total weight of each entry's rows, as given."""
     steps: Array
@@ -45,10 +45,10 @@ class Signals:
     totals: Array
     """(items, `names`): the sum of each part, by which it is scaled to sum to 1."""
     popularity: dict[str, Array]
-    """Each item's users, by half-life, with the one for what sells now last."""
+    """Each item's count of users: "ever", and then decayed by each half-life, if any."""
     is_ordered: bool
     known: Mask | None = None
-    """If the catalogue has more items than the model: its own. It ignores the others."""
+    """Which items of the catalogue the model has. It ignores the others. None means all."""
 
     @property
     def items(self) -> int:
@@ -75,12 +75,12 @@ class Signals:
 
     @cached_property
     def _shares(self) -> Array:
-        """Of all users, since counts would shift between the rows for training and all rows."""
+        """`popularity` as shares of its total. Counts would differ between training and use."""
         return np.stack([each / (each.sum() or 1) for each in self.popularity.values()])
 
     @cached_property
     def sells_now(self) -> Array:
-        """Above 0 for every known item, and at most 1."""
+        """Each item's last `popularity`, scaled to at most 1. It is above 0 for any known item."""
         scores: Array = self._shares[-1] + 1e-9 * self._shares[0] + 1e-30
         scores *= (True if self.known is None else self.known) / scores.max()
         return scores
@@ -121,7 +121,7 @@ class Signals:
         return Weighed(items, weights / np.maximum(totals, 1e-300).take(users, axis=1), rows, steps)
 
     def candidates(self, weighed: Weighed, repeats: bool) -> Csr:
-        """Ascending for each user. They depend on the history alone, and on no rule."""
+        """The items to rank for each user, ascending. No rule affects them."""
         own, users = weighed.items, len(weighed.items)
         weights = weighed.weights.mean(axis=0)
         kernel = ProposingKernel(self.items, _FROM_LISTS, own)

@@ -186,7 +186,7 @@ class Recommender:
 
 
 def _each(given: object) -> list[object]:
-    """One id alone is not taken apart into its characters."""
+    """`given` as a list of ids. A single string is one id, and not its characters."""
     is_many = isinstance(given, Iterable) and not isinstance(given, str | bytes)
     return list(given) if is_many else [given]  # type: ignore[call-overload]
 

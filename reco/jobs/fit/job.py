@@ -19,7 +19,7 @@ from reco.evaluation.sample import FEWEST_USERS, Survey, draw, survey
 from reco.evaluation.validation import Validation, plan_validation
 from reco.inputs.columns import LEFT, columns_of
 from reco.inputs.source import Input, open_input
-from reco.jobs.fit.signal_lists import LENGTH, MERGED_LENGTH, Made, make_lists, shown_as
+from reco.jobs.fit.signal_lists import LENGTH, MERGED_LENGTH, SignalLists, make_lists, shown_as
 from reco.jobs.fit.training import AT, Verdict, plain, train
 from reco.jobs.similar.job import build_index
 from reco.matrix.index import Index, IndexSpec, index_rows
@@ -75,10 +75,12 @@ def _compute(settings: Fit, rules: Rules, run: Run, source: Input) -> Outcome | 
     verdict = None
     if earlier:
         trial = run.within("held-out")
-        made = Made.of(trial, earlier, settings, min(found.newest, scanned.newest or 0), given)
+        made = SignalLists.of(
+            trial, earlier, settings, min(found.newest, scanned.newest or 0), given
+        )
         signals = made.stored(trial, settings.is_ordered)
         verdict = train(run, signals, sample, settings.excludes_seen, validation.repeats)
-    made = Made.of(run.within("all-rows"), index, settings, scanned.newest or 0, given)
+    made = SignalLists.of(run.within("all-rows"), index, settings, scanned.newest or 0, given)
     refuse_repeated_names(*names, *made.lists)
     verdict = verdict or plain(len(made.lists), settings.is_ordered)
     parts = made.write(run, names)
@@ -171,7 +173,9 @@ def _figures(verdict: Verdict, validation: Validation) -> dict[str, object]:
     return figures | {"recall": verdict.recalls}
 
 
-def _stage(run: Run, about: object, verdict: Verdict, made: Made, heading: str) -> list[File]:
+def _stage(
+    run: Run, about: object, verdict: Verdict, made: SignalLists, heading: str
+) -> list[File]:
     """Write the model's other files beside its staged parts."""
     columns = {heading: ids.from_keys(made.index.catalogue, made.index.item_type)}
     columns |= {f"users {name}": from_numpy(users) for name, users in made.popularity.items()}

@@ -67,7 +67,7 @@ def make_lists(run: Run, index: Index, settings: Similar) -> StoredLists:
 
 
 @dataclass(frozen=True)
-class Made:
+class SignalLists:
     """Signals that are yet to be merged."""
 
     index: Index
@@ -77,7 +77,7 @@ class Made:
     @classmethod
     def of(
         cls, run: Run, index: Index, settings: Fit, now: int, given: Mapping[str, StoredLists]
-    ) -> "Made":
+    ) -> "SignalLists":
         """`given` has the lists that do not depend on the log. Ages count from `now`."""
         lists = {n: make_lists(shown_as(run, n), index, s) for n, s in recipes(settings).items()}
         first = lists["after" if settings.is_ordered else "learned"]

@@ -50,7 +50,7 @@ class _Examples:
     features: Array
     is_right: Mask
     lengths: Array
-    """Of the two above. This and the two below have a row for every user."""
+    """Each user's number of rows in `features` and `is_right`, which is 0 for the others."""
     test_sizes: Array
     baselines: Array
     """The recalls of `BEST_SELLERS` and `SELLING_NOW`."""
@@ -83,9 +83,9 @@ class _Examples:
 class _Trained:
     linear: list[list[float]]
     trees: files.Stored | None
-    """Both are given by the task that learns from every user."""
+    """With `linear`, the ranker. Only the task that learns from every user sets them."""
     figures: list[list[float]]
-    """Given by the others: `judged` on their own fold, after each of `_ROUNDS`."""
+    """Set by each fold's task: `judged` on that fold, after each of `_ROUNDS`."""
 
 
 def plain(signals: int, is_ordered: bool) -> Verdict:

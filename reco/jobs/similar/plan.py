@@ -97,9 +97,9 @@ class ListPlan:
     lengths: Array
     """For each item, the most entries that a task holds for it."""
     table_bytes: int
-    """What the tasks map between them, if it fits."""
+    """Bytes of the right matrix, which the tasks share as one mapped file if it fits."""
     scratch_bytes: int = 0
-    """What `prepare` writes."""
+    """Bytes that `prepare` writes to scratch."""
     derived: dict[str, float] = field(default_factory=dict)
     """Values worked out from the data for settings that were left open."""
 
