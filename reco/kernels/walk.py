@@ -20,6 +20,11 @@ class Cap:
     values: Csr
     most: int
 
+    def longest(self, listable: Mask) -> int:
+        """No list of these items is longer."""
+        values = self.values.take(np.flatnonzero(listable))
+        return len(np.unique(values.columns)) * self.most + int((values.lengths == 0).sum())
+
 
 def within_caps(lists: TopN, caps: Sequence[Cap], eligible: Mask) -> Mask:
     """Which `eligible` entries a walk down each list takes.

@@ -104,13 +104,15 @@ class Walked:
 
     model: Model
     rules: Walk
+    most: int
+    """The longest list that the caps allow. Asking for more would walk every ranking to its end."""
 
     def best(self, histories: Histories, top: int, boosts: Array | None = None) -> TopN:
         return walk(
             lambda users, asked: self.model.best(histories.take(users), asked, boosts),
             lambda users, lists: self.rules.taken(histories.take(users), lists),
             len(histories),
-            top,
+            min(top, self.most),
             len(self.rules.catalogue),
         )
 
@@ -155,8 +157,7 @@ def with_rules(
         rules.values(name, "--seen-by", *about, spelled=False)[0] for name in settings.seen_by or ()
     ]
     caps = caps_of(rules, *about)
-    return (
-        Walked(model, Walk(catalogue, skipped, seen_by, caps))
-        if skipped or seen_by or caps
-        else model
-    )
+    if not (skipped or seen_by or caps):
+        return model
+    most = min((cap.longest(factors > 0) for cap in caps), default=len(catalogue))
+    return Walked(model, Walk(catalogue, skipped, seen_by, caps), max(most, 1))

@@ -148,11 +148,7 @@ class Recommender:
         return ids.from_keys(pa.array(kept, ids.key_type(self._id_type)), self._id_type)
 
     def _history(self, given: Any, user: object) -> Histories:
-        # A Series holds weights by id, unless it is of text or is a frame's column of these ids.
-        is_text = getattr(getattr(given, "dtype", None), "kind", "") == "O"
-        is_weighted = (
-            hasattr(given, "items") and not is_text and getattr(given, "name", "") != self._heading
-        )
+        is_weighted = _holds_weights(given, self._heading)
         rows = given.items() if is_weighted else ((id, 1) for id in _each(given))
         found = []
         for step, (id, weight) in enumerate(rows):
@@ -183,6 +179,14 @@ class Recommender:
             id = id.as_py() if isinstance(id, pa.Scalar) else id
             return None if id is None else ids.parse_key(id, self._id_type)
         return None
+
+
+def _holds_weights(given: Any, heading: str) -> bool:
+    """A Series holds weights by id, unless it is of text, has no labels, or is a column of ids."""
+    if not hasattr(given, "index") or not hasattr(given, "dtype"):
+        return hasattr(given, "items")
+    is_unlabelled = getattr(given.index, "start", 1) == 0 and given.dtype.kind in "iu"
+    return not (is_unlabelled or given.dtype.kind == "O" or given.name == heading)
 
 
 def _each(given: object) -> list[object]:

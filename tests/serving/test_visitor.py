@@ -83,3 +83,10 @@ def test_what_is_refused(lists, tmp_path):
     users = reco.similar(oracle.table_of(ROWS), tmp_path / "users", of="users")
     with pytest.raises(reco.InputError, match="does not hold similar causes"):
         users.recommend([1])
+
+
+def test_a_series_without_labels_holds_ids():
+    pandas = pytest.importorskip("pandas")
+    lists = reco.similar(oracle.table_of([(1, 101), (1, 102), (2, 0), (2, 7)]))
+    assert lists.recommend(pandas.Series([101]))["cause_id"].to_pylist() == [102]
+    assert lists.recommend(pandas.Series({101: 3}))["score"].to_pylist() == [3]
