@@ -62,7 +62,8 @@ def baselines(
     else:
         models = {n: Boosted(m, listable.astype(np.float64)) for n, m in models.items()}
         if rules and (caps := caps_of(rules[0], *about)):
-            models = {n: Walked(m, Walk(catalogue, None, (), caps)) for n, m in models.items()}
+            walk, most = Walk(catalogue, None, (), caps), len(catalogue)
+            models = {n: Walked(m, walk, most) for n, m in models.items()}
     own = np.full(len(train.sizes), -1)
     own[scanned] = np.arange(len(scanned))
     return {name: _Renumbered(model, own, scanned) for name, model in models.items()}

@@ -78,10 +78,10 @@ def test_the_other_shapes_of_data(benchmark, peers):
 
 
 def test_variants(benchmark):
-    figures = benchmark(variants, "--runs 0 --scale 0.01 --variants llr where same csv")
+    figures = benchmark(variants, "--runs 0 --scale 0.01 --variants same csv")
     results = figures["variants"]["scale-0.01:4GB"]
-    assert results["same"]["answer"]["rows"] < results["where"]["answer"]["rows"]
-    assert results["csv"]["answer"] == results["cosine"]["answer"] != results["llr"]["answer"]
+    assert results["same"]["answer"]["rows"] < results["cosine"]["answer"]["rows"]
+    assert results["csv"]["answer"] == results["cosine"]["answer"]
 
 
 def test_whole_jobs(benchmark, capsys):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,11 +25,13 @@ def restore(out, state):
 @contextmanager
 def before_each_change(action):
     """Files appear by renaming, so these calls separate all the states that a reader can see."""
+    one_at_a_time = threading.RLock()
 
     def watched(call):
         def change(*arguments, **options):
-            action()
-            return call(*arguments, **options)
+            with one_at_a_time:  # The driver removes files on several threads.
+                action()
+                return call(*arguments, **options)
 
         return change
 

@@ -31,6 +31,8 @@ def emails():
 def test_every_list_of_the_shop_abides_by_its_rules(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     reco.generate("data/shop", shop=True)
+    header, *lines = (log := Path("data/shop/events.csv")).read_text().splitlines(keepends=True)
+    log.write_text("".join([header, *(row for row in lines if int(row.split(",")[1]) % 4 == 0)]))
     reco.run(JOBS / "shop.toml")
     printed = capsys.readouterr()
     assert printed.err.count("Using the index of an earlier step") == 1
