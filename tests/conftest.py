@@ -33,10 +33,11 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """A test that starts the command or a server, or reads real data, is slow unmarked."""
+    """Slow unmarked: benchmarks, property tests, and what uses a process or real data."""
     costly = {"cli", "redis_server", "s3_server", "postgres", "reference_data"}
     for item in items:
-        if costly & set(item.fixturenames):
+        is_long = item.path.parent.name == "benchmarks" or hasattr(item.obj, "hypothesis")
+        if is_long or costly & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from reco.config.conditions import Condition
 from reco.errors import InputError
 from reco.inputs import times, values
-from reco.inputs.evidence import MOST_VALUES
+from reco.inputs.batches import MOST_VALUES
 from reco.inputs.id_values import without_zero_fractions
 from reco.inputs.values import FALSE, TRUE, BadValue, Spelling
 from reco.storage import buffers, ids

@@ -9,10 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reco.inputs import id_values, nested, times, values
-from reco.inputs.batches import Batch
+from reco.inputs.batches import Batch, Evidence
 from reco.inputs.columns import Found
 from reco.inputs.conditions import Operand, parses_values
-from reco.inputs.evidence import Evidence
 from reco.inputs.selection import TIME_OPERAND, Rule, Selection
 from reco.inputs.values import BadValue, Spelling
 from reco.storage import buffers, ids

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from reco.errors import InputError
 from reco.inputs import batches
+from reco.inputs.batches import Evidence
 from reco.inputs.columns import Found, locate_by_header
-from reco.inputs.evidence import Evidence
 from reco.inputs.listing import folder_keys, is_storage_fault
 from reco.inputs.selection import Selection
 from reco.inputs.spans import Raw, Span, UnreadSpan, excluding_filter

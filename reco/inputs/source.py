@@ -9,13 +9,12 @@ from dataclasses import dataclass, replace
 
 from reco.config.reading import TextFormat
 from reco.errors import InputError
-from reco.inputs import frames, lake_tables, listing, parquet
-from reco.inputs.batches import Batch, merge_small
+from reco.inputs import frames, listing, parquet
+from reco.inputs.batches import Batch, Evidence, merge_small
 from reco.inputs.columns import Column, Found, bare, is_side_file
 from reco.inputs.csv.baskets import basket_spans
 from reco.inputs.csv.delimited import TextSpan, check_together, notice_of, text_spans
 from reco.inputs.csv.text_files import TextFile
-from reco.inputs.evidence import Evidence
 from reco.inputs.json_lines import json_spans
 from reco.inputs.selection import Selection
 from reco.inputs.spans import Span, UnreadSpan, excluding_filter, settle_spellings
@@ -111,7 +110,7 @@ def open_input(
         sources, fingerprint = list(map(files.shown, locations)), _fingerprint(entries)
         spans = _file_spans(entries, selection, settings, piece_rows)
         pieces, on_driver = _grouped(spans, piece_rows), False
-        is_snapshot = all(isinstance(entry, lake_tables.LiveFile) for entry in entries)
+        is_snapshot = all(isinstance(entry, listing.LiveFile) for entry in entries)
         if isinstance(source, Spooled):
             sources, fingerprint, on_driver = [], source.fingerprint, source.on_driver
     if not spans:

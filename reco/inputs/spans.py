@@ -9,11 +9,10 @@ import pyarrow as pa
 
 from reco.errors import InputError
 from reco.inputs import batches, nested, times, values
-from reco.inputs.batches import Batch
+from reco.inputs.batches import UNCLEAR, Batch, Evidence
 from reco.inputs.columns import Found
 from reco.inputs.conditions import Operand
 from reco.inputs.conversion import Conversion, empty_batch, folder_value
-from reco.inputs.evidence import UNCLEAR, Evidence
 from reco.inputs.selection import TIME_OPERAND, Selection
 from reco.inputs.values import BadValue, Spelling
 from reco.storage import buffers, files, ids

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from reco.errors import InputError
 from reco.inputs import values
-from reco.inputs.evidence import UNCLEAR
+from reco.inputs.batches import UNCLEAR
 from reco.inputs.values import BadValue, Shown, Spelling, trimmed
 from reco.storage import buffers, ids
 from reco.types import Array, Mask

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from reco.inputs.evidence import UNCLEAR, Evidence
+from reco.inputs.batches import UNCLEAR, Evidence
 from reco.kernels.ragged import offsets_of
 from reco.storage import buffers, ids
 from reco.types import Array, Mask

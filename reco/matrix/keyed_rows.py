@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reco.errors import InputError
-from reco.inputs.observations import Observations
+from reco.inputs.batches import Observations
 from reco.inputs.source import Input, Piece
 from reco.limits import limits
 from reco.storage import ids

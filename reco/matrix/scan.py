@@ -17,9 +17,8 @@ import pyarrow as pa
 from reco.engine.partition_plan import refuse_large_catalogue
 from reco.engine.stages import Run
 from reco.errors import InputError
-from reco.inputs.batches import Batch
+from reco.inputs.batches import Batch, Observations
 from reco.inputs.columns import LEFT
-from reco.inputs.observations import Observations
 from reco.inputs.source import Input, Piece
 from reco.limits import limits
 from reco.matrix.spill_files import write_spill_file

@@ -14,10 +14,9 @@ import pyarrow.compute as pc
 from reco.config.reading import TextFormat
 from reco.errors import InputError
 from reco.inputs import frames, values
-from reco.inputs.batches import Batch
+from reco.inputs.batches import Batch, Observations
 from reco.inputs.columns import Column, bare
 from reco.inputs.id_values import without_zero_fractions
-from reco.inputs.observations import Observations
 from reco.inputs.source import EmptyInput, Input, open_input
 from reco.limits import limits
 from reco.progress import say

@@ -12,9 +12,8 @@ from reco.engine.partition_plan import working_bytes
 from reco.engine.stages import Run
 from reco.engine.workspace import digest
 from reco.errors import InputError
-from reco.inputs.batches import Batch
+from reco.inputs.batches import Batch, seen, settle
 from reco.inputs.columns import Column
-from reco.inputs.observations import seen, settle
 from reco.inputs.source import Input, Piece, open_input
 from reco.kernels.dot_products import best_products
 from reco.kernels.matrices import TopN

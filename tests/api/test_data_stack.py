@@ -22,6 +22,8 @@ from tests import oracle
 from tests.oracle import listed
 from tests.postgres_server import postgres  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 ROWS = [(n % 23, n * n % 17) for n in range(120)]
 TABLE, EXPECTED = oracle.table_of(ROWS), oracle.similar(ROWS, top=3)
 CSV = "user_id,cause_id\n" + "".join(f"{user},{cause}\n" for user, cause in ROWS)

@@ -14,6 +14,8 @@ from tests.api.commands import pairs, reported
 from tests.faults.disk import contents
 from tests.oracle import listed
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 START = 20_000 * DAY
 DROP = "--max-drop 40% refuses that.* run once with --max-drop off"

@@ -12,6 +12,8 @@ from tests.oracle import listed
 from tests.redis_server import redis_server  # noqa: F401
 from tests.small_limits import squeezed
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
@@ -74,7 +76,6 @@ def test_diff_with_names():
     assert reported("diff", "old", "new")["counts"]["rows_kept"] == 1
 
 
-@pytest.mark.slow
 def test_imported_lists_work_as_recos_own(redis_server):  # noqa: F811
     table = oracle.table_of(oracle.rows_of(A={1, 2, 3}, B={1, 2}, C={1, 4}))
     test = oracle.table_of([(3, "B"), (4, "B")])
@@ -152,7 +153,6 @@ IDS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "form"),
     [("similar", form) for form in IDS]

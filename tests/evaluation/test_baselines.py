@@ -13,6 +13,8 @@ from reco.limits import use_limits
 from reco.results.text import figure_lines
 from tests.evaluation.oracle import SMALL_SHARDS, frame, plain_figures, plain_gain
 
+pytestmark = pytest.mark.slow
+
 START, AT = datetime(2024, 3, 1), 3
 _chance = random.Random(1)
 # Item n sells around day 2n, so the last week's best sellers are not those of all time.

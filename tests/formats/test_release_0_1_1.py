@@ -7,6 +7,8 @@ import pytest
 
 from tests.formats import cases
 
+pytestmark = pytest.mark.slow
+
 STORED = Path(__file__).with_name("0.1.1")
 ROWS = json.loads((STORED / "rows.json").read_text())
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from reco.config.options import option
 from reco.config.reading import MembershipFormat, RowFilter, column_option
+from reco.inputs.batches import Observations
 from reco.inputs.columns import columns_of
-from reco.inputs.observations import Observations
 from reco.inputs.source import open_input
 from reco.storage import ids
 

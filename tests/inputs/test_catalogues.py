@@ -15,6 +15,8 @@ from reco.config.similar import Similar
 from reco.matrix.rule_files import Rules
 from tests.oracle import listed
 
+pytestmark = pytest.mark.slow
+
 LOG = pa.table({"user_id": [1] * 5, "cause_id": list("ABCDE")})
 KEYS = pa.array(list("ABCDE"), pa.large_binary())
 
@@ -179,7 +181,6 @@ def test_values_numbers_and_ids(save):
         rules.numbers("tags", "--boost", *of)
 
 
-@pytest.mark.slow
 def test_a_bulky_rule_column_is_not_held(save):
     count = 200_000
     path = save("id,text\n" + "".join(f"{n},x{n // 2:01000}\n" for n in range(count)))

@@ -22,6 +22,8 @@ from reco.errors import InputError
 from reco.inputs.columns import flag_column, verdict_column
 from tests.inputs.reading import Read, Settings
 
+pytestmark = pytest.mark.slow
+
 H = "user_id,cause_id"
 WORDS = ["view", "cart", "Cart", "7", "07", "7.0", "10", "-2.5", "TRUE", "false", "yes", "1"]
 BIG = 2**53

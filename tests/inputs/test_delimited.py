@@ -11,6 +11,8 @@ from reco.inputs.csv import dialect, text_files
 from reco.inputs.csv.dialect import MAX_LINE_BYTES
 from tests.inputs.reading import Read, rows_of
 
+pytestmark = pytest.mark.slow
+
 ROWS = [(1, 10), (2, 10), (2, 20), (3, 30), (40, 20), (5, 10)]
 HEADER = "user_id,cause_id\n"
 

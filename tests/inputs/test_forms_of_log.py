@@ -20,6 +20,8 @@ from tests.inputs.reading import Read, rows_of
 from tests.oracle import listed
 from tests.s3_server import s3, s3_server  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 H = "user_id,cause_id"
 ORDERS = [(1, "A"), (1, "B"), (2, "B"), (2, "C")]
 SESSIONS = [
@@ -293,7 +295,6 @@ def test_a_delta_table_may_be_appended_to_during_the_run(tmp_path, monkeypatch):
     assert len(listed(reco.similar(lake))) == 6
 
 
-@pytest.mark.slow
 def test_a_delta_table_on_s3_over_plain_http(s3, tmp_path):  # noqa: F811
     write_deltalake(lake := tmp_path / "table", pa.table({"user_id": [1], "cause_id": [2]}))
     for path in filter(lambda path: path.is_file(), lake.rglob("*")):

@@ -10,6 +10,8 @@ from reco.errors import InputError
 from reco.inputs.id_values import MAX_ID_BYTES, typed_ids
 from tests.inputs.reading import Read, rows_of
 
+pytestmark = pytest.mark.slow
+
 SOME_UUID = uuid.UUID("0b1f4c1e-9a77-4c0e-8d53-2f6a1c9e7b10")
 
 

@@ -12,6 +12,8 @@ from tests import oracle
 from tests.oracle import listed
 from tests.small_limits import squeezed
 
+pytestmark = pytest.mark.slow
+
 ITEMS = 60
 ROWS = [(user, (user * 7 + n * n) % ITEMS) for user in range(40) for n in range(user % 7 + 2)]
 LOG = oracle.table_of(ROWS)
@@ -52,7 +54,6 @@ def walked(ranking, top, caps):
     return taken
 
 
-@pytest.mark.slow
 @settings(max_examples=12, phases=["generate"])
 @given(
     st.sampled_from(["lists", "model"]),
@@ -162,7 +163,6 @@ WITH_UNSOLD = pa.table(
 )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["lists", "model"])
 def test_live_rules_hold_for_items_that_the_model_lacks(models, kind):
     model, among = models[kind][0], [SOLD_OUT, NEW, UNHEARD_OF]

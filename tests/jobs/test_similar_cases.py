@@ -10,6 +10,8 @@ import pytest
 import reco
 from tests.oracle import listed, rows_of, table_of
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def similar(tmp_path_factory):
@@ -68,7 +70,6 @@ def test_a_smaller_top_is_a_prefix(similar, top):
     assert [(row[1], row[4]) for row in rows] == [("C", 3), ("D", 2), ("B", 1)][:top]
 
 
-@pytest.mark.slow
 def test_one_user_in_everything(similar):
     rows = similar([(1, cause) for cause in range(20000)], top=2, memory="700MB")
     assert len(rows) == 40000
@@ -76,7 +77,6 @@ def test_one_user_in_everything(similar):
     assert {row[1] for row in rows} == {0, 1, 2}
 
 
-@pytest.mark.slow
 def test_more_workers_than_data(similar):
     rows = similar(rows_of(A={1, 2}, B={1, 2, 3}), measure="jaccard", workers=4)
     assert rows == [("A", "B", 1, 2 / 3, 2), ("B", "A", 1, 2 / 3, 2)]

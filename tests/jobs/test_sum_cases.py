@@ -14,6 +14,8 @@ from tests.oracle import listed, rows_of, table_of
 from tests.small_limits import squeezed
 from tests.sums_oracle import stored
 
+pytestmark = pytest.mark.slow
+
 SHOP = table_of(rows_of(A={1, 2}, B={1, 2}, C={2}))
 NOON = datetime(2024, 3, 10, 12, tzinfo=UTC)
 
@@ -40,7 +42,6 @@ def test_items_without_a_list_are_counted(folder, lists, capsys):
         reco.recommend(held.slice(0, 2), folder(), lists=lists)
 
 
-@pytest.mark.slow
 def test_friends_of_friends(cli, tmp_path):
     (edges := tmp_path / "edges.csv").write_text("from,to\nb,c\nd,c\ne,f\na,b\na,d\na,e\n")
     cli("suggest", edges, "-o", tmp_path / "out", "--workers", 2)

@@ -13,6 +13,8 @@ import reco
 from reco.results.text import list_lines
 from tests.redis_server import redis_server  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 ITEMS = list("ABCDEFGH")
 _chance = random.Random(3)
 LOG = pa.Table.from_pylist(
@@ -135,7 +137,6 @@ def test_each_rule_shows_for_lists(files, rule):
     assert mentions(verdicts(result, range(4)), text)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("rules", [["at_most", "boost", "pin", "skip"], ["seen_by"]])
 def test_the_rules_show_together_for_a_model(files, model, rules):
     options = {name: value for rule in rules for name, value in RULES[rule][0].items()}
@@ -151,7 +152,6 @@ def test_lists_that_skip_their_past_say_that_it_is_gone(files):
     assert "earlier lists, which cannot be read again" in answer.verdict and not answer.warnings
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"seen": "none", "weight_column": "n", "where": "n>0"}])
 def test_a_models_score_is_worked_out_again(model, options):
     result = reco.recommend(LOG, model=model, top=200, **options)
@@ -168,7 +168,6 @@ def test_a_models_score_is_worked_out_again(model, options):
     assert float(answer.steps[-1][0]) == pytest.approx(rows[1]["score"], rel=1e-5)
 
 
-@pytest.mark.slow
 def test_a_model_and_its_lists_can_be_inspected(model, tmp_path):
     names = pa.table({"id": ITEMS, "name": [f"Item {each}" for each in ITEMS]})
     picks = reco.open(reco.recommend(LOG, tmp_path / "picks", model=model).path, names)

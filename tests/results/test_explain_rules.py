@@ -9,6 +9,8 @@ import pytest
 import reco
 from tests import oracle
 
+pytestmark = pytest.mark.slow
+
 LOG = """user_id,cause_id,event,rating,day
 1,A,view,9,2024-03-01
 2,A,view,9,2024-03-01

@@ -10,6 +10,8 @@ import pytest
 import reco
 from tests.results.folders import recommend_part, similar_part, write_folder
 
+pytestmark = pytest.mark.slow
+
 HOSTILE = ["<script>alert(1)</script>", r"$\oops$ or $5", '"><img src=x>', "猫\x00"]
 
 

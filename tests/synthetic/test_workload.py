@@ -4,6 +4,8 @@ import pytest
 from reco.synthetic import workload
 from reco.synthetic.workload import TOPICS, Workload
 
+pytestmark = pytest.mark.slow
+
 
 def work_per_row(user_ids):
     counts = np.unique(user_ids, return_counts=True)[1]
