@@ -60,8 +60,7 @@ class Ranker:
 
     def _linear_terms(self, features: Array) -> Array:
         terms: Array = features / np.array(self.scales, np.float32)
-        terms += 1
-        np.log(terms, out=terms)  # Unlike `log1p`, it is vectorised without AVX-512.
+        np.log1p(terms, out=terms)
         terms *= np.array(self.weights, np.float32)
         return terms
 
