@@ -106,7 +106,7 @@ def recommend_job(source: Source, settings: Recommend, out: str) -> Job:
 
 def _compute(opened: _Opened, run: Run, source: Input) -> Outcome | None:
     settings, names = opened.settings, (source.names["user"], source.names["item"])
-    refuse_repeated_names(*names, "because", "reason", "recommended_at")
+    refuse_repeated_names(*names, "because", "recommended_at", *["reason"] * bool(settings.model))
     if opened.previous:
         _check_same_columns(opened.previous, names)
     present = opened.timing.present(run)

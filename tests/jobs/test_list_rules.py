@@ -207,3 +207,11 @@ def test_a_catalogue_that_was_cut_short_replaces_nothing(models, tmp_path):
     reco.recommend(LOG, tmp_path, items=items, **options)
     with pytest.raises(reco.InputError, match="20 ids in --items"):
         reco.recommend(LOG, tmp_path, items=items[:20], **options)
+
+
+def test_an_id_column_may_be_called_reason_where_the_result_has_none(models):
+    log = LOG.rename_columns(["user_id", "reason"])
+    found = reco.recommend(log, lists=models["lists"][0], item_column="reason", top=ITEMS)
+    assert by_owner(found) == models["lists"][1]
+    with pytest.raises(reco.InputError, match="two columns called 'reason'"):
+        reco.recommend(log, model=models["model"][0], item_column="reason")
