@@ -14,9 +14,8 @@ from reco.config.reading import (
     column_option,
     features_option,
     name_or_position,
-    time_or_duration,
 )
-from reco.config.recommend import Recommend, half_life_text
+from reco.config.recommend import Recommend, half_life_text, now_option
 from reco.config.rules import CatalogueFile, ListingRules, Seen
 from reco.config.similar import Similar
 from reco.errors import InputError
@@ -56,13 +55,7 @@ class Popular(ListingRules, RowFilter, MembershipFormat):
         metavar="AGE",
         parse=half_life_text,
     )
-    now: str | None = option(
-        None,
-        "The present. [default: the clock; for --half-life, the newest row]",
-        metavar="TIME",
-        parse=time_or_duration,
-        is_data=True,
-    )
+    now: str | None = now_option()
 
     def check(self) -> None:
         super().check()

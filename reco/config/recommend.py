@@ -29,6 +29,16 @@ def half_life_text(value: Any) -> str:
     return text
 
 
+def now_option() -> Any:
+    return option(
+        None,
+        "The present. [default: the clock; for --half-life, the newest row]",
+        metavar="TIME",
+        parse=time_or_duration,
+        is_data=True,
+    )
+
+
 def _events(value: Any) -> tuple[str, ...]:
     given = value if isinstance(value, list | tuple | set) else str(value).split(",")
     events = {str(event).strip() for event in given}
@@ -79,13 +89,7 @@ class Recommend(ListRules, RowFilter, MembershipFormat):
         is_data=True,
         narrows=True,
     )
-    now: str | None = option(
-        None,
-        "The present. [default: the clock; for --half-life, the newest row]",
-        metavar="TIME",
-        parse=time_or_duration,
-        is_data=True,
-    )
+    now: str | None = now_option()
     events: tuple[str, ...] | None = option(
         None,
         "Only rows of these kinds make a user active.",

@@ -1,5 +1,6 @@
 """What a blend knows: several lists for each item and its popularity, as candidates' features."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -56,16 +57,7 @@ class Signals:
 
     @cached_property
     def feature_names(self) -> list[tuple[str, str]]:
-        """Each feature's signal, and which of that signal's features it is."""
-        weighings = WEIGHINGS[: 3 if self.is_ordered else 1]
-        return [
-            *((name, way) for way in (*weighings, "unscaled", "peak") for name in self.names),
-            *((name, way) for name in (MERGED, AGAIN) for way in weighings),
-            (AGAIN, "rows"),
-            *((POPULAR, half_life) for half_life in self.popularity),
-            (HISTORY, "items"),
-            (HISTORY, "steps"),
-        ]
+        return feature_names(self.names, self.popularity, self.is_ordered)
 
     @cached_property
     def signal_of_feature(self) -> Array:
@@ -172,6 +164,21 @@ class Signals:
         again[ways + 1 : -2] = self._shares.take(candidates.columns, axis=1)
         again[-2:] = np.stack([weighed.items.lengths, weighed.steps]).repeat(candidates.lengths, 1)
         return np.ascontiguousarray(features.T)
+
+
+def feature_names(
+    names: Collection[str], popularity: Iterable[str], is_ordered: bool
+) -> list[tuple[str, str]]:
+    """Each feature's signal, and which of that signal's features it is."""
+    weighings = WEIGHINGS[: 3 if is_ordered else 1]
+    return [
+        *((name, way) for way in (*weighings, "unscaled", "peak") for name in names),
+        *((name, way) for name in (MERGED, AGAIN) for way in weighings),
+        (AGAIN, "rows"),
+        *((POPULAR, half_life) for half_life in popularity),
+        (HISTORY, "items"),
+        (HISTORY, "steps"),
+    ]
 
 
 def in_turn(lists: Csr, parts: Array) -> tuple[Csr, Array]:

@@ -30,6 +30,7 @@ from reco.matrix.shuffle import Shard, ShardRows, Shuffle
 from reco.matrix.stored_lists import StoredLists
 from reco.matrix.user_matrix import Weighing
 from reco.models.fitted import ABOUT, ITEMS, MODEL_VERSION, TREES
+from reco.models.signals import feature_names
 from reco.progress import answer, say
 from reco.storage import files, ids, keys
 from reco.storage.buffers import from_numpy
@@ -82,7 +83,7 @@ def _compute(settings: Fit, rules: Rules, run: Run, source: Input) -> Outcome | 
         verdict = train(run, signals, sample, settings.excludes_seen, validation.repeats)
     made = SignalLists.of(run.within("all-rows"), index, settings, scanned.newest or 0, given)
     refuse_repeated_names(*names, *made.lists)
-    verdict = verdict or plain(len(made.lists), settings.is_ordered)
+    verdict = verdict or plain(feature_names(made.lists, made.popularity, settings.is_ordered))
     parts = made.write(run, names)
 
     about = {

@@ -17,7 +17,7 @@ from reco.models.blend import blocks_of
 from reco.models.popular import Popular
 from reco.models.protocol import Histories
 from reco.models.ranker import Ranker, learn
-from reco.models.signals import HISTORY, MERGED, POPULAR, Signals
+from reco.models.signals import HISTORY, MERGED, POPULAR, WEIGHINGS, Signals
 from reco.storage import files
 from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array, Mask
@@ -88,9 +88,9 @@ class _Trained:
     """Set by each fold's task: `judged` on that fold, after each of `_ROUNDS`."""
 
 
-def plain(signals: int, is_ordered: bool) -> Verdict:
+def plain(features: list[tuple[str, str]]) -> Verdict:
     """For a log that is too small to judge by: the merged list over the whole history."""
-    return Verdict(Ranker(feature=signals * (5 if is_ordered else 3)), MERGED, {}, 0)
+    return Verdict(Ranker(feature=features.index((MERGED, WEIGHINGS[0]))), MERGED, {}, 0)
 
 
 def train(

@@ -3,7 +3,6 @@
 Under `--of users` the two words trade places, as everywhere past the scan.
 """
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -14,7 +13,6 @@ from reco.engine.stages import Run
 from reco.jobs.similar.plan import ListPlan, product_plan
 from reco.kernels.allowed import Allowed
 from reco.kernels.count import CountingKernel
-from reco.kernels.matrices import Kernel
 from reco.kernels.measures import MEASURES, Scorer
 from reco.kernels.sum import MeasureKernel, Numbering
 from reco.limits import limits
@@ -43,7 +41,7 @@ def plan_overlaps(run: Run, index: Index, settings: Similar, allowed: Allowed) -
             allowed=allowed,
             tuning=limits().counting,
         )
-        return product_plan(gather, partial(_at, counting), ItemQueries.of(index), settings.top)
+        return product_plan(gather, counting, ItemQueries.of(index), settings.top)
 
     is_cosine = settings.is_weighted
     users = ItemQueries.of(index, None if is_cosine else settings.alpha)
@@ -66,8 +64,4 @@ def plan_overlaps(run: Run, index: Index, settings: Similar, allowed: Allowed) -
         allowed=allowed,
         tuning=limits().summing,
     )
-    return product_plan(gather, partial(_at, summing), users, settings.top)
-
-
-def _at(build: Callable[..., Kernel], top: int) -> Kernel:
-    return build(top=top)
+    return product_plan(gather, summing, users, settings.top)

@@ -42,12 +42,12 @@ class Product:
     right: Gather
     kernel: Kernel
     left: Queries
-    kernel_of: Callable[[int], Kernel] | None = None
-    """Builds the kernel for another length of list."""
+    kernel_of: Callable[..., Kernel] | None = None
+    """Builds the kernel for another length of list, given as `top`."""
 
     def longer(self, top: int) -> "Product":
         assert self.kernel_of
-        return replace(self, kernel=self.kernel_of(top))
+        return replace(self, kernel=self.kernel_of(top=top))
 
     def top_n(self, items: slice, wanted: Mask | None = None) -> TopN:
         pa.default_memory_pool().release_unused()  # The scan's buffers would crowd out the matrix.
@@ -122,10 +122,10 @@ class ListPlan:
 
 
 def product_plan(
-    right: Gather, kernel_of: Callable[[int], Kernel], left: Queries, top: int
+    right: Gather, kernel_of: Callable[..., Kernel], left: Queries, top: int
 ) -> ListPlan:
     top, work = min(top, right.columns), left.cells * CELL
-    product = Product(right, kernel_of(top), left, kernel_of)
+    product = Product(right, kernel_of(top=top), left, kernel_of)
     return ListPlan(
         lambda: product, work, np.minimum(work, top), right.joined_bytes(product.kernel)
     )
