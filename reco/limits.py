@@ -15,7 +15,7 @@ from reco.kernels.sum import SumTuning
 
 @dataclass(frozen=True)
 class Limits:
-    piece_rows: int = 2_000_000
+    piece_rows: int = 1_000_000
     """Rows in a piece of the input, which is the least that one task reads."""
     batch_rows: int = 1 << 17
     """Rows decoded at a time."""

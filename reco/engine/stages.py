@@ -88,8 +88,15 @@ class Run:
                 for position, result in finishing:
                     results[pending[position]] = result
                     advance(weights[pending[position]])
+                    self._flush_staged(result)
             self.seconds[stage] = round(self.seconds.get(stage, 0) + time.monotonic() - started, 3)
         return [results[number] for number in range(count)]
+
+    def _flush_staged(self, result: object) -> None:
+        """The commit waits until its parts are on the disk. They get there while others are made."""
+        for file in files_in(result):
+            if files.parent(file.uri) == self.staged:
+                files.flush(file.uri)
 
     def _uri_of(self, stage: str, number: int) -> str:
         return self.uri(stage, str(number))
@@ -121,15 +128,15 @@ class Run:
         """Replace a stage's results by ones that name fewer files, and remove the other files."""
         self._note_peak()
 
-        def trim(number: int) -> R:
-            old, new = results[number], trimmed(results[number])
-            if spent := set(files_in(old)) - set(files_in(new)):
-                self._checkpoint(stage, number, type(new)).store(new)
-                for file in spent:
-                    files.remove(file.uri)
-            return new
+        new = list(map(trimmed, results))
+        spent = [set(files_in(old)) - set(files_in(kept)) for old, kept in zip(results, new, strict=True)]
 
-        results[:] = concurrently(trim, range(len(results)))
+        def store(number: int) -> None:
+            self._checkpoint(stage, number, type(new[number])).store(new[number])
+
+        concurrently(store, [number for number, some in enumerate(spent) if some])
+        remove_scratch(*(file.uri for some in spent for file in some))
+        results[:] = new
 
     def scratch_bytes(self) -> int:
         return sum(entry.size for entry in files.list_files(self.scratch))

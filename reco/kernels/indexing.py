@@ -82,4 +82,4 @@ def _transposed(
         np.left_shift(matrix.columns[entries], bits, out=packed[entries], dtype=np.int64)
         packed[entries] |= repeated(labels[users], lengths[users])
     packed, values = sort_with(packed, {} if matrix.values is None else {"": matrix.values}, bits)
-    return packed.searchsorted(np.arange(items + 1) << bits), packed, values.get("")
+    return offsets_of(np.bincount(matrix.columns, minlength=items)), packed, values.get("")

@@ -18,43 +18,29 @@ def offsets_of(lengths: Array) -> Array:
 
 
 def spans(starts: Array, lengths: Array) -> Array:
-    """All of `arange(start, start + length)` end to end, as int64.
-
-    It adds up steps of one, with a jump at each row's start. `np.repeat` would mispredict a branch
-    for every short row, and take three times as long, but it needs fewer calls for a few rows.
-    """
-    if len(lengths) <= _FEW_ROWS:
-        lengths = lengths.astype(np.int64, copy=False)
-        shifts = starts.astype(np.int64, copy=False) - lengths.cumsum() + lengths
-        places: Array = shifts.repeat(lengths)
-        places += np.arange(len(places))
-        return places
-    if np.count_nonzero(lengths) < len(lengths):
-        filled = np.flatnonzero(lengths)
-        starts, lengths = starts.take(filled), lengths.take(filled)
+    """All of `arange(start, start + length)` end to end, as int64."""
     offsets = offsets_of(lengths)
-    steps = np.ones(offsets[-1], np.int64)
-    jumps = starts.astype(np.int64)
-    jumps[1:] -= jumps[:-1] + lengths[:-1] - 1
-    steps[offsets[:-1]] = jumps
-    return steps.cumsum(out=steps)
+    return _stepped(starts.astype(np.int64, copy=False) - offsets[:-1], offsets, 1)
 
 
 def repeated(values: Array, lengths: Array) -> Array:
-    """`np.repeat` of int64 values, by the method of `spans`, and so faster for short rows."""
-    filled = np.flatnonzero(lengths)
-    offsets = offsets_of(lengths.take(filled))
-    steps = np.zeros(offsets[-1], np.int64)
-    steps[offsets[:-1]] = np.diff(values.take(filled), prepend=0)
-    return steps.cumsum(out=steps)
+    """`np.repeat` of int64 values, and faster for short rows."""
+    return _stepped(values, offsets_of(lengths), 0)
 
 
-def row_numbers(lengths: Array) -> Array:
-    """The row of every value, for rows that are not empty: [2, 1] gives [0, 0, 1], as int64."""
-    offsets = offsets_of(lengths)
-    steps = np.zeros(offsets[-1], np.int64)
-    steps[offsets[1:-1]] = 1
-    return steps.cumsum(out=steps)
+def _stepped(values: Array, offsets: Array, step: int) -> Array:
+    """At each position: its row's value, plus `step` times the position.
+
+    It adds up steps, with a jump at each row's start. `np.repeat` would mispredict a branch for
+    every short row, and take three times as long, but it needs fewer calls for a few rows.
+    """
+    if len(values) <= _FEW_ROWS:
+        flat: Array = values.repeat(offsets[1:] - offsets[:-1]) + np.arange(offsets[-1]) * step
+        return flat
+    steps = np.full(offsets[-1] + 1, step, np.int64)
+    steps[0] = values[0]
+    np.add.at(steps, offsets[1:-1], values[1:] - values[:-1])
+    return steps.cumsum(out=steps)[:-1]
 
 
 def sum_by_row(values: Array, offsets: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 from reco.kernels.allowed import Allowed
 from reco.kernels.matrices import CELL, Csr, PaddedRows, Pieces, blank_cell
 from reco.kernels.ragged import stable_order
-from reco.kernels.rank import cuts_below
+from reco.kernels.rank import near_the_top
 from reco.kernels.row_sums import Candidates, RowSums
 from reco.kernels.totals import SumTuning, Totals, WholeTotals, rounded
 from reco.types import Array
@@ -61,7 +61,7 @@ class SummingKernel(RowSums):
         else:  # Terms cancel, so the error may be any share of the sum.
             errors = totals.errors(np.arange(len(totals.sums)), len(rows))
             lows, highs = scaled(totals.sums - errors), scaled(totals.sums + errors)
-        return (highs > cuts_below(lows, self.top, self.cutoff)).reshape(-1)
+        return near_the_top(lows, highs, self.top, self.cutoff).reshape(-1)
 
     def _scales(self, rows: Array, columns: Array) -> tuple[Array, Array | float]:
         return columns.astype(np.int32), 1.0 if self.factors is None else self.factors.take(columns)
@@ -188,12 +188,14 @@ class MeasureKernel(RowSums):
         if whole is None:
             return self._of_long_row(pieces, row)
         stripes = whole.packed.reshape(_STRIPES, -1)
-        greatest = whole.unpacked(stripes.max(axis=0))
-        assert greatest.counts is not None
+        greatest = stripes.max(axis=0)
         divisors = self.group_divisors + self._shrinks(rows) if self.shrink else self.group_divisors
-        at_most, at_least = greatest.sums / divisors
-        at_least *= (greatest.counts >= self.min_common) & (not self.allowed.differs_by_row)
-        groups = np.flatnonzero(at_most > cuts_below(at_least[None], self.top + 1, 0)[0])
+        at_most, at_least = (greatest >> whole.count_bits).astype(float) / divisors
+        if self.allowed.differs_by_row:
+            at_least.fill(0)
+        elif self.min_common > 1:
+            at_least *= whole.unpacked(greatest).counts >= self.min_common
+        groups = np.flatnonzero(near_the_top(at_least[None], at_most[None], self.top + 1, 0))
         numbers = (np.arange(_STRIPES)[:, None] * stripes.shape[1] + groups).reshape(1, -1)
         totals = whole.unpacked(whole.packed.take(numbers[0]))
         return self._candidates(rows, numbers, totals, self._may_win(rows, numbers, totals))
@@ -221,7 +223,7 @@ class MeasureKernel(RowSums):
             items = items if columns is None else items.take(columns, mode="clip")
             rough *= self.allowed.pairs(rows[:, None], np.minimum(items, self.columns - 1))
         # One more than asked for, since one of them may be the item itself.
-        return (rough > cuts_below(rough, self.top + 1, 0)).reshape(-1)
+        return near_the_top(rough, rough, self.top + 1, 0).reshape(-1)
 
     def _scales(self, rows: Array, columns: Array) -> tuple[Array, Array]:
         items = self.numbering.items.take(columns)

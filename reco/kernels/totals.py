@@ -37,9 +37,9 @@ class SumTuning:
     dense_cells: tuple[int, int] = (1 << 11, 1 << 17)
     """A row gets a total for every column once its terms are `dense_share` of the columns. That
     threshold, in cells, is held between these bounds."""
-    lookup_size: int = 1 << 19
+    lookup_size: int = 1 << 20
     """Rows × columns that `shared_slots` looks up at once."""
-    ranked_at_once: int = 1 << 14
+    ranked_at_once: int = 1 << 16
     """Candidates ranked together."""
 
 

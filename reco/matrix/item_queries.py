@@ -10,7 +10,7 @@ from reco.engine.node_cache import nearby
 from reco.engine.stages import Run
 from reco.kernels.indexing import user_lengths
 from reco.kernels.matrices import CELL, QueryRows
-from reco.kernels.ragged import slices_within
+from reco.kernels.ragged import slices_within, sum_by_row
 from reco.kernels.totals import rounded
 from reco.matrix.gather import ShardedMatrix
 from reco.matrix.index import Index
@@ -88,10 +88,12 @@ def sum_user_weights(run: Run, stage: str, users: ItemQueries, power: int) -> Ar
 
 
 def _add_weights(users: ItemQueries, power: int, items: slice, uri: str) -> files.Stored:
-    sums = np.zeros(items.stop - items.start)
+    sums = np.zeros(items.stop - items.start, np.int64 if users.has_whole_weights else float)
     for part in users.parts(items):
         assert part.weights is not None
-        # As the kernel adds a large row, so that equal items score 1 even where sums round.
-        rows = np.repeat(np.arange(len(sums)), np.diff(part.offsets))
-        np.add.at(sums, rows, part.weights.astype(np.float64, copy=False) ** power)
-    return write_arrays(uri, {"sums": sums})
+        powers = part.weights.astype(sums.dtype) ** power
+        if users.has_whole_weights:
+            sums += sum_by_row(powers, part.offsets)
+        else:  # One user after another, wherever the shards are cut.
+            np.add.at(sums, np.repeat(np.arange(len(sums)), np.diff(part.offsets)), powers)
+    return write_arrays(uri, {"sums": sums.astype(float)})

@@ -145,14 +145,14 @@ class Rules:
             matcher.refuse_lost_zeros("--pin")
         if len(pins) > _MOST_PINS:
             raise InputError(f"--pin has {len(pins):,} ids, and the most is {_MOST_PINS}.")
-        if len(new := pins.filter(~keys.is_among(pins, catalogue))):
+        if len(new := keys.without(pins, catalogue)):
             self._check_new_pins(new, catalogue, id_type, id_column)
         return pins
 
     def _check_new_pins(self, new: Keys, catalogue: Keys, id_type: IdType, id_column: str) -> None:
         """An id that has no rows is a new product, or else a slip that would top every list."""
         if "items" in self.sources:
-            new = new.filter(~keys.is_among(new, self.ids(id_type, id_column)))
+            new = keys.without(new, self.ids(id_type, id_column))
         if not len(new):
             return
         name = ids.spelled(ids.from_keys(new[:1], id_type))[0]

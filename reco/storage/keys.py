@@ -136,6 +136,10 @@ def is_among(keys: Keys, others: Keys) -> Mask:
     return to_numpy(pc.is_in(keys, value_set=others))
 
 
+def without(keys: Keys, others: Keys) -> Keys:
+    return take(keys, np.flatnonzero(~is_among(keys, others)))
+
+
 def count_below(catalogue: Keys, key: Key, *, or_equal: bool) -> int:
     search = bisect.bisect_right if or_equal else bisect.bisect_left
     return search(catalogue, key, key=lambda scalar: scalar.as_py())

@@ -151,12 +151,12 @@ def _watched_nearby(stored):
     return _nearby(stored)
 
 
-def _watched_removal(folder):
+def _watched_removal(*uris):
     """A local disk is slow to free pages. To a store, it is a listing and a batch of deletions."""
     trace, started = _trace(), time.perf_counter()
-    _remove_scratch(folder)
+    _remove_scratch(*uris)
     trace.seconds -= time.perf_counter() - started
-    trace.read[folder] = [0, 2]
+    trace.read.update((uri, [0, 2]) for uri in uris[:1])
 
 
 def _watched_steps(folder, steps):

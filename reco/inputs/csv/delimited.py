@@ -19,7 +19,7 @@ from reco.inputs.csv.samples import is_column_name, is_number, resembles
 from reco.inputs.csv.text_files import OPEN_QUOTE, TextFile
 from reco.inputs.selection import Selection
 from reco.inputs.spans import Raw, Span
-from reco.inputs.values import trimmed
+from reco.inputs.values import holds, trimmed
 from reco.storage import buffers
 
 
@@ -153,9 +153,11 @@ class TextSpan(Span):
 
 
 def _may_hold(texts: pa.Array, name: str) -> bool:
-    """A quick test, which a column of numbers fails."""
-    letters = re.findall("[A-Za-z_]", name) or not name.isascii()
-    return bool(letters) and int(buffers.offsets_and_bytes(texts)[1].max(initial=0)) >= ord("A")
+    """A quick test, which numbers fail, and most text: it must have each of the name's letters."""
+    letters = set(re.findall("[a-z_]", name.lower()))
+    if not letters:
+        return not name.isascii()
+    return all(holds(texts, (letter + letter.upper()).encode()) for letter in sorted(letters))
 
 
 def _parse(block: Block, dialect: Dialect, width: int, wanted: list[str]) -> pa.Table:

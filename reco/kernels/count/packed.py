@@ -13,7 +13,7 @@ from reco.kernels.count.counters import count_into
 from reco.kernels.count.neighbours import Neighbours
 from reco.kernels.count.tuning import CountTuning
 from reco.kernels.matrices import CELL, QueryRows, blank_table, cells_for
-from reco.kernels.ragged import offsets_of, row_numbers, slices_within, spans
+from reco.kernels.ragged import offsets_of, repeated, slices_within, spans
 from reco.types import Array
 
 _LOW_NIBBLES = np.uint64(0x0F0F_0F0F_0F0F_0F0F)
@@ -131,7 +131,8 @@ def _split(
         numbers = table.take(spans(first_cell[some], cell_count[some]), axis=0)
         columns = popular.column_by_number.take(numbers)
         flags = np.zeros((some.stop - some.start, rare + 2), np.uint8)
-        flags.ravel()[(row_numbers(cell_count[some]) * flags.shape[1])[:, None] + columns] = 1
+        row_starts = repeated(np.arange(len(flags)) * flags.shape[1], cell_count[some])
+        flags.ravel()[row_starts[:, None] + columns] = 1
         rows[1:][some] = flags[:, :half] + flags[:, half:rare] * np.uint8(16)
 
         places = np.flatnonzero(columns == rare)
