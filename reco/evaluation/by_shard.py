@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from reco.evaluation.metrics import accuracy, try_model
-from reco.evaluation.streams import ONLY_SEEN, TEST_ROW, TRAIN_ROW, is_train_row
+from reco.evaluation.streams import MODELS_ROW, ONLY_SEEN, TEST_ROW, TRAIN_ROW, is_train_row
 from reco.kernels.by_row import united
 from reco.kernels.matrices import Csr
 from reco.kernels.ragged import offsets_of, places_in, run_starts, sorted_distinct
@@ -45,6 +45,8 @@ class Collected:
     """Distinct test rows, repeats included."""
     repeats: int
     """Those that their user has seen or, where nothing counts as seen, has in the train rows."""
+    leaked: int
+    """Of the others, those that the result's lists or model was made from."""
 
 
 def collect(judging: Judging, shard: Shard, uri: str) -> Collected:
@@ -52,12 +54,13 @@ def collect(judging: Judging, shard: Shard, uri: str) -> Collected:
     rows = read_shard(shard)
     tags, bits = rows.values["tag"], rows.packing.item_bits
     is_seen = np.isin(tags, [TRAIN_ROW, ONLY_SEEN]) & judging.excludes_seen
-    test_pairs, train_pairs, seen_pairs = (
+    test_pairs, train_pairs, seen_pairs, models_pairs = (
         sorted_distinct(rows.pairs[chosen])
-        for chosen in (tags == TEST_ROW, is_train_row(tags), is_seen)
+        for chosen in (tags == TEST_ROW, is_train_row(tags), is_seen, tags == MODELS_ROW)
     )
     is_repeat = places_in(seen_pairs if judging.excludes_seen else train_pairs, test_pairs) >= 0
     is_repeat &= judging.predicts_input_rows
+    leaked = int(np.count_nonzero(places_in(models_pairs, test_pairs[~is_repeat]) >= 0))
     if judging.repeats == "skip":
         test_pairs = test_pairs[~is_repeat]
     listed_pairs, ranks = rows.pairs[tags > 0], tags[tags > 0]
@@ -73,7 +76,7 @@ def collect(judging: Judging, shard: Shard, uri: str) -> Collected:
         arrays[f"{name} columns"] = rows.packing.items(pairs[user_rows >= 0]).astype(np.uint32)
     if judging.lists_its_own_kind:
         arrays["own cause"] = keys.positions(shard.catalogue.load(), arrays["users"])
-    return Collected(write_arrays(uri, arrays), len(is_repeat), int(is_repeat.sum()))
+    return Collected(write_arrays(uri, arrays), len(is_repeat), int(is_repeat.sum()), leaked)
 
 
 def train_rows_only(shard: Shard, rows: ShardRows) -> ShardRows:

@@ -112,6 +112,8 @@ class Evaluation:
     test: Input
     train: Rows | None
     """What the lists were made from."""
+    behind: Input | None
+    """What their own `--lists` or `--model` was made from, if that is other rows."""
     has_times: bool
     """Whether the role `time` of `train` holds times, and not just an order."""
     rules: Sequence[Rules] | None
@@ -161,6 +163,8 @@ def _all_rows(evaluation: Evaluation) -> Input:
     if evaluation.train:
         roles = evaluation.listed_role, judging.predicts_input_rows
         sources.append(streams.train_rows(evaluation.train, *roles, has_times))
+    if evaluation.behind:
+        sources.append(streams.models_rows(evaluation.behind, has_times))
     return concatenated(sources)
 
 
@@ -169,6 +173,13 @@ def _check_repeats(judging: Judging, collected: Sequence[Collected]) -> None:
     rows, repeats = (sum(getattr(each, name) for each in collected) for name in ("rows", "repeats"))
     if not rows:
         raise InputError("The test input is empty: it has no row with both ids.")
+    leaked = sum(each.leaked for each in collected)
+    if judging.repeats != "keep" and 2 * leaked > rows - repeats:
+        raise InputError(
+            f"The result's --lists or --model was made from rows that hold {leaked:,} of the "
+            f"{rows:,} test rows, which would flatter every figure. Make it from the train rows "
+            "alone, and recommend again. If those are true repeats, add --repeats keep."
+        )
     held = f"The result's input already holds {repeats:,} of the {rows:,} test rows"
     remake = "Make the result from the train rows alone, as `reco split` writes them."
     if judging.repeats == "skip":

@@ -20,7 +20,7 @@ from reco.matrix.rewritten import rewritten
 from reco.storage import buffers, ids
 from reco.types import Array, IdType, Mask
 
-TEST_ROW, TRAIN_ROW, TRAIN_ROW_NOT_SEEN, ONLY_SEEN = 0, -1, -2, -3
+TEST_ROW, TRAIN_ROW, TRAIN_ROW_NOT_SEEN, ONLY_SEEN, MODELS_ROW = 0, -1, -2, -3, -4
 """The tag of a list's entry is its rank, from 1. A train row counts for popularity, and as seen
 unless `--seen` says otherwise. A row that the job's filters left out may still count as seen."""
 
@@ -36,6 +36,11 @@ def list_entries(lists: Input, at: int, has_times: bool) -> Input:
 
 def test_rows(test: Input, has_times: bool) -> Input:
     return rewritten(test, partial(_test_rows, has_times))
+
+
+def models_rows(rows: Input, has_times: bool) -> Input:
+    """The rows that the result's `--lists` or `--model` was made from."""
+    return rewritten(rows, partial(_models_rows, has_times))
 
 
 def train_rows(train: Rows, listed_role: str, predicts_input_rows: bool, has_times: bool) -> Input:
@@ -55,6 +60,14 @@ def _test_rows(has_times: bool, _: int, batches: Iterator[Batch]) -> Iterator[Ba
     """Only these keep their warnings and skipped rows. The job has reported on the others."""
     for batch in batches:
         yield replace(batch, arrays=_tagged(batch.arrays, TEST_ROW, has_times))
+
+
+def _models_rows(has_times: bool, _: int, batches: Iterator[Batch]) -> Iterator[Batch]:
+    for batch in (batch for batch in batches if batch.rows):
+        left = batch.arrays.get(LEFT)
+        used = np.ones(batch.rows, bool) if left is None else buffers.to_numpy(left)
+        arrays = {role: batch.arrays[role] for role in ID_ROLES}
+        yield _kept(arrays, np.full(batch.rows, MODELS_ROW), used, has_times)
 
 
 def _train_rows(

@@ -1,10 +1,11 @@
 """`reco evaluate`: open a result's lists, its input and the test rows, and have them measured."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from reco.config.commands import Evaluate, Resources
-from reco.config.options import flag
-from reco.config.reading import TextFormat
+from reco.config.options import flag, pick
+from reco.config.reading import RowFilter, TextFormat
 from reco.config.rules import ListingRules
 from reco.errors import InputError
 from reco.evaluation.by_shard import Judging
@@ -51,6 +52,7 @@ def evaluate_result(
         lists=_open_lists(lists),
         test=test_rows,
         train=train,
+        behind=_open_behind(lists),
         has_times=has_times,
         rules=_open_rules(lists, settings) if train else None,
         judging=Judging(at, min(at, length), settings.repeats, *flags),
@@ -106,6 +108,28 @@ def _open_train(
         if settings.since or settings.until:  # The column was given for the test file's sake.
             return rows, False
         raise
+
+
+def _open_behind(lists: Lists) -> Input | None:
+    """The rows that the result's `--lists` or `--model` was made from, unless they are its own."""
+    settings = lists.manifest.settings
+    if not (location := settings.get("lists") or settings.get("model")):
+        return None
+    with suppress(InputError):
+        behind = Lists(ResultFolder.open(location))
+        if (
+            _rows_chosen(behind) == _rows_chosen(lists)
+            or behind.manifest.settings.get("measure") == "content"
+        ):
+            return None
+        if not has_changed(behind, rows := reopen(behind)):
+            return rows.input
+    say(f"Not checked: that {location} was made without the test rows. Its input is not at hand.")
+    return None
+
+
+def _rows_chosen(lists: Lists) -> tuple[str, RowFilter]:
+    return lists.manifest.input_fingerprint, pick(RowFilter, lists.manifest.settings)
 
 
 def _open_rules(lists: Lists, settings: Evaluate) -> list[Rules] | None:
