@@ -118,7 +118,7 @@ class Rules:
             return keys.union([pa.nulls(0, ids.key_type(id_type)), *(each for each, _ in batches)])
 
     def named_items(self, catalogue: Keys, id_type: IdType, id_column: str) -> Keys:
-        """The ascending keys of all that `--exclude`, `--only` or `--seen-by` can say anything of.
+        """The ascending keys of all that `--exclude` or a rule on `--items` can say anything of.
 
         Files whose ids are not those of `catalogue` are refused, as by the other methods.
         """
@@ -126,7 +126,7 @@ class Rules:
         self.allowed(*about)
         if seen_by := getattr(self.settings, "seen_by", None):
             self.values(seen_by[0], "--seen-by", *about, spelled=False)
-        if seen_by or getattr(self.settings, "only", None):
+        if any(getattr(self.settings, n, None) for n in ("seen_by", "only", "at_most", "boost")):
             named.append(self.ids(id_type, id_column))
         return keys.union([*named, *map(keys.distinct, self._excluded_keys(*about))])
 

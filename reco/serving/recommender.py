@@ -25,7 +25,7 @@ from reco.matrix.stored_lists import StoredLists
 from reco.models.fitted import ModelFolder, with_defaults_of
 from reco.models.lists import ItemLists
 from reco.models.protocol import Histories, Model
-from reco.models.ruled import with_rules
+from reco.models.ruled import Walked, with_rules
 from reco.models.signals import in_turn
 from reco.progress import silenced
 from reco.storage import files, ids, keys
@@ -68,6 +68,8 @@ class Recommender:
         catalogue = keys.union([known, pins])
         # A visitor may name items that the model lacks, and the rules hold for those too.
         catalogue = keys.union([catalogue, rules.named_items(catalogue, *about)])
+        if skipped := self._skipped(rules, catalogue) if settings.skip else None:
+            catalogue = keys.union([catalogue, skipped.columns["item"]])
         self._ids = ids.from_keys(catalogue, self._id_type)
         self._positions = {key: position for position, key in enumerate(catalogue.to_pylist())}
 
@@ -77,8 +79,9 @@ class Recommender:
             fitted = replace(fitted, repeats=bool(settings.seen))
             model = fitted.blend(lists, totals, catalogue, self._id_type)
         listable = rules.allowed(catalogue, *about).listable
+        if settings.boost:
+            listable = listable & (rules.numbers(settings.boost, "--boost", catalogue, *about) != 0)
         self._listable, self._lists_unknown = listable, not settings.only
-        skipped = self._skipped(rules, catalogue) if settings.skip else None
         self._model = with_rules(model, rules, catalogue, *about, listable, pins, skipped)
         self.recommend(self._ids[:1])  # So that the first visitor waits for no library to load.
 
@@ -124,7 +127,7 @@ class Recommender:
         columns |= {"score": from_numpy(best.scores.astype(np.float64))}
         columns |= self._model.reasons(history, best)
         if ranked is not None:
-            last = self._unscored(ranked, _each(exclude), best)[: top - len(best.columns)]
+            last = self._unscored(ranked, _each(exclude), history, best)[: top - len(best.columns)]
             lowest = np.full(len(last), best.scores.min(initial=0), np.float64)
             more = {self._heading: last, "score": from_numpy(lowest)}
             for name, array in columns.items():
@@ -134,17 +137,23 @@ class Recommender:
         ranks = np.arange(1, len(columns[self._heading]) + 1, dtype=np.int32)
         return pa.table(columns | {"rank": from_numpy(ranks)})
 
-    def _unscored(self, among: list[object], exclude: list[object], best: TopN) -> pa.Array:
-        """The rest of `among` in its own order, less what is excluded or ruled out."""
+    def _unscored(
+        self, among: list[object], exclude: list[object], history: Histories, best: TopN
+    ) -> pa.Array:
+        """The rest of `among` in its own order, seen or not, less what is ruled out."""
         listed, left = set(best.columns.tolist()), dict.fromkeys(map(self._key, among))
         for key in (None, *map(self._key, exclude)):
             left.pop(key, None)
-        places = ((key, self._positions.get(key)) for key in left)
-        kept = [
-            key
-            for key, n in places
-            if (self._lists_unknown if n is None else self._listable[n] and n not in listed)
-        ]
+        places = {key: self._positions.get(key) for key in left}
+        known = [n for n in places.values() if n is not None and self._listable[n]]
+        rest = np.array([n for n in known if n not in listed], np.int64)
+        if isinstance(self._model, Walked):
+            items = np.append(best.columns, rest)
+            whole = TopN(np.array([len(items)]), items, np.zeros(len(items)), items)
+            taken = self._model.rules.taken(replace(history, seen=Csr.empty(1)), whole)
+            rest = rest[taken[len(best.columns) :]]
+        allowed = {*rest.tolist(), *[None] * self._lists_unknown}
+        kept = [key for key, n in places.items() if n in allowed]
         return ids.from_keys(pa.array(kept, ids.key_type(self._id_type)), self._id_type)
 
     def _history(self, given: Any, user: object) -> Histories:
