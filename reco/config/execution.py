@@ -36,20 +36,26 @@ class DropLimit(Options):
         decides="nothing",
     )
 
-    def check_drop(self, old: Mapping[str, int], new: Mapping[str, int], where: str) -> None:
-        """Refuse if a count of `old` fell by the limit or more in `new`.
+    def too_few(self, old: Mapping[str, int], new: Mapping[str, int]) -> str | None:
+        """The count of `old` that fell most in `new`, in words, if it fell by the limit or more.
 
-        The counts are keyed by plural nouns. `where` places the old result, as in "in out/lists".
+        The counts are keyed by plural nouns.
         """
         drops = {noun: 1 - Fraction(new[noun], old[noun]) for noun in old if new[noun] < old[noun]}
         if self.max_drop == "off" or not drops:
-            return
+            return None
         noun = max(drops, key=drops.__getitem__)
-        if 100 * drops[noun] >= Fraction(self.max_drop[:-1]):
+        if 100 * drops[noun] < Fraction(self.max_drop[:-1]):
+            return None
+        return f"{new[noun]:,} {noun}, {float(drops[noun]):.1%} fewer than the {old[noun]:,}"
+
+    def check_drop(self, old: Mapping[str, int], new: Mapping[str, int], where: str) -> None:
+        """Refuse `too_few`. `where` places the old result, as in "in out/lists"."""
+        if drop := self.too_few(old, new):
             raise InputError(
-                f"The new result has {new[noun]:,} {noun}, {float(drops[noun]):.1%} fewer than the "
-                f"{old[noun]:,} {where}. --max-drop {self.max_drop} refuses that, so nothing was "
-                "changed. Check the input. If the drop is meant, run once with --max-drop off."
+                f"The new result has {drop} {where}. --max-drop {self.max_drop} refuses that, so "
+                "nothing was changed. Check the input. If the drop is meant, run once with "
+                "--max-drop off."
             )
 
 

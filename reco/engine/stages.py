@@ -93,7 +93,7 @@ class Run:
         return [results[number] for number in range(count)]
 
     def _flush_staged(self, result: object) -> None:
-        """The commit waits until its parts are on the disk. They get there while others are made."""
+        """Parts reach the disk while others are made, so that the commit need not wait for them."""
         for file in files_in(result):
             if files.parent(file.uri) == self.staged:
                 files.flush(file.uri)
@@ -129,7 +129,9 @@ class Run:
         self._note_peak()
 
         new = list(map(trimmed, results))
-        spent = [set(files_in(old)) - set(files_in(kept)) for old, kept in zip(results, new, strict=True)]
+        spent = [
+            set(files_in(old)) - set(files_in(kept)) for old, kept in zip(results, new, strict=True)
+        ]
 
         def store(number: int) -> None:
             self._checkpoint(stage, number, type(new[number])).store(new[number])

@@ -85,6 +85,7 @@ def _compute(
     scores = _scores(run, index, settings, now)
     write = partial(_write_range, scores, groups, top, names, group_ids, item_ids)
     parts = write_parts(run, "rank", write, ranges)
+    counts |= rules.counts(item_type, names[1])
     used = memberships_used(counts, source.names)
     return Outcome(names[0], pa.string(), names[1], counts, parts, used)
 

@@ -194,7 +194,7 @@ class MeasureKernel(RowSums):
         if self.allowed.differs_by_row:
             at_least.fill(0)
         elif self.min_common > 1:
-            at_least *= whole.unpacked(greatest).counts >= self.min_common
+            at_least *= greatest & ((1 << whole.count_bits) - 1) >= self.min_common
         groups = np.flatnonzero(near_the_top(at_least[None], at_most[None], self.top + 1, 0))
         numbers = (np.arange(_STRIPES)[:, None] * stripes.shape[1] + groups).reshape(1, -1)
         totals = whole.unpacked(whole.packed.take(numbers[0]))

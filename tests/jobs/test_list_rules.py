@@ -215,3 +215,30 @@ def test_an_id_column_may_be_called_reason_where_the_result_has_none(models):
     assert by_owner(found) == models["lists"][1]
     with pytest.raises(reco.InputError, match="two columns called 'reason'"):
         reco.recommend(log, model=models["model"][0], item_column="reason")
+
+
+@pytest.mark.parametrize("kind", ["lists", "model"])
+def test_among_brings_back_nothing_that_a_rule_passed_over(models, kind):
+    among = [*range(ITEMS), SOLD_OUT, NEW, UNHEARD_OF]
+    items = pa.table({"id": among[:-1], "half": [n % 2 for n in range(ITEMS + 2)]})
+
+    def live(**rules):
+        found = reco.Recommender(models[kind][0], **rules).recommend([0], 99, among=among, user=1)
+        return found["cause_id"].to_pylist()
+
+    plain, half = live(), dict(zip(*items.to_pydict().values(), strict=True))
+    assert sorted(plain) == sorted(among)
+    assert live(items=items, boost="half") == [n for n in plain if half.get(n, 1)]
+    sent = [plain[0], 0, NEW]
+    skip = oracle.table_of([(1, item) for item in sent])
+    assert live(skip=skip) == [n for n in plain if n not in sent]
+    firsts = [next(n for n in plain if half.get(n) == value) for value in (0, 1, None)]
+    assert live(items=items, at_most="half=1") == sorted(firsts, key=plain.index)
+
+
+@pytest.mark.parametrize(("job", "options"), [(reco.fit, {}), (reco.popular, {"by": "live"})])
+def test_a_cut_catalogue_replaces_no_model_and_no_best_sellers(job, options, tmp_path):
+    items = pa.table({"cause_id": range(ITEMS), "live": ["yes"] * ITEMS})
+    job(LOG, tmp_path, items=items, **options)
+    with pytest.raises(reco.InputError, match="20 ids in --items"):
+        job(LOG, tmp_path, items=items[:20], overwrite=True, **options)

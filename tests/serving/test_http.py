@@ -249,6 +249,17 @@ def test_replacements_fail_no_request(tmp_path):
     assert seen <= {("b",), ("c",), ("d",), ("x",)}
 
 
+def test_a_catalogue_that_was_cut_short_is_not_loaded(tmp_path):
+    result = store(tmp_path / "out", {"a": list("bcd")})
+    (items := tmp_path / "items.csv").write_text("sku,stock\na,1\nb,1\nc,1\nd,1\n")
+    with serving(result.path, "--items", items, "--only", "stock>0") as server:
+        items.write_text("sku,stock\na,1\nb,1\n")
+        eventually(lambda: "2 ids, 50.0% fewer" in (server.health().get("problem") or ""))
+        assert listed(server.stored("a")) == list("bcd")
+        items.write_text("sku,stock\na,1\nb,0\nc,1\n")
+        eventually(lambda: listed(server.stored("a")) == ["c"])
+
+
 def test_rules_hold_on_the_stored_lists_of_a_result_too_large_to_hold(tmp_path):
     result = store(tmp_path / "out", {"a": list("bcdefgh"), "p": ["c"], "b": ["c"]})
     (items := tmp_path / "items.csv").write_text(

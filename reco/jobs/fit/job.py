@@ -97,7 +97,7 @@ def _compute(settings: Fit, rules: Rules, run: Run, source: Input) -> Outcome | 
         "validation": _figures(verdict, validation),
     }
     written = _stage(run, about, verdict, made, names[0])
-    counts = index.counts()
+    counts = index.counts() | rules.counts(index.item_type, names[0])
     used = memberships_used(counts, source.names)
     return Outcome(names[0], index.item_type, names[1], counts, parts, used, other_files=written)
 

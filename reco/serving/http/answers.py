@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reco.config.execution import DropLimit
 from reco.config.options import flag
 from reco.config.rules import ListRules
 from reco.errors import InputError
@@ -61,6 +62,8 @@ class Answers:
         )
         self._recommender = None
         with rules.unchanged():
+            before = earlier._catalogue_size if earlier else 0
+            self._catalogue_size: int = _catalogue_size(self._lists, rules, before)
             self._rules = _StoredRules(self._lists, rules, settings) if is_ruled else None
             if not self.why_not_live:
                 self._recommender = Recommender(folder, **given)
@@ -87,6 +90,14 @@ class Answers:
         assert self._recommender
         rows = self._recommender.recommend(**request)
         return _items(rows.column(0), rows)
+
+
+def _catalogue_size(lists: ListFile, rules: Rules, before: int) -> int:
+    """A cut export of `--items` would empty the lists, or lift the caps, with no fault to show."""
+    size = rules.counts(lists.item_type, lists.heading).get("catalogue", before)
+    if drop := DropLimit().too_few({"ids": before}, {"ids": size}):
+        raise InputError(f"--items has {drop} it had. If that is meant, restart the server.")
+    return size
 
 
 def _items(listed: pa.Array | pa.ChunkedArray, rows: pa.RecordBatch | pa.Table) -> Items:
@@ -158,9 +169,7 @@ class _StoredRules:
     """The rules of a live list, put to a stored one. An item counts as seen in its own list."""
 
     def __init__(self, lists: ListFile, rules: Rules, settings: ListRules) -> None:
-        manifest = lists.folder.manifest
-        heading = manifest.id_column if manifest.similar_of else manifest.neighbour_column
-        about = (lists.item_type, heading)
+        manifest, about = lists.folder.manifest, (lists.item_type, lists.heading)
         pins = rules.pins(lists.catalogue, *about)
         self._catalogue = catalogue = keys.union([lists.catalogue, pins])
         self._places = {key: place for place, key in enumerate(catalogue.to_pylist())}

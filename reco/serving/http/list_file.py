@@ -34,6 +34,8 @@ class ListFile:
     def __init__(self, folder: ResultFolder, with_catalogue: bool) -> None:
         self.folder = folder
         self.item_type = folder.schema.field(1).type
+        self.heading = folder.schema.names[0 if folder.manifest.similar_of else 1]
+        """The input's own name for the items."""
         self.catalogue = pa.nulls(0, ids.key_type(self.item_type))
         """If asked for: the ascending keys of what is listed, and of owners that are alike."""
         self._firsts: list[Key] = []
