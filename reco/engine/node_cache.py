@@ -83,15 +83,27 @@ def nearby(stored: Sequence[files.Stored]) -> list[str]:
     folder = task_resources().local_folder
     if folder is None or all(files.is_local(each.uri) for each in stored):
         return [each.uri for each in stored]
-    names = [f"{files.checksum([each.uri.encode()]):08x}-{each.crc32:08x}" for each in stored]
+    names = list(map(_name_of, stored))
     paths = [os.path.join(folder, name) for name in names]
     fetches = [partial(_fetch, each, path) for each, path in zip(stored, paths, strict=True)]
     once_each(folder, list(zip(names, fetches, strict=True)))
     return [p if os.path.exists(p) else each.uri for each, p in zip(stored, paths, strict=True)]
 
 
+def write_nearby(uri: str, chunks: Sequence[files.Bytes]) -> files.Stored:
+    """Write a file that every machine will ask `nearby` for. This one keeps a copy."""
+    stored, folder = files.write(uri, chunks), task_resources().local_folder
+    if folder and not files.is_local(uri) and has_room(folder, stored.size):
+        files.write(os.path.join(folder, _name_of(stored)), chunks)
+    return stored
+
+
+def _name_of(stored: files.Stored) -> str:
+    return f"{files.checksum([stored.uri.encode()]):08x}-{stored.crc32:08x}"
+
+
 def _fetch(stored: files.Stored, path: str) -> None:
-    if has_room(os.path.dirname(path), stored.size):
+    if not os.path.exists(path) and has_room(os.path.dirname(path), stored.size):
         content = files.read(stored.uri)
         if files.checksum([content]) != stored.crc32:
             raise RunError(f"{files.shown(stored.uri)} is damaged. Run again to rebuild it.")

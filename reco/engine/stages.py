@@ -14,7 +14,7 @@ from reco.engine.partition_plan import PartitionPlan
 from reco.limits import limits
 from reco.progress import Progress, progress, say
 from reco.storage import files
-from reco.storage.files import concurrently, remove_scratch
+from reco.storage.files import remove_scratch
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -128,17 +128,13 @@ class Run:
         """Replace a stage's results by ones that name fewer files, and remove the other files."""
         self._note_peak()
 
-        new = list(map(trimmed, results))
-        spent = [
-            set(files_in(old)) - set(files_in(kept)) for old, kept in zip(results, new, strict=True)
-        ]
-
-        def store(number: int) -> None:
-            self._checkpoint(stage, number, type(new[number])).store(new[number])
-
-        concurrently(store, [number for number, some in enumerate(spent) if some])
-        remove_scratch(*(file.uri for some in spent for file in some))
-        results[:] = new
+        changes = []
+        for number, old in enumerate(results):
+            new = results[number] = trimmed(old)
+            if spent := set(files_in(old)) - set(files_in(new)):
+                changes.append((self._checkpoint(stage, number, type(new)), new, spent))
+        if changes:
+            list(self.workers.map(f"trim-{stage}", _trim, changes, lambda change: str(change[0])))
 
     def scratch_bytes(self) -> int:
         return sum(entry.size for entry in files.list_files(self.scratch))
@@ -150,3 +146,10 @@ class Run:
 
 def _call(function: Broadcast[Callable[[T, str], R]], share: T, uri: str) -> R:
     return function.load()(share, uri)
+
+
+def _trim(change: tuple[Checkpoint[R], R, set[files.Stored]]) -> None:
+    checkpoint, result, spent = change
+    checkpoint.store(result)
+    for file in spent:
+        files.remove(file.uri)

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from reco.cluster.workers import task_resources
-from reco.engine.node_cache import has_room, nearby, once_each
+from reco.engine.node_cache import has_room, nearby, once_each, write_nearby
 from reco.engine.stages import Run
 from reco.kernels.matrices import CELL, Kernel, PaddedRows, QueryRows, TopN, blank_table
 from reco.kernels.narrow import is_whole
@@ -25,7 +25,7 @@ from reco.limits import limits
 from reco.matrix.queries import Queries, QueriesInMemory, merge_parts
 from reco.matrix.tables import Columns
 from reco.storage import files
-from reco.storage.array_files import ArrayFile, write_arrays
+from reco.storage.array_files import ArrayFile, serialized
 from reco.types import Array
 
 _CELLS_AT_ONCE = 1 << 15
@@ -50,7 +50,7 @@ class PaddedShard:
     @classmethod
     def write(cls, uri: str, padded: PaddedRows, more: Columns) -> "PaddedShard":
         """The file also holds the arrays `more`."""
-        file, values = write_arrays(uri, padded.tables() | more), padded.values
+        file, values = write_nearby(uri, serialized(padded.tables() | more)), padded.values
         if values is None:
             return cls(file, len(padded), None, 0)
         bits = int(values.max(initial=1)).bit_length() if is_whole(values) else 0

@@ -16,21 +16,18 @@ import pyarrow as pa
 
 from reco.engine.partition_plan import refuse_large_catalogue
 from reco.engine.stages import Run
-from reco.errors import InputError
 from reco.inputs.batches import Batch, Observations
 from reco.inputs.columns import LEFT
 from reco.inputs.source import Input, Piece
 from reco.limits import limits
+from reco.matrix.found_keys import DistinctKeys, FoundKeys, merged_keys
 from reco.matrix.spill_files import write_spill_file
 from reco.matrix.tables import Columns
 from reco.storage import buffers, files, ids, keys
-from reco.storage.array_files import ArrayFile, write_arrays
 from reco.types import Array, IdType, Keys
 
-MAX_CATALOGUE = 100_000_000
 _ROWS_PER_TASK = 32_000_000
 _SAMPLES_PER_SHARD = 200
-_WAITING_BYTES = 16_000_000
 _SECONDS_PER_ROW = 6e-8
 
 
@@ -63,11 +60,8 @@ class PieceGroup:
 class ScannedGroup:
     """What one task of the scan wrote and learned."""
 
-    keys_file: files.Stored
-    """Its distinct catalogued keys, and a sample of its sharded ones, for each id type."""
+    found: FoundKeys
     spill_files: list[files.Stored]
-    catalogued_types: list[str]
-    sharded_types: list[str]
     observed: dict[str, Any]
     key_bytes: int
     newest_past: int | None
@@ -134,20 +128,14 @@ def scan(run: Run, source: Input, roles: Roles) -> Scan:
     id_types = {role: observed.id_type(role) for role in (roles.catalogued, roles.sharded)}
     catalogued, sharded = id_types[roles.catalogued], id_types[roles.sharded]
 
-    catalogue, samples = _Catalogue(), []
-    for each in results:
-        file = ArrayFile(each.keys_file.uri)
-        for name in each.catalogued_types:
-            catalogue.add(_retyped(file.read_keys(f"catalogue {name}"), name, catalogued))
-        samples += [_retyped(file.read_keys(f"sample {n}"), n, sharded) for n in each.sharded_types]
-    merged = keys.ascending(catalogue.merged())
+    merged, sample = merged_keys(run, [each.found for each in results], catalogued, sharded)
     refuse_large_catalogue(run.workers, len(merged), merged.nbytes, observed.rows)
 
     settled = [ids.type_name(catalogued)], [ids.type_name(sharded)]
     usable = all(
-        each.spill_files and (each.catalogued_types, each.sharded_types) == settled
+        each.spill_files and (each.found.catalogued_types, each.found.sharded_types) == settled
         for each in results
-        if each.catalogued_types
+        if each.found.catalogued_types
     )
     past = [each.newest_past for each in results if each.newest_past is not None]
     times = past or [each.newest for each in results if each.newest is not None]
@@ -156,7 +144,7 @@ def scan(run: Run, source: Input, roles: Roles) -> Scan:
         roles=roles,
         id_types=id_types,
         catalogue=merged,
-        sample=keys.ascending(pa.concat_arrays(samples)),
+        sample=sample,
         rows=observed.rows,
         skipped=observed.skipped,
         dropped=sum(observed.dropped.values()) if drops_rows else 0,
@@ -184,13 +172,9 @@ def _scan_group(
     found = _Findings(roles, sample_every, clock)
     rows = filter(None, map(found.note, group.batches()))
     spilled = write_spill_files(uri, rows, spill_bytes, None)
-    arrays = {f"catalogue {name}": each.merged() for name, each in found.catalogues.items()}
-    arrays |= {f"sample {name}": pa.concat_arrays(each) for name, each in found.samples.items()}
     return ScannedGroup(
-        write_arrays(files.join(uri, "found"), arrays),
+        FoundKeys.write(files.join(uri, "found"), found.catalogues, found.samples),
         spilled,
-        list(found.catalogues),
-        list(found.samples),
         found.observed.to_json(),
         found.key_bytes,
         max((newest for newest in found.newest if newest <= clock), default=None),
@@ -243,29 +227,6 @@ def _key_types(rows: Columns) -> tuple[pa.DataType, pa.DataType]:
     return users.type, items.type
 
 
-class _Catalogue:
-    """The distinct keys of many arrays, merged whenever those waiting outweigh the rest."""
-
-    def __init__(self) -> None:
-        self._arrays: list[Keys] = []
-        self._waiting_bytes = 0
-
-    def add(self, array: Keys) -> None:
-        self._arrays.append(array)
-        self._waiting_bytes += array.nbytes
-        if self._waiting_bytes > self._arrays[0].nbytes + _WAITING_BYTES:
-            self.merged()
-
-    def merged(self) -> Keys:
-        self._arrays, self._waiting_bytes = [keys.distinct(pa.chunked_array(self._arrays))], 0
-        if len(self._arrays[0]) > MAX_CATALOGUE:
-            raise InputError(
-                f"The input has more than {MAX_CATALOGUE:,} distinct ids to compare, which is the "
-                "limit. Check that --user-column and --item-column are the right way round."
-            )
-        return self._arrays[0]
-
-
 @dataclass
 class _Findings:
     """What one task learns. Keys are kept apart by the id type that they were read as."""
@@ -278,7 +239,7 @@ class _Findings:
     newest: list[int] = field(default_factory=list)
     """Of each batch: its latest time, and its latest that is not after the clock."""
     future_rows: int = 0
-    catalogues: dict[str, _Catalogue] = field(default_factory=lambda: defaultdict(_Catalogue))
+    catalogues: dict[str, DistinctKeys] = field(default_factory=lambda: defaultdict(DistinctKeys))
     samples: dict[str, list[Keys]] = field(default_factory=lambda: defaultdict(list))
 
     def note(self, batch: Batch) -> Columns | None:
@@ -312,9 +273,3 @@ def _grouped(run: Run, source: Input) -> list[PieceGroup]:
     for middle, piece in zip(np.cumsum(rows) - rows / 2, source.pieces, strict=True):
         groups[middle * count // rows.sum()].append(piece)
     return [PieceGroup(group) for group in groups.values()]
-
-
-def _retyped(found: Keys, type_name: str, id_type: IdType) -> Keys:
-    """Keys that were read as the named type, as keys of the whole column's."""
-    own_type = ids.type_named(type_name)
-    return found if own_type == id_type else ids.to_keys(ids.from_keys(found, own_type), id_type)

@@ -20,6 +20,10 @@ _ALIGNMENT = 64
 
 
 def write_arrays(uri: str, arrays: Mapping[str, Array | Keys]) -> files.Stored:
+    return files.write(uri, serialized(arrays))
+
+
+def serialized(arrays: Mapping[str, Array | Keys]) -> list[files.Bytes]:
     chunks: list[files.Bytes] = []
     layout, position = {}, 0
     for name, array in _as_numpy(arrays).items():
@@ -29,7 +33,7 @@ def write_arrays(uri: str, arrays: Mapping[str, Array | Keys]) -> files.Stored:
         position += array.nbytes + len(padding)
     header = json.dumps(layout).encode()
     header += b" " * (-(_LENGTH_BYTES + len(header)) % _ALIGNMENT)
-    return files.write(uri, [len(header).to_bytes(_LENGTH_BYTES), header, *chunks])
+    return [len(header).to_bytes(_LENGTH_BYTES), header, *chunks]
 
 
 def _as_numpy(arrays: Mapping[str, Array | Keys]) -> dict[str, Array]:

@@ -213,9 +213,10 @@ def concurrently(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(threads.map(lambda item: context.copy().run(function, item), items))
 
 
-def remove_scratch(*uris: str) -> None:
+def remove_scratch(folder: str) -> None:
     """`remove`, with large local files on threads: freeing their pages takes 0.2 s a gigabyte."""
-    folders = [uri for uri in uris if is_local(uri) and not os.path.islink(uri)]
-    paths = (os.path.join(at, n) for top in folders for at, _, names in os.walk(top) for n in names)
-    concurrently(remove, [p for p in paths if os.lstat(p).st_size >= _SLOW_TO_REMOVE_BYTES])
-    concurrently(remove, uris)
+    if is_local(folder) and not os.path.islink(folder):
+        paths = (os.path.join(at, name) for at, _, names in os.walk(folder) for name in names)
+        large = [path for path in paths if os.lstat(path).st_size >= _SLOW_TO_REMOVE_BYTES]
+        concurrently(remove, large)
+    remove(folder)

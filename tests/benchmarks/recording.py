@@ -20,7 +20,8 @@ from reco.storage.array_files import ArrayFile
 _current = ContextVar("trace", default=None)
 _open_file, _write, _map = files.open_file, files.write, ArrayFile.map
 _remove_scratch = files.remove_scratch
-_nearby, _once_each, _map_stage = node_cache.nearby, node_cache.once_each, LocalWorkers.map
+_nearby, _write_nearby = node_cache.nearby, node_cache.write_nearby
+_once_each, _map_stage = node_cache.once_each, LocalWorkers.map
 
 
 @dataclass
@@ -35,6 +36,8 @@ class Trace:
     """For each file: its bytes."""
     cached: dict = field(default_factory=dict)
     """For each file that it asks the node cache for: its bytes."""
+    kept: list = field(default_factory=list)
+    """The files that it leaves in the node cache as it writes them."""
     node_steps: dict = field(default_factory=dict)
     """For each step that a machine does once: its seconds, or 0 if another task did it."""
 
@@ -93,6 +96,7 @@ def _watching(trace):
             )
             hooks = [
                 ("nearby", _nearby, _watched_nearby),
+                ("write_nearby", _write_nearby, _watched_write_nearby),
                 ("once_each", _once_each, _watched_steps),
                 ("remove_scratch", _remove_scratch, _watched_removal),
             ]
@@ -151,12 +155,17 @@ def _watched_nearby(stored):
     return _nearby(stored)
 
 
-def _watched_removal(*uris):
+def _watched_write_nearby(uri, chunks):
+    _trace().kept.append(uri)
+    return _write_nearby(uri, chunks)
+
+
+def _watched_removal(folder):
     """A local disk is slow to free pages. To a store, it is a listing and a batch of deletions."""
     trace, started = _trace(), time.perf_counter()
-    _remove_scratch(*uris)
+    _remove_scratch(folder)
     trace.seconds -= time.perf_counter() - started
-    trace.read.update((uri, [0, 2]) for uri in uris[:1])
+    trace.read[folder] = [0, 2]
 
 
 def _watched_steps(folder, steps):

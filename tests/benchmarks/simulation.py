@@ -5,10 +5,10 @@
 
 Stages run one after another, with the driver's recorded time between them. A free worker takes the
 next task, waits its turn on its machine's link for all the bytes that the task reads and writes,
-and then computes for the recorded time. A machine fetches each file of the node cache once, and its
-workers share the steps that it does once, as the files arrive. The store is as fast as the links,
-and deletes at once. Dask's own cost for each task, and workers' competition for memory bandwidth,
-are left out.
+and then computes for the recorded time. A machine fetches each file of the node cache once, unless
+it wrote it, and its workers share the steps that it does once, as the files arrive. The store is as
+fast as the links, and deletes at once. Dask's own cost for each task, and workers' competition for
+memory bandwidth, are left out.
 """
 
 import argparse
@@ -58,7 +58,7 @@ class _Machine:
     def prepare(self, task, now, step_seconds, network):
         """The time at which a task that was taken `now` can compute."""
         size, requests = _traffic(task, self.has)
-        self.has.update(task["cached"])
+        self.has.update(task["cached"], task["kept"])
         self.link_free_at = max(now, self.link_free_at) + size / network.bytes_per_second
         ready = self.link_free_at + requests * network.seconds_per_request
         if missing := task["node_steps"].keys() - self.has:

@@ -44,6 +44,12 @@ def test_the_node_cache_costs_each_machine_once():
     assert replayed([task(0.25)] + [task(0)] * 7, 4) == (2.25, 0, 1, 0)
 
 
+def test_a_machine_does_not_fetch_what_it_wrote():
+    writing, reading = Trace(1, kept=["shard"]), Trace(1, cached={"shard": 100})
+    assert replayed([writing, reading], 1) == (2, 0, 0, 0)
+    assert replayed([Trace(1), reading], 1) == (2, 0, 1, 0)
+
+
 @pytest.mark.slow
 def test_a_real_run_is_recorded_and_replayed(tmp_path, capsys):
     data, out, file = tmp_path / "data", tmp_path / "out", tmp_path / "run.json"
@@ -59,6 +65,7 @@ def test_a_real_run_is_recorded_and_replayed(tmp_path, capsys):
     read = {uri for task in stages["scan"]["tasks"] for uri in task["read"]}
     assert read == set(map(str, data.glob("*.parquet")))
     shards = {uri for task in stages["index"]["tasks"] for uri in task["written"]}
+    shards &= {uri for task in stages["index"]["tasks"] for uri in task["kept"]}
     assert shards & {uri for task in ranges for uri in task["cached"]}
     assert all(task["seconds"] > 0 and task["node_steps"] for task in ranges)
     assert stages["compare"]["driver"]["read"]

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from datetime import datetime, timedelta
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import reco
@@ -180,16 +182,17 @@ def test_the_verdict_follows_the_interval(low, high, verdict):
 
 @pytest.mark.parametrize(("make", "keyword"), [(reco.similar, "lists"), (reco.fit, "model")])
 def test_lists_or_a_model_made_from_the_test_rows_are_refused(make, keyword, tmp_path):
-    rows = [(user, (user + n) % 9, n) for user in range(12) for n in range(3)]
-    log = tmp_path / "log.csv"
-    log.write_text("user_id,cause_id,step\n" + "".join(f"{u},{i},{n}\n" for u, i, n in rows))
-    train, test = (frame([(u, i) for u, i, n in rows if n in steps]) for steps in ([0, 1], [2]))
+    train, test = (
+        frame([(user, (user + n) % 9) for user in range(12) for n in steps])
+        for steps in ([0, 1], [2])
+    )
 
-    def evaluated(name, rows_used, **options):
-        made = {keyword: make(log, tmp_path / name, **rows_used)}
-        return reco.recommend(train, **made).evaluate(test, source=train, **options)
+    def evaluated(name, *tables, **options):
+        pq.write_table(pa.concat_tables(tables), log := tmp_path / f"{name}.parquet")
+        result = reco.recommend(train, **{keyword: make(log, tmp_path / name)})
+        return result.evaluate(test, source=train, **options)
 
     with pytest.raises(reco.InputError, match="made from rows that hold 12 of the 12 test rows"):
-        evaluated("all", {})
-    assert evaluated("all", {}, repeats="keep")["test_rows"] == 12
-    assert evaluated("train", {"where": "step<2"})["test_rows"] == 12
+        evaluated("all", train, test)
+    assert evaluated("vouched-for", train, test, repeats="keep")["test_rows"] == 12
+    assert evaluated("some-repeats", train, test[:6])["test_rows"] == 12

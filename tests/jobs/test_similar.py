@@ -100,6 +100,19 @@ def test_small_tasks_make_many_parts_in_id_order(tmp_path, skewed):
     oracle.assert_same(oracle.listed(result), oracle.similar(skewed, top=5))
 
 
+def test_many_scan_tasks_merge_their_ids_on_the_workers(tmp_path, skewed):
+    """Only the last file shows that the ids are text."""
+    (folder := tmp_path / "log").mkdir()
+    rows = [(str(user), str(cause)) for user, cause in skewed] + [("u", "x"), ("u", "1")]
+    for number, begin in enumerate(range(0, len(rows), step := len(rows) // 30)):
+        lines = (f"{user},{cause}\n" for user, cause in rows[begin : begin + step])
+        (folder / f"{number:02d}.csv").write_text("user_id,cause_id\n" + "".join(lines))
+    with use_limits(Limits(piece_rows=step, least_rows=1, workers=4)):
+        result = reco.similar(folder, tmp_path / "out", top=5)
+    assert "catalogue" in manifest_of(result).seconds
+    oracle.assert_same(oracle.listed(result), oracle.similar(rows, top=5))
+
+
 def test_a_disk_too_full_for_the_joined_table_only_slows_the_job(tmp_path, monkeypatch, skewed):
     monkeypatch.setattr(node_cache, "_SPARE_DISK", 10**18)
     result = reco.similar(oracle.table_of(skewed), tmp_path / "out", top=5)
