@@ -124,9 +124,15 @@ def test_only_a_whole_header_is_a_repeated_one(save, header, line, is_row):
     assert rows == [("x", "y"), *[tuple(line.split(",")[:2])] * is_row]
 
 
-def test_joined_files_must_agree_on_the_order(save):
+@pytest.mark.parametrize("second", ["cause_id,user_id,qty", "user_id,qty,cause_id"])
+@pytest.mark.parametrize("row", ["1,2,3", "ann,hat,3"])
+def test_joined_files_must_agree_on_the_order(save, second, row):
     with pytest.raises(InputError, match="columns in another order"):
-        Read(save("user_id,cause_id\n1,2\ncause_id,user_id\n4,3\n"))
+        Read(save(f"user_id,cause_id,qty\n{row}\n{second}\n{row}\n"))
+
+
+def test_missing_ids_are_no_header_although_a_column_has_no_name(save):
+    assert Read(save(",user_id,cause_id\nx,ann,hat\ny,,\n")).rows == [("ann", "hat")]
 
 
 def test_no_header_is_refused_for_a_file_that_plainly_has_one(save):

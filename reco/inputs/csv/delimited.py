@@ -108,26 +108,24 @@ class TextSpan(Span):
         """False at each header that `cat` left between files. None if there is no such header."""
         names = {positions[role]: name for role, name in self.layout.header_ids}
         columns = {position: buffers.whole(table[position]) for position in names}
-        if not names or not all(_may_hold(columns[at], name) for at, name in names.items()):
+        words = {name.lower() for name in (*names.values(), *self.layout.header) if name}
+        if not names or not all(_may_hold(each, words) for each in columns.values()):
             return None
-        lowered = buffers.from_texts([name.lower() for name in names.values()])
+        lowered = buffers.from_texts(list(words))
         named = [pc.is_in(pc.utf8_lower(trimmed(each)), lowered) for each in columns.values()]
         suspects = np.flatnonzero(buffers.to_numpy(functools.reduce(pc.and_, named)))
         if not len(suspects):
             return None
-        whole = self._parsed(block, list(map(str, range(self.layout.width)))).take(
-            buffers.from_numpy(suspects)
-        )
-        rows = list(
-            zip(*(trimmed(buffers.whole(c)).to_pylist() for c in whole.columns), strict=True)
-        )
+        whole = self._parsed(block, list(map(str, range(self.layout.width))))
+        found = whole.take(buffers.from_numpy(suspects)).columns
+        rows = list(zip(*(trimmed(buffers.whole(c)).to_pylist() for c in found), strict=True))
         headers = {cells for cells in set(rows) if self._is_header(cells, names)}
         is_row = np.ones(len(table), bool)
         is_row[suspects] = [cells not in headers for cells in rows]
         return buffers.from_numpy(is_row)
 
     def _is_header(self, cells: tuple[str, ...], names: dict[str, str]) -> bool:
-        """For a line whose ids are all among the id columns' `names`, as data may well be.
+        """For a line whose ids are all names of columns, as data may well be.
 
         It must repeat the whole header. Another case counts only where that is no likely chance,
         and other names beside the ids only where both ids have names that columns commonly have.
@@ -152,12 +150,11 @@ class TextSpan(Span):
         return True
 
 
-def _may_hold(texts: pa.Array, name: str) -> bool:
-    """A quick test, which numbers fail, and most text: it must have each of the name's letters."""
-    letters = set(re.findall("[a-z_]", name.lower()))
-    if not letters:
-        return not name.isascii()
-    return all(holds(texts, (letter + letter.upper()).encode()) for letter in sorted(letters))
+def _may_hold(texts: pa.Array, names: set[str]) -> bool:
+    """A quick test, which numbers fail, and most text: it must have all of some name's letters."""
+    has = functools.cache(lambda letter: holds(texts, (letter + letter.upper()).encode()))
+    spelled = (all(map(has, re.findall("[a-z_]", name))) for name in names if not is_number(name))
+    return int(buffers.offsets_and_bytes(texts)[1].max(initial=0)) >= ord("A") and any(spelled)
 
 
 def _parse(block: Block, dialect: Dialect, width: int, wanted: list[str]) -> pa.Table:
