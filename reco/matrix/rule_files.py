@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from reco.config.reading import TextFormat
-from reco.config.rules import IN_PYTHON, CatalogueFile, InPython
+from reco.config.rules import IN_PYTHON, CatalogueFile, InPython, cap_of
 from reco.errors import InputError
 from reco.inputs import frames
 from reco.kernels.allowed import Allowed, SharedValues
@@ -124,9 +124,15 @@ class Rules:
         """
         about, named = (catalogue, id_type, id_column), [catalogue[:0]]
         self.allowed(*about)
-        if seen_by := getattr(self.settings, "seen_by", None):
-            self.values(seen_by[0], "--seen-by", *about, spelled=False)
-        if any(getattr(self.settings, n, None) for n in ("seen_by", "only", "at_most", "boost")):
+        rules = vars(self.settings)
+        if columns := [
+            *((name, "--seen-by") for name in rules.get("seen_by") or ()),
+            *((cap_of(cap)[0], "--at-most") for cap in rules.get("at_most") or ()),
+        ]:
+            self.values(*columns[0], *about, spelled=False)
+        elif rules.get("boost"):
+            self.numbers(rules["boost"], "--boost", *about)
+        if columns or rules.get("boost") or rules.get("only"):
             named.append(self.ids(id_type, id_column))
         return keys.union([*named, *map(keys.distinct, self._excluded_keys(*about))])
 

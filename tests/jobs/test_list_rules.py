@@ -236,6 +236,12 @@ def test_among_brings_back_nothing_that_a_rule_passed_over(models, kind):
     assert live(items=items, at_most="half=1") == sorted(firsts, key=plain.index)
 
 
+@pytest.mark.parametrize("rule", [{"boost": "n"}, {"at_most": "n=1"}, {"seen_by": "n"}])
+def test_live_rules_refuse_another_shops_catalogue(models, rule):
+    with pytest.raises(reco.InputError, match="none of"):
+        reco.Recommender(models["lists"][0], items=pa.table({"id": [900], "n": [1]}), **rule)
+
+
 @pytest.mark.parametrize(("job", "options"), [(reco.fit, {}), (reco.popular, {"by": "live"})])
 def test_a_cut_catalogue_replaces_no_model_and_no_best_sellers(job, options, tmp_path):
     items = pa.table({"cause_id": range(ITEMS), "live": ["yes"] * ITEMS})
