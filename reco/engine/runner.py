@@ -235,6 +235,7 @@ def _manifest(
         derived=list(outcome.derived),
         other_files=list(outcome.other_files),
         recipe=made_by,
+        built_on={name: result.fingerprint for name, result in job.built_on.items()},
     )
 
 

@@ -134,7 +134,7 @@ class Run:
             if spent := set(files_in(old)) - set(files_in(new)):
                 changes.append((self._checkpoint(stage, number, type(new)), new, spent))
         if changes:
-            list(self.workers.map(f"trim-{stage}", _trim, changes, lambda change: str(change[0])))
+            list(self.workers.map(f"trim-{stage}", _trim, changes, lambda _: "freeing scratch"))
 
     def scratch_bytes(self) -> int:
         return sum(entry.size for entry in files.list_files(self.scratch))

@@ -44,9 +44,9 @@ class Collected:
     rows: int
     """Distinct test rows, repeats included."""
     repeats: int
-    """Those that their user has seen or, where nothing counts as seen, has in the train rows."""
+    """Those `leaked`, and those seen or, where nothing counts as seen, in the train rows."""
     leaked: int
-    """Of the others, those that the result's lists or model was made from."""
+    """Those that only the input of the result's lists or model has."""
 
 
 def collect(judging: Judging, shard: Shard, uri: str) -> Collected:
@@ -60,7 +60,11 @@ def collect(judging: Judging, shard: Shard, uri: str) -> Collected:
     )
     is_repeat = places_in(seen_pairs if judging.excludes_seen else train_pairs, test_pairs) >= 0
     is_repeat &= judging.predicts_input_rows
-    leaked = int(np.count_nonzero(places_in(models_pairs, test_pairs[~is_repeat]) >= 0))
+    is_leaked = (places_in(models_pairs, test_pairs) >= 0) & (
+        places_in(train_pairs, test_pairs) < 0
+    )
+    leaked = int(np.count_nonzero(is_leaked & ~is_repeat))
+    is_repeat |= is_leaked
     if judging.repeats == "skip":
         test_pairs = test_pairs[~is_repeat]
     listed_pairs, ranks = rows.pairs[tags > 0], tags[tags > 0]

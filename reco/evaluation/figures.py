@@ -113,7 +113,7 @@ class Evaluation:
     train: Rows | None
     """What the lists were made from."""
     behind: Input | None
-    """What their own `--lists` or `--model` was made from, if that is other rows."""
+    """The `streams.models_rows`, if they are not those of `train`."""
     has_times: bool
     """Whether the role `time` of `train` holds times, and not just an order."""
     rules: Sequence[Rules] | None
@@ -164,7 +164,7 @@ def _all_rows(evaluation: Evaluation) -> Input:
         roles = evaluation.listed_role, judging.predicts_input_rows
         sources.append(streams.train_rows(evaluation.train, *roles, has_times))
     if evaluation.behind:
-        sources.append(streams.models_rows(evaluation.behind, has_times))
+        sources.append(evaluation.behind)
     return concatenated(sources)
 
 
@@ -173,23 +173,21 @@ def _check_repeats(judging: Judging, collected: Sequence[Collected]) -> None:
     rows, repeats = (sum(getattr(each, name) for each in collected) for name in ("rows", "repeats"))
     if not rows:
         raise InputError("The test input is empty: it has no row with both ids.")
-    leaked = sum(each.leaked for each in collected)
-    if judging.repeats != "keep" and 2 * leaked > rows - repeats:
-        raise InputError(
-            f"The result's --lists or --model was made from rows that hold {leaked:,} of the "
-            f"{rows:,} test rows, which would flatter every figure. Make it from the train rows "
-            "alone, and recommend again. If those are true repeats, add --repeats keep."
-        )
     held = f"The result's input already holds {repeats:,} of the {rows:,} test rows"
     remake = "Make the result from the train rows alone, as `reco split` writes them."
+    harm = "its lists never offer those"
+    if any(each.leaked for each in collected):
+        held = f"The result's --lists or --model has seen {repeats:,} of the {rows:,} test rows"
+        remake = "Make that from the train rows alone, and recommend again."
+        harm = "that would flatter the figures"
     if judging.repeats == "skip":
         if repeats == rows:
             raise InputError(f"{held}, so --repeats skip leaves none. {remake}")
         say(f"{held}. They are left out.")
     elif judging.repeats is None and judging.excludes_seen and repeats:
         raise InputError(
-            f"{held}, and its lists never offer those. {remake} If they are true repeats, add "
-            "--repeats skip to leave them out, or --repeats keep to count them as misses."
+            f"{held}, and {harm}. {remake} If they are true repeats, add "
+            "--repeats skip to leave them out, or --repeats keep to count them."
         )
     elif judging.repeats is None and repeats == rows >= _ENOUGH_TO_TELL:
         raise InputError(f"{held}. {remake} If all are true repeats, add --repeats keep.")

@@ -38,9 +38,10 @@ def test_rows(test: Input, has_times: bool) -> Input:
     return rewritten(test, partial(_test_rows, has_times))
 
 
-def models_rows(rows: Input, has_times: bool) -> Input:
-    """The rows that the result's `--lists` or `--model` was made from."""
-    return rewritten(rows, partial(_models_rows, has_times))
+def models_rows(rows: Input, both_sides: bool, has_times: bool) -> Input:
+    """The rows that the result's `--lists` or `--model` was made from: the left ones, or all."""
+    sides = (LEFT, RIGHT) if both_sides else (LEFT,)
+    return rewritten(rows, partial(_models_rows, sides, has_times))
 
 
 def train_rows(train: Rows, listed_role: str, predicts_input_rows: bool, has_times: bool) -> Input:
@@ -62,10 +63,13 @@ def _test_rows(has_times: bool, _: int, batches: Iterator[Batch]) -> Iterator[Ba
         yield replace(batch, arrays=_tagged(batch.arrays, TEST_ROW, has_times))
 
 
-def _models_rows(has_times: bool, _: int, batches: Iterator[Batch]) -> Iterator[Batch]:
+def _models_rows(
+    sides: tuple[str, ...], has_times: bool, _: int, batches: Iterator[Batch]
+) -> Iterator[Batch]:
     for batch in (batch for batch in batches if batch.rows):
-        left = batch.arrays.get(LEFT)
-        used = np.ones(batch.rows, bool) if left is None else buffers.to_numpy(left)
+        used = np.zeros(batch.rows, bool)
+        for side in sides:
+            used |= buffers.to_numpy(batch.arrays[side]) if side in batch.arrays else True
         arrays = {role: batch.arrays[role] for role in ID_ROLES}
         yield _kept(arrays, np.full(batch.rows, MODELS_ROW), used, has_times)
 

@@ -10,6 +10,7 @@ from reco.config.rules import ListingRules
 from reco.errors import InputError
 from reco.evaluation.by_shard import Judging
 from reco.evaluation.figures import Evaluation, Figures, evaluate
+from reco.evaluation.streams import models_rows
 from reco.inputs.columns import Column, columns_of
 from reco.inputs.source import Input, open_input
 from reco.matrix.keyed_rows import Rows
@@ -52,7 +53,7 @@ def evaluate_result(
         lists=_open_lists(lists),
         test=test_rows,
         train=train,
-        behind=_open_behind(lists),
+        behind=_open_behind(lists, has_times),
         has_times=has_times,
         rules=_open_rules(lists, settings) if train else None,
         judging=Judging(at, min(at, length), settings.repeats, *flags),
@@ -110,21 +111,23 @@ def _open_train(
         raise
 
 
-def _open_behind(lists: Lists) -> Input | None:
+def _open_behind(lists: Lists, has_times: bool) -> Input | None:
     """The rows that the result's `--lists` or `--model` was made from, unless they are its own."""
     settings = lists.manifest.settings
-    if not (location := settings.get("lists") or settings.get("model")):
+    if not settings.get(name := "model" if settings.get("model") else "lists"):
         return None
     with suppress(InputError):
-        behind = Lists(ResultFolder.open(location))
-        if (
-            _rows_chosen(behind) == _rows_chosen(lists)
-            or behind.manifest.settings.get("measure") == "content"
-        ):
-            return None
-        if not has_changed(behind, rows := reopen(behind)):
-            return rows.input
-    say(f"Not checked: that {location} was made without the test rows. Its input is not at hand.")
+        behind = Lists(ResultFolder.open(settings[name]))
+        if lists.manifest.built_on.get(name) in (None, behind.manifest.fingerprint):
+            is_of_words = behind.manifest.settings.get("measure") == "content"
+            if is_of_words or _rows_chosen(behind) == _rows_chosen(lists):
+                return None
+            if not has_changed(behind, rows := reopen(behind)):
+                return models_rows(rows.input, behind.manifest.job == "similar", has_times)
+    warn(
+        f"Cannot check that --{name} was made without the test rows: it, or its input, has "
+        "changed or is not at hand. If it saw them, these figures are too high."
+    )
     return None
 
 

@@ -67,6 +67,8 @@ class Manifest:
     """What is committed with the parts, such as a model's trees and its inner results."""
     recipe: dict[str, Any] = dataclasses.field(default_factory=dict)
     """The settings without the data, for the guard. Empty in results of 0.2.1 and before."""
+    built_on: dict[str, str] = dataclasses.field(default_factory=dict)
+    """The fingerprint of its `lists` or `model`, by that name, if the release recorded it."""
 
     @property
     def all_files(self) -> list[File]:

@@ -192,7 +192,23 @@ def test_lists_or_a_model_made_from_the_test_rows_are_refused(make, keyword, tmp
         result = reco.recommend(train, **{keyword: make(log, tmp_path / name)})
         return result.evaluate(test, source=train, **options)
 
-    with pytest.raises(reco.InputError, match="made from rows that hold 12 of the 12 test rows"):
+    with pytest.raises(reco.InputError, match="has seen 12 of the 12 test rows"):
         evaluated("all", train, test)
     assert evaluated("vouched-for", train, test, repeats="keep")["test_rows"] == 12
-    assert evaluated("some-repeats", train, test[:6])["test_rows"] == 12
+    assert evaluated("some-repeats", train, test[:5], repeats="skip")["test_rows"] == 7
+
+
+def test_only_the_lists_that_were_used_are_checked_for_a_leak(tmp_path, capsys):
+    """A view in train that becomes a purchase in test is no leak."""
+    lines = [f"{user},{(user + n) % 9},view" for user in range(12) for n in range(3)]
+    (log := tmp_path / "log.csv").write_text("\n".join(["user_id,cause_id,event", *lines]))
+    test = frame([(user, (user + n) % 9) for user in range(12) for n in (2, 3)])
+    events = {"event_column": "event", "event_weights": "view=1", "seen": "event!=view"}
+    result = reco.recommend(log, lists=reco.similar(log, tmp_path / "lists"), **events)
+    figures = result.evaluate(test)
+    assert figures["test_rows"] == 24
+
+    pq.write_table(test, tmp_path / "test.parquet")
+    reco.similar(tmp_path / "test.parquet", tmp_path / "lists", overwrite=True, max_drop="off")
+    assert result.evaluate(test, quiet=True) == figures
+    assert "Warning: Cannot check that --lists" in capsys.readouterr().err
