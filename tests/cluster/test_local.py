@@ -263,3 +263,14 @@ def test_the_dashboard_link_leads_to_the_dashboard(need, capsys):
         for _ in range(2):
             direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
             assert b"Task Stream" in direct.open(link).read()
+
+
+def test_recommending_does_not_load_pandas(tmp_path):
+    """It would cost a third of a second, and 50 MB of the budget."""
+    (log := tmp_path / "log.csv").write_text("user_id,cause_id\n1,1\n1,2\n2,1\n")
+    text = f"""
+import sys, reco
+reco.recommend({str(log)!r}, lists=reco.similar({str(log)!r}))
+print("pandas" in sys.modules)
+"""
+    assert script(tmp_path, text).communicate(timeout=120)[0] == "False\n"
